@@ -1,0 +1,1 @@
+"""Videos in, a curated 3D hand-mesh dataset out."""

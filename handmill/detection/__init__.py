@@ -1,0 +1,1 @@
+"""Hand keypoints from frames: the detector protocol, three detectors, and tracking."""

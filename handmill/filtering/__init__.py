@@ -1,0 +1,1 @@
+"""Which fitted hands become samples, and why the others do not."""

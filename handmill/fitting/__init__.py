@@ -1,0 +1,1 @@
+"""Hand-model parameters from keypoints."""

@@ -1,0 +1,1 @@
+"""The hand model, its camera, its rendering and its metrics."""

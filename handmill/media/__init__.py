@@ -1,0 +1,1 @@
+"""Link lists, downloads, video frames and photos."""
