@@ -1,0 +1,60 @@
+"""The landmark network: one look at a region gives the joints of the hand in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from handmill.detection.networks import Network
+from handmill.detection.regions import Region, upright_angle
+
+SIZE_PX = 224
+_DEPTH_PER_UNIT = 1.0
+_STEADY_JOINTS = [0, 1, 2, 3, 5, 6, 9, 10, 13, 14, 17, 18]
+
+
+@dataclass(frozen=True, eq=False)
+class Look:
+    """What the network saw in `region`, brought back to the frame's pixels and axes."""
+
+    region: Region
+    keypoints: Float[np.ndarray, "21 2"]
+    depth: Float[np.ndarray, "21"]
+    world: Float[np.ndarray, "21 3"]
+    presence: float
+    left: float
+
+
+def look_at(
+    network: Network, bgr: UInt8[np.ndarray, "height width 3"], regions: Sequence[Region]
+) -> list[Look]:
+    if not regions:
+        return []
+    outputs = network(np.stack([region.crop(bgr, SIZE_PX, cv2.BORDER_REPLICATE) for region in regions]))
+    return [_decode(*seen) for seen in zip(regions, *outputs, strict=True)]
+
+
+def _decode(
+    region: Region, points: np.ndarray, presence: np.ndarray, right: np.ndarray, world: np.ndarray
+) -> Look:
+    points, world = points.reshape(21, 3) / SIZE_PX, world.reshape(21, 3)
+    return Look(
+        region,
+        keypoints=region.to_frame(points[:, :2]),
+        depth=(points[:, 2] - points[0, 2]) * region.side_px * _DEPTH_PER_UNIT,
+        world=np.column_stack([world[:, :2] @ region.axes, world[:, 2]]),
+        presence=presence.item(),
+        left=right.item() if region.mirrored else 1 - right.item(),
+    )
+
+
+def region_around(keypoints: Float[np.ndarray, "21 2"]) -> Region:
+    """The region in which the network was trained to see this hand. Fingertips do not sway it."""
+    angle = upright_angle(keypoints[0], (keypoints[5] + 2 * keypoints[9] + keypoints[13]) / 4)
+    axes = Region(0, 0, 1, angle).axes
+    upright = keypoints[_STEADY_JOINTS] @ axes.T
+    low, high = upright.min(axis=0), upright.max(axis=0)
+    x, y = ((low + high) / 2 - [0, 0.1 * (high - low)[1]]) @ axes
+    return Region(x, y, max(2 * (high - low).max(), 1.0), angle)

@@ -1,0 +1,78 @@
+"""The palm network: from a window of the frame to the regions that may hold a hand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from handmill.detection.networks import Network
+from handmill.detection.regions import Region, upright_angle
+
+SIZE_PX = 192
+_MIN_LOGIT = -0.5
+_SAME_PALM_IOU = 0.3
+_HAND_PER_PALM = 2.6
+
+
+def _anchor_grid(cells: int, per_cell: int) -> Float[np.ndarray, "anchors 2"]:
+    steps = (np.arange(cells) + 0.5) / cells
+    return np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2).repeat(per_cell, axis=0)
+
+
+_ANCHORS = np.concatenate([_anchor_grid(24, 2), _anchor_grid(12, 6)])
+
+
+@dataclass(frozen=True, eq=False)
+class Palm:
+    """A palm's box in frame pixels, and the region of the whole hand that it suggests."""
+
+    centre: Float[np.ndarray, "2"]
+    side_px: float
+    score: float
+    region: Region
+
+
+def find_palms(
+    network: Network, bgr: UInt8[np.ndarray, "height width 3"], windows: Sequence[Region]
+) -> list[Palm]:
+    """The palms in all the windows, likeliest first. Windows that overlap may give a palm twice."""
+    boxes, logits = network(np.stack([window.crop(bgr, SIZE_PX, cv2.BORDER_CONSTANT) for window in windows]))
+    palms = [palm for found in zip(windows, boxes, logits[..., 0], strict=True) for palm in _decode(*found)]
+    return sorted(palms, key=lambda palm: -palm.score)
+
+
+def _decode(
+    window: Region, boxes: Float[np.ndarray, "2016 18"], logits: Float[np.ndarray, "2016"]
+) -> list[Palm]:
+    """Each row is a centre, a size and seven points, about its anchor. Rows that overlap are averaged."""
+    rows = np.flatnonzero(logits > _MIN_LOGIT)
+    scores = 1 / (1 + np.exp(-logits[rows]))
+    offsets = boxes[rows].reshape(-1, 9, 2) / SIZE_PX
+    sides_px = offsets[:, 1].max(axis=1) * window.side_px
+    points = window.to_frame(offsets[:, [0, 2, 4]] + _ANCHORS[rows, None])
+    palms = []
+    left = sides_px > 0
+    while left.any():
+        best = np.argmax(scores * left)
+        same = left & (_square_iou(points[:, 0], sides_px, best) > _SAME_PALM_IOU)
+        shares = scores[same] / scores[same].sum()
+        palms.append(_palm(np.tensordot(shares, points[same], 1), shares @ sides_px[same], scores[best]))
+        left &= ~same
+    return palms
+
+
+def _square_iou(
+    centres: Float[np.ndarray, "n 2"], sides: Float[np.ndarray, " n"], row: np.intp
+) -> Float[np.ndarray, " n"]:
+    low, high = centres - sides[:, None] / 2, centres + sides[:, None] / 2
+    shared = (np.minimum(high, high[row]) - np.maximum(low, low[row])).clip(min=0).prod(axis=1)
+    return shared / (sides**2 + sides[row] ** 2 - shared)
+
+
+def _palm(points: Float[np.ndarray, "3 2"], side_px: float, score: float) -> Palm:
+    centre, wrist, knuckle = points
+    angle = upright_angle(wrist, knuckle)
+    x, y = centre + side_px / 2 * np.array([np.sin(angle), -np.cos(angle)])
+    return Palm(centre, float(side_px), float(score), Region(x, y, side_px * _HAND_PER_PALM, angle))
