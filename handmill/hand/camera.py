@@ -1,0 +1,48 @@
+"""The pinhole camera, on NumPy arrays and torch tensors alike.
+
+Camera space is x right, y down, z forward, in metres. Pixel (0, 0) is the centre of the top-left pixel.
+"""
+
+import math
+
+import numpy as np
+from array_api_compat import array_namespace
+from jaxtyping import Float, Float32
+
+from handmill.hand.skinning import Array
+
+FIELD_OF_VIEW_DEGREES = 60.0  # across the longer side: between a phone or webcam and a studio camera
+
+
+def default_intrinsics(width: int, height: int) -> Float32[np.ndarray, "3 3"]:
+    """A plausible camera for a picture whose own is unknown."""
+    focal_px = max(width, height) / 2 / math.tan(math.radians(FIELD_OF_VIEW_DEGREES / 2))
+    return np.array([[focal_px, 0, (width - 1) / 2], [0, focal_px, (height - 1) / 2], [0, 0, 1]], np.float32)
+
+
+def project(
+    points: Float[Array, "*batch points 3"], K: Float[Array, "*#batch 3 3"]
+) -> Float[Array, "*batch points 2"]:
+    """The pixels at which camera-space points appear."""
+    return array_namespace(points).stack(_pixels(points, K), axis=-1)
+
+
+def image_vertices(
+    vertices: Float[Array, "*batch points 3"], K: Float[Array, "*#batch 3 3"]
+) -> Float[Array, "*batch points 3"]:
+    """The label of Kulon et al.: x and y in pixels, and z times std(projected x) / std(camera-space x)."""
+    xp = array_namespace(vertices)
+    u, v = _pixels(vertices, K)
+    px_per_metre = xp.sqrt(_spread(u) / _spread(vertices[..., 0]))
+    return xp.stack([u, v, vertices[..., 2] * px_per_metre], axis=-1)
+
+
+def _pixels(points: Array, K: Array) -> tuple[Array, Array]:
+    x, y = points[..., 0] / points[..., 2], points[..., 1] / points[..., 2]
+    K = K[..., None]
+    return K[..., 0, 0, :] * x + K[..., 0, 1, :] * y + K[..., 0, 2, :], K[..., 1, 1, :] * y + K[..., 1, 2, :]
+
+
+def _spread(values: Array) -> Array:
+    centred = (values - values.mean(-1)[..., None])[..., None, :]
+    return (centred @ centred.mT)[..., 0]

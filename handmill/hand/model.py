@@ -1,0 +1,84 @@
+"""A hand model in MANO's array layout: the built-in open hand, or the user's MANO.
+
+A model is a right hand in metres, flat at rest, with its fingers along -x, its palm facing -y and its
+thumb towards +z. Its 16 joints are the wrist, then three each for index, middle, little, ring and thumb.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float32, Int
+
+from handmill.hand.mano import PARENTS, read_mano
+
+OPEN_HAND = Path(__file__).parent / "assets" / "open_hand.npz"
+MANO_LICENCE = "MANO licence (non-commercial; https://mano.is.tue.mpg.de/license.html)"
+
+# Takes the model's 16 joints, followed by the tips from thumb to little finger, to OpenPose order.
+TO_OPENPOSE = (0, 13, 14, 15, 16, 1, 2, 3, 17, 4, 5, 6, 18, 10, 11, 12, 19, 7, 8, 9, 20)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HandModel:
+    """The arrays of a model, under MANO's names.
+
+    `sha256` covers the arrays, not the file that held them. `tips` are the fingertips' vertices, from thumb
+    to little finger. `poses` are the `hand_pose` values that the model was learnt from, if it has any.
+    """
+
+    name: str
+    sha256: str
+    licence: str
+    v_template: Float32[np.ndarray, "778 3"]
+    shapedirs: Float32[np.ndarray, "778 3 10"]
+    posedirs: Float32[np.ndarray, "778 3 135"] | None
+    J_regressor: Float32[np.ndarray, "16 778"]
+    weights: Float32[np.ndarray, "778 16"]
+    parents: Int[np.ndarray, "16"]
+    faces: Int[np.ndarray, "1538 3"]
+    tips: Int[np.ndarray, "5"]
+    poses: Float32[np.ndarray, "poses 45"] | None
+
+    @cached_property
+    def joint_template(self) -> Float32[np.ndarray, "16 3"]:
+        """The joints at rest when all betas are zero."""
+        return np.einsum("jv,vx->jx", self.J_regressor, self.v_template, dtype=float).astype(np.float32)
+
+    @cached_property
+    def joint_shapedirs(self) -> Float32[np.ndarray, "16 3 10"]:
+        """How each beta moves the joints at rest."""
+        return np.einsum("jv,vxb->jxb", self.J_regressor, self.shapedirs, dtype=float).astype(np.float32)
+
+    def __repr__(self) -> str:
+        return f"HandModel({self.name!r}, sha256={self.sha256[:12]}...)"
+
+
+@cache
+def load_model(path: Path | None = None) -> HandModel:
+    """The built-in open hand, or MANO from its downloaded zip, that zip's folder or MANO_RIGHT.pkl."""
+    if path is not None:
+        return _from_arrays("MANO", MANO_LICENCE, read_mano(Path(path).expanduser()))
+    with np.load(OPEN_HAND) as arrays:
+        return _from_arrays("open hand", "Apache-2.0", arrays)
+
+
+def _from_arrays(name: str, licence: str, stored: Mapping[str, np.ndarray]) -> HandModel:
+    arrays = {
+        key: np.ascontiguousarray(array, "<i8" if key in ("faces", "tips") else "<f4")
+        for key, array in sorted(stored.items())
+    }
+    # The poses are the result of arithmetic, whose last digit may differ between machines.
+    content = b"".join(array.tobytes() for key, array in arrays.items() if key != "poses")
+    return HandModel(
+        name=name,
+        sha256=hashlib.sha256(content).hexdigest(),
+        licence=licence,
+        parents=np.array(PARENTS),
+        posedirs=arrays.pop("posedirs", None),
+        poses=arrays.pop("poses", None),
+        **arrays,
+    )
