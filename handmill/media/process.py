@@ -1,0 +1,165 @@
+"""Runs ffmpeg so that it can neither hang a run nor outlive it."""
+
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import IO, Any, cast
+
+import ffmpeg
+import imageio_ffmpeg
+
+from handmill.errors import SourceError
+
+STALL_S = 60.0
+"""An ffmpeg that keeps its caller waiting for this long counts as hung."""
+
+_PIPE_BYTES = 1 << 20
+# Formats that hold their own pictures. Playlists (HLS, DASH, concat) would open other files or hosts.
+_CONTAINERS = "mov,matroska,mpegts,flv,avi,mpeg,asf,ogg,mxf,nut,ivf,dv,gif,yuv4mpegpipe,h264,hevc,obu,m4v,mpegvideo"
+_AUDIO_FORMATS = "mp3,aac,flac,wav"
+_OPTIONS = ["-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info", "-filter_threads", "1", "-y"]
+_ERROR = re.compile(r"\[(?:error|fatal)\] (.+)")
+
+
+def open_video(path: Path, **options: Any) -> Any:
+    """The first video stream of a local file, cover art aside, with the file's own timestamps.
+
+    It is decoded on one thread, which costs the least CPU; callers decode several parts at once.
+    """
+    formats = f"{_CONTAINERS},{_AUDIO_FORMATS}"
+    allowed = {"protocol_whitelist": "file", "format_whitelist": formats}
+    return ffmpeg.input(f"file:{path}", copyts=None, threads=1, **allowed, **options)["V:0"]
+
+
+class Ffmpeg:
+    """One running ffmpeg. `run` makes it."""
+
+    def __init__(self, graph: Any, log_path: Path) -> None:
+        self._log_path = log_path
+        self._deadline = float("inf")
+        self._hung = False
+        self._stopping = threading.Event()
+        command = [*_tied_to_parent(), *ffmpeg.compile(graph, [imageio_ffmpeg.get_ffmpeg_exe(), *_OPTIONS])]
+        started: Future[subprocess.Popen[bytes]] = Future()
+        self._guard = threading.Thread(target=self._start_and_guard, args=(command, started), daemon=True)
+        self._guard.start()
+        self._process = started.result()
+        self._stdin = cast(IO[bytes], self._process.stdin)
+        self._stdout = cast(Any, self._process.stdout)
+        _widen(self._stdout)
+
+    def read_into(self, buffer: memoryview, extra_s: float = 0.0) -> bool:
+        """Fill the buffer from ffmpeg's output; False if the output ends first."""
+        with self._watched(extra_s):
+            return self._stdout.readinto(buffer) == len(buffer)
+
+    def lines(self) -> Iterator[bytes]:
+        """ffmpeg's output, line by line, to its end."""
+        while True:
+            with self._watched():
+                lines = self._stdout.readlines(4096)
+            if not lines:
+                return
+            yield from lines
+
+    def write(self, data: memoryview) -> bool:
+        """Feed ffmpeg's input; False if it has stopped reading."""
+        with self._watched(), suppress(BrokenPipeError):
+            self._stdin.write(data)
+            return True
+        return False
+
+    def finish(self) -> bool:
+        """End ffmpeg's input and wait for it; True if it succeeded."""
+        with self._watched():
+            with suppress(BrokenPipeError):
+                self._stdin.close()
+            status = self._process.wait()
+        if status < 0:
+            raise SourceError(f"ffmpeg was killed by signal {-status}, perhaps for lack of memory")
+        return status == 0
+
+    def log(self) -> str:
+        """What ffmpeg has logged so far; each line names its level in square brackets."""
+        return self._log_path.read_text(encoding="utf-8", errors="replace")
+
+    def first_error(self) -> str:
+        found = _ERROR.search(self.log())
+        return found[1].strip() if found else "no cause given"
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._guard.join()
+        self._stdout.close()
+        with suppress(BrokenPipeError):
+            self._stdin.close()
+
+    @contextmanager
+    def _watched(self, extra_s: float = 0.0) -> Iterator[None]:
+        """Only time spent waiting for ffmpeg counts against it, not time that it waits for the caller."""
+        self._deadline = time.monotonic() + STALL_S + extra_s
+        try:
+            yield
+        finally:
+            self._deadline = float("inf")
+        if self._hung:
+            raise SourceError(f"ffmpeg hung: it made no progress for {STALL_S + extra_s:.0f} s and was stopped")
+
+    def _start_and_guard(self, command: list[str], started: "Future[subprocess.Popen[bytes]]") -> None:
+        # Linux ties a child to the thread that started it, so that must be a thread that outlives it.
+        try:
+            with self._log_path.open("wb") as log:
+                process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
+        except OSError as error:
+            started.set_exception(SourceError(f"ffmpeg could not be started: {error}"))
+            return
+        started.set_result(process)
+        while not self._hung and not self._stopping.wait(0.25):
+            self._hung = time.monotonic() > self._deadline
+        process.kill()
+        process.wait()
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """A folder for the small files that one ffmpeg reads and writes."""
+    with tempfile.TemporaryDirectory(prefix="handmill-ffmpeg-") as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def run(graph: Any, folder: Path) -> Iterator[Ffmpeg]:
+    """Run an ffmpeg-python graph, logging into `folder`, and kill it when the block ends."""
+    process = Ffmpeg(graph, folder / "log")
+    try:
+        yield process
+    finally:
+        process.stop()
+
+
+@cache
+def _tied_to_parent() -> tuple[str, ...]:
+    """A command prefix that makes Linux kill ffmpeg when we die. Elsewhere its next write ends it."""
+    prefix = ("setpriv", "--pdeathsig", "KILL")
+    try:
+        subprocess.run([*prefix, "true"], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        return ()
+    return prefix
+
+
+def _widen(pipe: IO[bytes]) -> None:
+    """A frame crosses a wide pipe in a few context switches instead of a hundred."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(PermissionError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)

@@ -1,0 +1,156 @@
+"""Samples, reads and writes the frames of a video, streamed through ffmpeg.
+
+Frames are picked by `pts`, and ffmpeg reports the `pts` of each picture that it hands over. So a frame's
+index is checked, never inferred from a count, whatever was skipped on the way to it.
+"""
+
+import logging
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import ffmpeg
+import numpy as np
+from jaxtyping import Int64, UInt8
+
+from handmill.errors import PermanentError, SourceError
+from handmill.media import filters, process
+from handmill.media.frame import Frame
+from handmill.media.probing import DECODER_DAMAGE, FROM_FIRST_KEYFRAME, Packets, Video, probe
+
+__all__ = ["Video", "probe", "read_frames", "sample", "write_video"]
+
+logger = logging.getLogger(__name__)
+
+Indices = Int64[np.ndarray, " frames"]
+
+_SEEK_PAYS_FRAMES = 30
+"""Starting another ffmpeg costs about as much as decoding this many frames."""
+_SLOWEST_FRAME_S = 0.25
+_SEEK_MARGIN_S = 1.0
+"""Some containers seek by decoding time, which runs behind `pts`. Packets before the keyframe are dropped."""
+
+
+def sample(video: Video, fps: float) -> Indices:
+    """The frame on screen at 0, 1/fps, 2/fps... seconds, each once; every frame if the video has no more."""
+    if not fps > 0:
+        raise ValueError(f"fps must be positive, got {fps}")
+    if fps >= video.fps * 0.999:
+        return np.arange(len(video.timestamps))
+    # The number of the first tick at or after each frame's start. The slack covers times rounded to 1 ms.
+    ticks = np.ceil((np.append(video.timestamps, video.duration_s) - 1.1e-3) * fps)
+    is_sampled = np.diff(ticks) > 0
+    is_sampled[0] = True
+    return np.flatnonzero(is_sampled)
+
+
+def read_frames(video: Video, indices: Iterable[int]) -> Iterator[Frame]:
+    """The frames at any ascending indices, with the pixels that a full decode gives them."""
+    wanted = np.fromiter(indices, np.int64)
+    if len(wanted) and (wanted[0] < 0 or wanted[-1] >= len(video.pts) or (np.diff(wanted) <= 0).any()):
+        raise ValueError(f"frame indices must ascend within 0 to {len(video.pts) - 1}")
+    done = 0
+    if video.packets is not None and len(wanted):
+        try:
+            for run in _runs(video, video.packets, wanted):
+                with closing(_decode(video, run, video.packets)) as frames:
+                    for frame in frames:
+                        yield frame
+                        done += 1
+        except PermanentError as error:
+            logger.debug("Decoding %s from its start, as skipping failed: %s", video.path.name, error)
+    if done < len(wanted):
+        yield from _decode(video, wanted[done:], None)
+
+
+def write_video(path: Path, frames: Iterable[UInt8[np.ndarray, "height width 3"]], fps: float) -> None:
+    """Write BGR frames of one size as H.264 in MP4. The same frames give the same bytes.
+
+    An odd width or height gains a black line, since players need even sizes.
+    """
+    frames = iter(frames)
+    first = next(frames, None)
+    if first is None:
+        raise ValueError("a video needs at least one frame")
+    partial = path.with_name(f".{path.name}.part")
+    try:
+        with process.scratch() as folder, process.run(_encoder(partial, first, fps), folder) as encoder:
+            for bgr in chain([first], frames):
+                if bgr.shape != (*first.shape[:2], 3) or bgr.dtype != np.uint8:
+                    raise ValueError(f"expected uint8 {(*first.shape[:2], 3)}, got {bgr.dtype} {bgr.shape}")
+                if not encoder.write(np.ascontiguousarray(bgr).data.cast("B")):
+                    break
+            if not encoder.finish():
+                raise SourceError(f"{path} could not be written ({encoder.first_error()})")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _encoder(path: Path, first: UInt8[np.ndarray, "height width 3"], fps: float) -> Any:
+    raw = ffmpeg.input("pipe:", f="rawvideo", pix_fmt="bgr24", s=f"{first.shape[1]}x{first.shape[0]}", r=fps)
+    # x264's output depends on its thread count and, unless told otherwise, on the CPU.
+    same_bytes = {"threads": 2, "x264-params": "cpu-independent=1", "fflags": "+bitexact", "flags": "+bitexact"}
+    h264 = {"vcodec": "libx264", "preset": "veryfast", "crf": 18, "movflags": "+faststart"}
+    return raw.output(f"file:{path}", f="mp4", vf=filters.BGR_TO_BT709, **h264, **same_bytes)
+
+
+def _keyframes(packets: Packets, pts: Int64[np.ndarray, " frames"]) -> Int64[np.ndarray, " frames"]:
+    """For each frame, the `pts` of the last keyframe that is shown no later."""
+    keys = np.sort(packets.pts[packets.is_key])
+    return keys[np.maximum(np.searchsorted(keys, pts, side="right") - 1, 0)]
+
+
+def _runs(video: Video, packets: Packets, wanted: Indices) -> list[Indices]:
+    """Split the wanted frames wherever seeking to the next one is cheaper than decoding up to it."""
+    keyframes = np.searchsorted(video.pts, _keyframes(packets, video.pts[wanted]))
+    return np.split(wanted, np.flatnonzero(keyframes[1:] - wanted[:-1] > _SEEK_PAYS_FRAMES) + 1)
+
+
+def _skipping(video: Video, packets: Packets, wanted: Indices) -> tuple[dict[str, Any], str]:
+    """Input options that seek, and a packet filter that spares the decoder what no wanted frame needs."""
+    pts = video.pts[wanted]
+    key = _keyframes(packets, pts[:1])[0]
+    is_needed = packets.is_reference | np.isin(packets.pts, pts) | (packets.pts > pts[-1])
+    is_needed[: np.flatnonzero(packets.pts == key)[0]] = False
+    seek_s = key * video.tick_s - _SEEK_MARGIN_S
+    seek = {"ss": f"{seek_s:.6f}", "seek_timestamp": 1, "noaccurate_seek": None}
+    is_late = seek_s > video.pts[0] * video.tick_s
+    return seek if is_late else {}, filters.drop_packets(packets.pts, ~is_needed)
+
+
+def _decoder(video: Video, wanted: Indices, packets: Packets | None, folder: Path) -> Any:
+    seek, packet_filter = _skipping(video, packets, wanted) if packets else ({}, FROM_FIRST_KEYFRAME)
+    select = filters.select_frames(video.pts, np.isin(video.pts, video.pts[wanted]))
+    # An option named with a slash takes its value from a file: these can outgrow a command line.
+    (folder / "packets").write_text(packet_filter)
+    (folder / "frames").write_text(f"{select},{filters.to_bgr(video)}")
+    report = {"stats_enc_pre": f"file:{folder / 'pts'}", "stats_enc_pre_fmt": "{ptsi}"}
+    raw = {"f": "rawvideo", "fps_mode": "passthrough", "threads": 1, "avioflags": "direct"}
+    source = process.open_video(video.path, **seek, **{"/bsf:v": folder / "packets"})
+    return source.output("pipe:", **raw, **report, **{"/filter:v": folder / "frames"})
+
+
+def _decode(video: Video, wanted: Indices, packets: Packets | None) -> Generator[Frame, None, None]:
+    """One ffmpeg's worth of frames. Without `packets` it decodes everything from the start."""
+    # Where a clock restarts, frames share a pts: all of them arrive, and the unwanted ones are passed over.
+    arriving = np.flatnonzero(np.isin(video.pts[: wanted[-1] + 1], video.pts[wanted]))
+    start = np.searchsorted(video.pts, _keyframes(packets, video.pts[wanted[:1]])[0]) if packets else 0
+    gaps = np.diff(arriving, prepend=start)
+    with process.scratch() as folder:
+        (folder / "pts").touch()
+        graph = _decoder(video, wanted, packets, folder)
+        with process.run(graph, folder) as decoder, (folder / "pts").open("rb") as reported:
+            for index, gap, is_wanted in zip(arriving, gaps, np.isin(arriving, wanted), strict=True):
+                bgr = np.empty((video.height, video.width, 3), np.uint8)
+                if not decoder.read_into(bgr.data.cast("B"), extra_s=gap * _SLOWEST_FRAME_S):
+                    decoder.finish()
+                    raise PermanentError(f"the video is damaged: it ends before frame {index} ({decoder.first_error()})")
+                if damage := DECODER_DAMAGE.search(decoder.log()):
+                    raise PermanentError(f"the video is damaged near frame {index} ({damage[0]})")
+                if reported.readline() != b"%d\n" % video.pts[index]:
+                    raise PermanentError(f"the video is damaged: frame {index} cannot be decoded")
+                if is_wanted:
+                    yield Frame(int(index), float(video.timestamps[index]), bgr)
