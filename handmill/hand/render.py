@@ -1,0 +1,102 @@
+"""Pictures of hands: a shaded mesh or keypoints over a frame, and depth maps."""
+
+import cv2
+import numpy as np
+from jaxtyping import Float, Float32, Int, UInt8
+
+from handmill.hand.camera import project
+from handmill.hand.raster import rasterise
+from handmill.hand.skeleton import BONES
+
+Picture = UInt8[np.ndarray, "height width 3"]
+Vertices = Float[np.ndarray, "vertices 3"]
+Faces = Int[np.ndarray, "faces 3"]
+
+RIGHT_BGR, LEFT_BGR = (250, 196, 120), (130, 190, 255)
+FINGER_BGR = ((80, 80, 240), (50, 190, 250), (110, 215, 90), (240, 180, 60), (225, 105, 190))
+MESH_OPACITY = 0.88
+
+_LIGHT = np.array([-0.35, -0.5, -0.79])  # towards the light: above the camera's left shoulder
+_SUPERSAMPLE_BELOW_PX = 400
+_SUBPIXEL_BITS = 4
+_NEAR_M = 1e-3
+
+
+def draw_mesh(bgr: Picture, vertices: Vertices, faces: Faces, is_left: bool) -> None:
+    """Blend a shaded mesh into `bgr`: blue for a right hand, orange for a left one.
+
+    `vertices` are in the picture's pixels, as from `image_vertices`; `faces` are the model's, for either side.
+    """
+    normals = vertex_normals(vertices, faces) * (-1 if is_left else 1)
+    lit = (normals @ _LIGHT).clip(0, 1)[:, None]
+    facing = np.abs(normals[:, 2:])
+    colours = np.array(LEFT_BGR if is_left else RIGHT_BGR) * (0.3 + 0.5 * lit + 0.22 * facing) + 35 * lit**12
+    paint(bgr, vertices, faces, colours, MESH_OPACITY)
+
+
+def draw_keypoints(bgr: Picture, keypoints: Float[np.ndarray, "21 2"]) -> None:
+    """Draw the skeleton into `bgr`, in one colour a finger. Joints that are NaN are left out."""
+    is_shown = (np.abs(keypoints) < 2**15).all(axis=1)
+    if not is_shown.any():
+        return
+    thickness = max(1, round(float(np.ptp(keypoints[is_shown], axis=0).max()) / 110))
+    points = (np.where(is_shown[:, None], keypoints, 0) * 2**_SUBPIXEL_BITS).round().astype(int).tolist()
+    for start, end in BONES[is_shown[BONES].all(axis=1)]:
+        colour = FINGER_BGR[(end - 1) // 4]
+        cv2.line(bgr, points[start], points[end], colour, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
+    radius = (thickness + 1) * 2**_SUBPIXEL_BITS
+    for joint in np.flatnonzero(is_shown):
+        cv2.circle(bgr, points[joint], radius, (255, 255, 255), cv2.FILLED, cv2.LINE_AA, _SUBPIXEL_BITS)
+
+
+def render_depth(
+    vertices_camera: Vertices, faces: Faces, K: Float[np.ndarray, "3 3"], width: int, height: int
+) -> Float32[np.ndarray, "height width"]:
+    """The z of the nearest surface in metres, and 0 where there is none. Faces behind the lens are left out."""
+    vertices = np.where(vertices_camera[:, 2:] > _NEAR_M, vertices_camera, np.nan)
+    inverse_z = 1 / vertices[:, 2:]  # unlike z, this is linear across a projected face
+    nearness = _rasterise(np.c_[project(vertices, K), -inverse_z], faces, inverse_z, width, height)[..., 0]
+    return np.divide(1, nearness, out=nearness, where=nearness > 0)
+
+
+def vertex_normals(vertices: Vertices, faces: Faces) -> Vertices:
+    """Unit normals, weighted by area, on the side from which the faces wind anticlockwise."""
+    a, b, c = vertices[faces.T].astype(float)
+    of_faces = np.cross(b - a, c - a)
+    sums = np.stack(
+        [np.bincount(faces.ravel(), axis.repeat(3), len(vertices)) for axis in of_faces.T], axis=1
+    )
+    return sums / (np.linalg.norm(sums, axis=1, keepdims=True) + 1e-30)
+
+
+def paint(
+    bgr: Picture,
+    vertices: Vertices,
+    faces: Faces,
+    colours: Float[np.ndarray, "vertices 3"],
+    opacity: float = 1,
+) -> None:
+    """Blend a mesh with the given vertex colours into `bgr`, touching only its bounding box."""
+    if not np.isfinite(vertices).all():
+        return
+    size = bgr.shape[1::-1]
+    left, top = np.floor(vertices[:, :2].min(0)).clip(0, size).astype(int)
+    right, bottom = (np.ceil(vertices[:, :2].max(0)) + 1).clip(0, size).astype(int)
+    box, width, height = bgr[top:bottom, left:right], int(right - left), int(bottom - top)
+    if box.size == 0:
+        return
+    zoom = 2 if max(width, height) < _SUPERSAMPLE_BELOW_PX else 1
+    in_box = (vertices - (left - 0.5, top - 0.5, vertices[:, 2].min())) * zoom - 0.5
+    premultiplied = opacity * np.c_[colours.clip(0, 255), np.full(len(colours), 255)]
+    layer = cv2.convertScaleAbs(_rasterise(in_box, faces, premultiplied, width * zoom, height * zoom))
+    layer = cv2.resize(layer, (width, height), interpolation=cv2.INTER_AREA)
+    behind = cv2.multiply(box, cv2.cvtColor(255 - layer[..., 3], cv2.COLOR_GRAY2BGR), scale=1 / 255)
+    box[:] = cv2.add(behind, cv2.cvtColor(layer, cv2.COLOR_BGRA2BGR))
+
+
+def _rasterise(vertices: Vertices, faces: Faces, values: np.ndarray, width: int, height: int) -> np.ndarray:
+    """One signature for every caller, so that the kernel is compiled once. It checks no bounds itself."""
+    if faces.size and not 0 <= faces.min() <= faces.max() < len(vertices):
+        raise ValueError(f"The faces name vertices beyond the {len(vertices)} given.")
+    vertices, values = (np.array(array, np.float32, order="C") for array in (vertices, values))
+    return rasterise(vertices, np.array(faces, np.int64, order="C"), values, int(width), int(height))
