@@ -58,4 +58,6 @@ def _search(flips: list[int], below: bool) -> str:
         return str(int(below))
     middle = len(flips) // 2
     above = below ^ (middle % 2 == 0)
-    return f"if(lt(pts,{flips[middle]}),{_search(flips[:middle], below)},{_search(flips[middle + 1 :], above)})"
+    return (
+        f"if(lt(pts,{flips[middle]}),{_search(flips[:middle], below)},{_search(flips[middle + 1 :], above)})"
+    )

@@ -133,7 +133,11 @@ def _list_packets(path: Path) -> _Listing:
     video = process.open_video(path)
     options = {"c": "copy", "copyinkf": None, "c:1": "wrapped_avframe", "filter:1": "trim=end_frame=1"}
     try:
-        return _list(ffmpeg.output(video, video, video, "pipe:", f="framecrc", **options, **{"bsf:2": _ONLY_REFERENCES}))
+        return _list(
+            ffmpeg.output(
+                video, video, video, "pipe:", f="framecrc", **options, **{"bsf:2": _ONLY_REFERENCES}
+            )
+        )
     except PermanentError:  # The filter knows few codecs, and asking for the codec first would cost a launch.
         return _list(ffmpeg.output(video, video, "pipe:", f="framecrc", **options))
 
@@ -142,7 +146,11 @@ def _list_frames(path: Path) -> _Listing:
     video = process.open_video(path, bsf=FROM_FIRST_KEYFRAME)
     # A frame's pts travels as its duration would not: the muxer rewrites times that run backwards.
     with process.scratch() as folder:
-        stats = {"stats_enc_pre": "pipe:1", "stats_enc_pre_fmt": "#tb 0: {tbi}\n0,0,{ptsi},0", "fps_mode": "passthrough"}
+        stats = {
+            "stats_enc_pre": "pipe:1",
+            "stats_enc_pre_fmt": "#tb 0: {tbi}\n0,0,{ptsi},0",
+            "fps_mode": "passthrough",
+        }
         listing = _list(video.output(str(folder / "none"), f="null", **stats))
     if damage := DECODER_DAMAGE.search(listing.log):
         raise PermanentError(f"the video is damaged ({damage[0]})")

@@ -23,7 +23,9 @@ STALL_S = 60.0
 
 _PIPE_BYTES = 1 << 20
 # Formats that hold their own pictures. Playlists (HLS, DASH, concat) would open other files or hosts.
-_CONTAINERS = "mov,matroska,mpegts,flv,avi,mpeg,asf,ogg,mxf,nut,ivf,dv,gif,yuv4mpegpipe,h264,hevc,obu,m4v,mpegvideo"
+_CONTAINERS = (
+    "mov,matroska,mpegts,flv,avi,mpeg,asf,ogg,mxf,nut,ivf,dv,gif,yuv4mpegpipe,h264,hevc,obu,m4v,mpegvideo"
+)
 _AUDIO_FORMATS = "mp3,aac,flac,wav"
 _OPTIONS = ["-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info", "-filter_threads", "1", "-y"]
 _ERROR = re.compile(r"\[(?:error|fatal)\] (.+)")
@@ -111,7 +113,9 @@ class Ffmpeg:
         finally:
             self._deadline = float("inf")
         if self._hung:
-            raise SourceError(f"ffmpeg hung: it made no progress for {STALL_S + extra_s:.0f} s and was stopped")
+            raise SourceError(
+                f"ffmpeg hung: it made no progress for {STALL_S + extra_s:.0f} s and was stopped"
+            )
 
     def _start_and_guard(self, command: list[str], started: "Future[subprocess.Popen[bytes]]") -> None:
         # Linux ties a child to the thread that started it, so that must be a thread that outlives it.

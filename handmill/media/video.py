@@ -92,7 +92,12 @@ def write_video(path: Path, frames: Iterable[UInt8[np.ndarray, "height width 3"]
 def _encoder(path: Path, first: UInt8[np.ndarray, "height width 3"], fps: float) -> Any:
     raw = ffmpeg.input("pipe:", f="rawvideo", pix_fmt="bgr24", s=f"{first.shape[1]}x{first.shape[0]}", r=fps)
     # x264's output depends on its thread count and, unless told otherwise, on the CPU.
-    same_bytes = {"threads": 2, "x264-params": "cpu-independent=1", "fflags": "+bitexact", "flags": "+bitexact"}
+    same_bytes = {
+        "threads": 2,
+        "x264-params": "cpu-independent=1",
+        "fflags": "+bitexact",
+        "flags": "+bitexact",
+    }
     h264 = {"vcodec": "libx264", "preset": "veryfast", "crf": 18, "movflags": "+faststart"}
     return raw.output(f"file:{path}", f="mp4", vf=filters.BGR_TO_BT709, **h264, **same_bytes)
 
@@ -147,7 +152,9 @@ def _decode(video: Video, wanted: Indices, packets: Packets | None) -> Generator
                 bgr = np.empty((video.height, video.width, 3), np.uint8)
                 if not decoder.read_into(bgr.data.cast("B"), extra_s=gap * _SLOWEST_FRAME_S):
                     decoder.finish()
-                    raise PermanentError(f"the video is damaged: it ends before frame {index} ({decoder.first_error()})")
+                    raise PermanentError(
+                        f"the video is damaged: it ends before frame {index} ({decoder.first_error()})"
+                    )
                 if damage := DECODER_DAMAGE.search(decoder.log()):
                     raise PermanentError(f"the video is damaged near frame {index} ({damage[0]})")
                 if reported.readline() != b"%d\n" % video.pts[index]:

@@ -1,0 +1,253 @@
+"""Downloads links and lists playlists with yt-dlp."""
+
+import io
+import json
+import logging
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from handmill.errors import PermanentError, SourceError, UsageError
+from handmill.media import links
+from handmill.media.failures import classify
+from handmill.media.sources import Source, link_source
+
+logger = logging.getLogger(__name__)
+
+MAX_PLAYLIST_VIDEOS = 10_000
+MAX_BYTES = 50 * 10**9
+
+Info = dict[str, Any]
+
+_RECEIPT = "download.json"
+_COOKIE = re.compile(r"[^\t]+\t(TRUE|FALSE)\t[^\t]*\t(TRUE|FALSE)\t[\d.]*\t[^\t]*\t[^\t]*")
+_YT_DLP = {
+    # No sound, and H.264 up to 1080 lines on the shorter side, which is the cheapest to decode.
+    "format": "bv/b*[vcodec!=?none]",
+    "format_sort": ["res:1080", "vcodec:h264"],
+    "noplaylist": True,
+    "extract_flat": "in_playlist",
+    "playlistend": MAX_PLAYLIST_VIDEOS + 1,
+    "skip_unavailable_fragments": False,
+    "retries": 2,
+    "fragment_retries": 2,
+    "continuedl": False,
+    "fixup": "never",
+    "noprogress": True,
+    "color": "never",
+}
+
+
+@dataclass(frozen=True)
+class DownloadOptions:
+    """`timeout_s` bounds each silence of the server, not the whole download."""
+
+    cookies: Path | None = None
+    proxy: str | None = field(default=None, repr=False)
+    timeout_s: float = 30.0
+    max_duration_s: float = 4 * 3600.0
+    creative_commons_only: bool = False
+
+
+@dataclass(frozen=True)
+class Download:
+    path: Path
+    title: str | None
+    uploader: str | None
+    """The site and its stable name for the uploader, such as `youtube:UC...`."""
+    licence: str | None
+
+
+class Playlist(Exception):
+    """The link leads to several videos, as a feed does. Collect its `sources` in its place."""
+
+    def __init__(self, sources: list[Source]) -> None:
+        super().__init__(sources)
+        self.sources = sources
+
+
+def is_youtube(source: Source) -> bool:
+    return source.uri.startswith(f"{links.YOUTUBE}/")
+
+
+def expand(source: Source, options: DownloadOptions) -> list[Source]:
+    """The videos of a playlist or channel, in its order, without visiting each."""
+    with _session(options) as ydl:
+        info = _look_up(ydl, source)
+        return _playlist_sources(ydl, info) if "entries" in info else [source]
+
+
+def download(
+    source: Source, folder: Path, options: DownloadOptions, on_progress: Callable[[], None] = lambda: None
+) -> Download:
+    """Fetch one video into a folder of its own, unless it is there already. Raises Playlist for several.
+
+    `on_progress` is called often; what it raises stops the download and reaches the caller unchanged.
+    """
+    if finished := _finished(folder):
+        check_allowed(None, finished.licence, options)
+        return finished
+    with _session(options, on_progress, paths={"home": str(folder)}, outtmpl="video.%(ext)s") as ydl:
+        info = _one_video(ydl, source)
+        if info.get("is_live") or info.get("live_status") in ("is_live", "is_upcoming"):
+            raise PermanentError("live streams are refused")
+        check_allowed(info.get("duration"), info.get("license"), options)
+        folder.mkdir(parents=True, exist_ok=True)
+        for leftover in folder.glob("video.*"):
+            leftover.unlink()
+        ydl.params["logger"].is_transferring = True
+        path = Path(ydl.process_ie_result(info, download=True)["requested_downloads"][0]["filepath"])
+        result = Download(path, info.get("title"), _uploader(info), info.get("license"))
+        receipt = asdict(result) | {"path": path.name, "bytes": path.stat().st_size}
+        (folder / _RECEIPT).write_text(json.dumps(receipt))
+    return result
+
+
+def check_allowed(duration_s: float | None, licence: str | None, options: DownloadOptions) -> None:
+    """Refuse a video that the options rule out. A plain file's length is known only once it is probed."""
+    if duration_s is not None and duration_s > options.max_duration_s:
+        raise PermanentError(
+            f"the video lasts {duration_s:.0f} s, over the limit of {options.max_duration_s:.0f} s"
+        )
+    if options.creative_commons_only and not re.search(r"creative ?commons|\bcc(0|\b)", licence or "", re.I):
+        raise PermanentError(f"the licence is not Creative Commons ({licence or 'none is stated'})")
+
+
+def _finished(folder: Path) -> Download | None:
+    """The receipt is written last, so a download without a whole one is partial."""
+    try:
+        receipt = json.loads((folder / _RECEIPT).read_text())
+        path = folder / receipt.pop("path")
+        return Download(path, **receipt) if receipt.pop("bytes") == path.stat().st_size else None
+    except (FileNotFoundError, json.JSONDecodeError):
+        return None
+
+
+def _look_up(ydl: Any, source: Source) -> Info:
+    return ydl.extract_info(source.uri, download=False)
+
+
+def _one_video(ydl: Any, source: Source) -> Info:
+    info = _look_up(ydl, source)
+    if "entries" not in info:
+        return info
+    if len(info["entries"]) == 1 and "formats" in info["entries"][0]:  # A page with one video in it.
+        return info["entries"][0]
+    raise Playlist(_playlist_sources(ydl, info))
+
+
+def _playlist_sources(ydl: Any, playlist: Info) -> list[Source]:
+    sources: dict[str, Source] = {}
+    for source in _walk(ydl, playlist, depth=2):
+        sources.setdefault(source.id, source)
+        if len(sources) > MAX_PLAYLIST_VIDEOS:
+            raise PermanentError(f"the playlist is over the limit of {MAX_PLAYLIST_VIDEOS:,} videos")
+    if not sources:
+        raise PermanentError("the playlist has no videos")
+    return list(sources.values())
+
+
+def _walk(ydl: Any, playlist: Info, depth: int) -> Iterator[Source]:
+    """A channel is a playlist of tabs, and a tab may be a playlist of playlists."""
+    for entry in filter(None, playlist.get("entries", ())):
+        if "entries" in entry:
+            yield from _walk(ydl, entry, depth)
+            continue
+        link = entry.get("manifest_url") or entry.get("url") or ""
+        try:
+            source = link_source(link.partition("#__youtubedl_smuggle")[0])
+        except ValueError as error:
+            logger.warning("Skipping the playlist entry %r: %s", links.redact(link), error)
+            continue
+        if source.kind == "link":
+            yield source
+        elif depth:
+            yield from _walk(ydl, _look_up(ydl, source), depth - 1)
+
+
+def _uploader(info: Info) -> str | None:
+    name = info.get("channel_id") or info.get("uploader_id") or info.get("uploader")
+    site = info.get("extractor_key", "").lower()
+    return (
+        f"{info.get('webpage_url_domain', '').rpartition('@')[2] if site == 'generic' else site}:{name}"
+        if name
+        else None
+    )
+
+
+class _Listener:
+    """yt-dlp's logger and progress hook. yt-dlp rewraps exceptions, so the one that stops it is kept here."""
+
+    def __init__(self, on_progress: Callable[[], None]) -> None:
+        self.on_progress = on_progress
+        self.stopped_by: BaseException | None = None
+        self.is_transferring = False
+        self.messages: list[str] = []
+
+    def debug(self, message: str) -> None:
+        logger.debug("yt-dlp: %s", links.redact(message))
+        self.progress({})
+
+    def warning(self, message: str) -> None:
+        logger.info("yt-dlp: %s", links.redact(message))
+
+    def error(self, message: str) -> None:
+        self.messages.append(message)
+
+    def progress(self, status: Info) -> None:
+        try:
+            self.on_progress()
+            if max(status.get("downloaded_bytes") or 0, status.get("total_bytes") or 0) > MAX_BYTES:
+                raise PermanentError(f"the file is over the limit of {MAX_BYTES // 10**9} GB")
+        except BaseException as error:
+            self.stopped_by = self.stopped_by or error
+            raise
+
+
+@contextmanager
+def _session(
+    options: DownloadOptions, on_progress: Callable[[], None] = lambda: None, **more: Any
+) -> Iterator[Any]:
+    """A YoutubeDL whose failures leave as SourceErrors, with no credential in them or chained to them."""
+    from yt_dlp import YoutubeDL
+
+    listener = _Listener(on_progress)
+    hooks = {"logger": listener, "progress_hooks": [listener.progress]}
+    network = {
+        "proxy": options.proxy,
+        "socket_timeout": options.timeout_s,
+        "cookiefile": _cookies(options.cookies),
+    }
+    try:
+        with YoutubeDL(_YT_DLP | hooks | network | more) as ydl:
+            yield ydl
+        return
+    except (SourceError, Playlist):
+        raise
+    except Exception as error:
+        failure = listener.stopped_by or classify(str(error), listener.is_transferring)
+    raise failure
+
+
+def _cookies(path: Path | None) -> io.StringIO | None:
+    """A checked copy of the cookie file: yt-dlp writes to the one that it is given, and prints bad lines."""
+    if path is None:
+        return None
+    try:
+        lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    except OSError as error:
+        raise UsageError(f"the cookie file {path} cannot be read ({error.strerror})") from None
+    cookies = ["# Netscape HTTP Cookie File"]
+    for number, line in enumerate(lines, start=1):
+        cookie = line.removeprefix("#HttpOnly_")
+        if _COOKIE.fullmatch(cookie) and not cookie.startswith("#"):
+            domain, _, rest = cookie.split("\t", 2)
+            cookies.append(f"{domain}\t{str(domain.startswith('.')).upper()}\t{rest}")
+        elif cookie.strip() and not cookie.startswith("#"):
+            raise UsageError(
+                f"{path}, line {number}: not a cookie in Netscape format (seven tab-separated fields)"
+            )
+    return io.StringIO("\n".join(cookies) + "\n")

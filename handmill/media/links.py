@@ -1,0 +1,102 @@
+"""Recognises links as people write them, and keeps their credentials out of sight."""
+
+import re
+from urllib.parse import SplitResult, parse_qs, urlsplit, urlunsplit
+
+YOUTUBE = "https://www.youtube.com"
+WATCH = f"{YOUTUBE}/watch?v="
+
+_VIDEO_ID = re.compile(r"[\w-]{11}", re.ASCII)
+# Words and folder names of eleven letters are not ids. Only 16 characters can end a real id.
+_WORDS = re.compile(r"[A-Z]?[a-z]+(_[a-z]+)+|[A-Z]?[a-z][a-z-]+[^cgkosw\W\dA-Z]")
+_PLAYLIST_ID = re.compile(r"(PL|UU|OLAK5uy_)[\w-]{16,}", re.ASCII)
+_CHANNEL_ID = re.compile(r"UC[\w-]{22}", re.ASCII)
+_YOUTUBE_HOST = re.compile(r"((www|m|music)\.)?(youtube(-nocookie)?\.com|youtu\.be)")
+_SCHEME = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_ADDRESS = re.compile(r"(localhost|\d+(\.\d+){3})(:\d+)?/")
+_SITE = re.compile(r"(www\.[\w.-]+|[\w.-]+\.(com|org|net|edu|gov|info|[a-z]{2}))(:\d+)?/", re.IGNORECASE)
+
+_USER = re.compile(r"(?<=://)(?![^/\s:@]+(:\d+)?[/?#])\S*@|(?<![^\s'\"(])[^\s/:@'\"(]+:(?!//)\S*@")
+_QUERY = re.compile(r"(?<=\S)[?#]([^\s'\"]*[^\s'\".,:;)])")
+_PUBLIC_PARAMETER = re.compile(
+    r"(v|id|list|p|page|video|video_?id|file|filename|name|format|t)=[^?;@]*", re.I
+)
+# The parts of a signed link to S3, Google Cloud Storage or CloudFront, which change while the file does not.
+_SIGNATURE = re.compile(r"(x-amz-.*|x-goog-.*|signature|expires|policy|key-pair-id|awsaccesskeyid)=", re.I)
+
+
+def canonical_link(text: str) -> str | None:
+    """The one spelling of a link or bare YouTube id; None if the text is neither.
+
+    Raises ValueError, with the cause, for a link that cannot lead to a video.
+    """
+    if _VIDEO_ID.fullmatch(text) and not _WORDS.fullmatch(text):
+        return WATCH + text
+    if _PLAYLIST_ID.fullmatch(text):
+        return f"{YOUTUBE}/playlist?list={text}"
+    if _CHANNEL_ID.fullmatch(text):
+        return f"{YOUTUBE}/channel/{text}"
+    if _SCHEME.match(text):
+        return _canonical_url(text)
+    if _ADDRESS.match(text):
+        return _canonical_url(f"http://{text}")
+    return _canonical_url(f"https://{text}") if _SITE.match(text) else None
+
+
+def identity(link: str) -> str:
+    """What tells this link from others: all of it but its login and its signature."""
+    parts = urlsplit(link)
+    query = "&".join(item for item in parts.query.split("&") if not _SIGNATURE.match(item))
+    return urlunsplit(parts._replace(netloc=parts.netloc.rpartition("@")[2], query=query))
+
+
+def redact(text: str) -> str:
+    """The text without logins in its links, and without query values other than those known to be public."""
+    return re.sub(r"\S*[/@]\S*", lambda word: _QUERY.sub(_redact_query, _USER.sub("", word[0])), text)
+
+
+def _redact_query(query: re.Match[str]) -> str:
+    def hide(item: str) -> str:
+        name, equals, value = item.partition("=")
+        return f"{name}=REDACTED" if equals and value.strip("=") else "REDACTED"
+
+    items = (item if _PUBLIC_PARAMETER.fullmatch(item) else hide(item) for item in query[1].split("&"))
+    return query[0][0] + "&".join(items)
+
+
+def _canonical_url(text: str) -> str:
+    try:
+        parts = urlsplit(text.replace("&amp;", "&").replace(" ", "%20"))
+        host, _ = parts.hostname, parts.port
+    except ValueError:  # Its message may quote a password.
+        raise ValueError("the link's host or port is malformed") from None
+    if parts.scheme not in ("http", "https"):
+        raise ValueError("only http and https links are supported")
+    if not host:
+        raise ValueError("the link names no host")
+    if _YOUTUBE_HOST.fullmatch(host):
+        return _canonical_youtube(parts, is_short_link=host.endswith("youtu.be"))
+    login, at, address = parts.netloc.rpartition("@")
+    fragment = "" if parts.fragment.startswith("t=") else parts.fragment
+    return urlunsplit(parts._replace(netloc=login + at + address.lower(), fragment=fragment))
+
+
+def _canonical_youtube(parts: SplitResult, is_short_link: bool) -> str:
+    query = {name: values[0] for name, values in parse_qs(parts.query).items()}
+    first, _, rest = parts.path.strip("/").partition("/")
+    if is_short_link:
+        video_id = first
+    elif first in ("shorts", "embed", "live", "v", "e", "watch") and rest not in ("", "videoseries"):
+        video_id = rest
+    elif "v" in query:
+        video_id = query["v"]
+    elif "list" in query:
+        return f"{YOUTUBE}/playlist?list={query['list']}"
+    elif first.startswith(("@", "%40")) or (first in ("channel", "c", "user") and rest):
+        return YOUTUBE + parts.path.rstrip("/")
+    else:
+        raise ValueError("this YouTube link names no video, playlist or channel")
+    video_id = re.split("[?&/]", video_id)[0]
+    if not _VIDEO_ID.fullmatch(video_id):
+        raise ValueError("a YouTube video id has 11 letters, digits, '-' or '_'")
+    return WATCH + video_id
