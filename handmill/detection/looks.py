@@ -1,7 +1,9 @@
 """The landmark network: one look at a region gives the joints of the hand in it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -11,7 +13,7 @@ from handmill.detection.networks import Network
 from handmill.detection.regions import Region, upright_angle
 
 SIZE_PX = 224
-_DEPTH_PER_UNIT = 1.0
+_DEPTH_PER_UNIT = 3.4  # The network understates depth; this is the slope against hands measured in 3D.
 _STEADY_JOINTS = [0, 1, 2, 3, 5, 6, 9, 10, 13, 14, 17, 18]
 
 
@@ -25,6 +27,18 @@ class Look:
     world: Float[np.ndarray, "21 3"]
     presence: float
     left: float
+
+    @cached_property
+    def ideal(self) -> Region:
+        return region_around(self.keypoints)
+
+    @cached_property
+    def misframing(self) -> float:
+        """How far the region was from ideal, in shares of its side; a turn or a zoom counts in proportion."""
+        used, ideal = self.region, self.ideal
+        shift = math.hypot(used.x - ideal.x, used.y - ideal.y) / ideal.side_px
+        turn = math.remainder(used.angle - ideal.angle, math.tau)
+        return math.hypot(shift, turn / 6, math.log(used.side_px / ideal.side_px) / 3)
 
 
 def look_at(
@@ -57,4 +71,4 @@ def region_around(keypoints: Float[np.ndarray, "21 2"]) -> Region:
     upright = keypoints[_STEADY_JOINTS] @ axes.T
     low, high = upright.min(axis=0), upright.max(axis=0)
     x, y = ((low + high) / 2 - [0, 0.1 * (high - low)[1]]) @ axes
-    return Region(x, y, max(2 * (high - low).max(), 1.0), angle)
+    return Region(x, y, max(1.9 * (high - low).max(), 1.0), angle)

@@ -1,21 +1,36 @@
-"""Cheap comparisons of frames: cuts, and where the picture has changed."""
+"""Cheap comparisons of pictures: cuts, and what has changed."""
 
 import cv2
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Bool, UInt8
 
 THUMBNAIL_PX = 128
-_CUT_DIFFERENCE = 18
+_CHANGE_LEVELS = 16
+_BLACK_LEVEL = 8
+
+Thumbnail = UInt8[np.ndarray, "rows columns 3"]
 
 
-def thumbnail(bgr: UInt8[np.ndarray, "height width 3"]) -> UInt8[np.ndarray, "rows columns 3"]:
-    """The frame at `THUMBNAIL_PX` on its long side. Its cost does not grow with the frame."""
+def thumbnail(bgr: UInt8[np.ndarray, "height width 3"]) -> Thumbnail:
+    """The frame at `THUMBNAIL_PX` on its long side. The cost does not grow with the frame."""
     height, width = bgr.shape[:2]
     columns, rows = (max(1, round(side * THUMBNAIL_PX / max(height, width))) for side in (width, height))
     samples = cv2.resize(bgr, (2 * columns, 2 * rows), interpolation=cv2.INTER_LINEAR)
     return cv2.resize(samples, (columns, rows), interpolation=cv2.INTER_AREA)
 
 
-def is_cut(before: UInt8[np.ndarray, "rows columns 3"], after: UInt8[np.ndarray, "rows columns 3"]) -> bool:
-    """Whether most of the picture changed between two thumbnails."""
-    return before.shape != after.shape or np.mean(cv2.absdiff(before, after) > _CUT_DIFFERENCE) > 0.5
+def changed(before: Thumbnail, after: Thumbnail) -> Bool[np.ndarray, "rows columns"]:
+    return _grey(cv2.absdiff(before, after)) > _CHANGE_LEVELS
+
+
+def is_cut(before: Thumbnail, after: Thumbnail) -> bool:
+    """Whether over half of the picture changed, leaving aside black bars and what a slow pan would do."""
+    if before.shape != after.shape:
+        return True
+    before, after = cv2.blur(before, (7, 7)), cv2.blur(after, (7, 7))
+    lit = _grey(cv2.max(before, after)) > _BLACK_LEVEL
+    return bool(np.count_nonzero(changed(before, after)) > max(np.count_nonzero(lit) / 2, lit.size / 10))
+
+
+def _grey(bgr: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY)

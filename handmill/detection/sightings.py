@@ -1,0 +1,83 @@
+"""Several looks at one hand become one `Hand`, with a confidence for each joint."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Float
+
+from handmill.detection.looks import Look, region_around
+from handmill.detection.protocol import Hand
+from handmill.detection.regions import Region
+
+# Logistic models of "this joint is within a tenth of the hand's size of the truth", for one, two and more
+# looks. The terms: a constant, the presence logit, and the logs of the 3D mismatch and of the looks' spread.
+_CONFIDENCE_WEIGHTS = np.array(
+    [[-3.1, 0.53, -0.9, 0.0], [-5.8, 0.31, -0.65, -1.23], [-7.6, 0.1, -0.58, -2.0]]
+)
+_SURE_OF_SIDE = 0.85
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    """A hand in one frame, as the mean of the looks at it."""
+
+    looks: tuple[Look, ...]
+
+    @cached_property
+    def keypoints(self) -> Float[np.ndarray, "21 2"]:
+        return self._mean("keypoints")
+
+    @cached_property
+    def size_px(self) -> float:
+        return max(float(np.ptp(self.keypoints, axis=0).max()), 1.0)
+
+    @cached_property
+    def region(self) -> Region:
+        return self.looks[0].ideal if len(self.looks) == 1 else region_around(self.keypoints)
+
+    @cached_property
+    def hand(self) -> Hand:
+        is_left = self._mean("left") > 0.5
+        return Hand(self.keypoints, self._confidence(), is_left, self._mean("depth"), self._mean("world"))
+
+    @cached_property
+    def quality(self) -> float:
+        return float(self.hand.confidence.mean())
+
+    def is_same_hand(self, other: "Sighting") -> bool:
+        """Whether the joints coincide, or one is only a part of the other. Clasped hands are neither."""
+        small, large = sorted((self, other), key=lambda sighting: sighting.size_px)
+        distances = np.linalg.norm(small.keypoints[:, None] - large.keypoints, axis=2) / large.size_px
+        could_be_part = small.hand.is_left == large.hand.is_left or small.size_px < 0.5 * large.size_px
+        return bool(
+            distances.diagonal().mean() < 0.25 or (could_be_part and distances.min(axis=1).mean() < 0.15)
+        )
+
+    def _mean(self, name: str) -> np.ndarray:
+        return sum(getattr(look, name) for look in self.looks) / len(self.looks)
+
+    def _confidence(self) -> Float[np.ndarray, "21"]:
+        count = len(self.looks)
+        presence = np.clip([look.presence for look in self.looks], 1e-4, 1 - 1e-4)
+        squares = sum(((look.keypoints - self.keypoints) ** 2).sum(axis=1) for look in self.looks)
+        spread_px = np.sqrt(squares / max(count - 1, 1))
+        constant, per_presence, per_mismatch, per_spread = _CONFIDENCE_WEIGHTS[min(count, 3) - 1]
+        logit = (
+            constant
+            + per_presence * np.log(presence / (1 - presence)).mean()
+            + per_mismatch * np.log(_mismatch_px(self.keypoints, self._mean("world")) / self.size_px + 0.01)
+            + per_spread * np.log(spread_px / self.size_px + 0.005)
+        )
+        side_doubt = min((0.5 + abs(self._mean("left") - 0.5)) / _SURE_OF_SIDE, 1.0)
+        return side_doubt / (1 + np.exp(-logit))
+
+
+def _mismatch_px(
+    keypoints: Float[np.ndarray, "21 2"], world: Float[np.ndarray, "21 3"]
+) -> Float[np.ndarray, "21"]:
+    """How far the keypoints are from the best view of the world joints, which a separate head predicts."""
+    keypoints, world = keypoints - keypoints.mean(axis=0), world - world.mean(axis=0)
+    u, _, vt = np.linalg.svd(world.T @ keypoints, full_matrices=False)
+    view = world @ u @ vt
+    return np.linalg.norm(view * (view * keypoints).sum() / (view * view).sum() - keypoints, axis=1)
