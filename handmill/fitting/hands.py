@@ -1,0 +1,140 @@
+"""What is known of the hands to fit, checked and in one form."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from numpy.typing import ArrayLike
+
+from handmill.errors import UsageError
+from handmill.hand.camera import default_intrinsics
+
+_FEWEST_JOINTS = 6
+_THINNEST = 0.02  # the ratio of a hand's width to its length in the picture; below it, the joints are a line
+_LARGEST = 1e9  # anything beyond is no coordinate, and would overflow once squared
+
+
+@dataclass(frozen=True)
+class Hands:
+    """`points` are pixels, or metres in a 3D fit. Where `confidence` is zero they mean nothing."""
+
+    points: Float[np.ndarray, "hands 21 axes"]
+    confidence: Float[np.ndarray, "hands 21"]
+    is_left: Bool[np.ndarray, " hands"]
+    K: Float[np.ndarray, "hands 3 3"]
+    track_id: Int[np.ndarray, " hands"]
+    timestamp: Float[np.ndarray, " hands"]
+    depth: Float[np.ndarray, "hands 21"]
+    world: Float[np.ndarray, "hands 21 3"]
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @property
+    def in_3d(self) -> bool:
+        return self.points.shape[-1] == 3
+
+
+def read_hands(
+    keypoints: ArrayLike | None,
+    joints_3d: ArrayLike | None,
+    is_left: ArrayLike | None,
+    K: ArrayLike | None,
+    image_size: ArrayLike | None,
+    **optional: ArrayLike | None,
+) -> Hands:
+    """Check the shapes, without copying the arrays."""
+    if (keypoints is None) == (joints_3d is None):
+        raise UsageError("give either keypoints (N, 21, 2) or joints_3d (N, 21, 3)")
+    if is_left is None:
+        raise UsageError("is_left is missing: give one boolean, or one for each hand")
+    if keypoints is not None and K is None and image_size is None:
+        raise UsageError("keypoints need a camera: give K (3, 3), or image_size (width, height)")
+    name, axes = ("keypoints", 2) if joints_3d is None else ("joints_3d", 3)
+    points = _numbers(name, keypoints if joints_3d is None else joints_3d)
+    points = points.reshape(0, 21, axes) if points.shape == (0,) else points
+    if points.shape[1:] != (21, axes):
+        raise UsageError(f"{name} must have shape (N, 21, {axes}), not {points.shape}")
+    count = len(points)
+    absent = {"confidence": np.ones(21), "track_id": -1, "timestamp": np.nan}
+    absent |= {"depth": np.full(21, np.nan), "world": np.full((21, 3), np.nan)}
+    columns = {
+        key: _rows(key, default if optional[key] is None else optional[key], count, np.shape(default))
+        for key, default in absent.items()
+    }
+    if optional["track_id"] is not None and optional["timestamp"] is None:
+        raise UsageError("track_id needs timestamp: each hand's time in seconds, shape (N,)")
+    sides = _rows("is_left", is_left, count, ())
+    if not np.isin(sides, (0, 1)).all():
+        raise UsageError("is_left must hold booleans")
+    return Hands(points, is_left=sides.astype(bool), K=_cameras(K, image_size, count), **columns)
+
+
+def cleaned(hands: Hands) -> Hands:
+    """The hands in float64, with confidence zero and coordinates zero for each missing joint."""
+    points, confidence = hands.points.astype(float), hands.confidence.astype(float)
+    present = (np.abs(points) < _LARGEST).all(axis=-1) & (confidence > 1e-6) & (confidence < _LARGEST)
+    return Hands(
+        points=np.where(present[..., None], points, 0),
+        confidence=np.where(present, confidence, 0),
+        is_left=hands.is_left,
+        K=hands.K.astype(np.float32).astype(float),
+        track_id=hands.track_id,
+        timestamp=hands.timestamp.astype(float),
+        depth=hands.depth.astype(float),
+        world=hands.world.astype(float),
+    )
+
+
+def can_be_fitted(hands: Hands) -> Bool[np.ndarray, " hands"]:
+    """Whether a cleaned hand has a camera, and enough joints that do not lie on a line."""
+    present = hands.confidence > 0
+    count = present.sum(axis=1)
+    centre = hands.points.sum(axis=1, keepdims=True) / np.maximum(count, 1)[:, None, None]
+    centred = (hands.points - centre) * present[..., None]
+    scatter = centred.mT @ centred
+    extent = np.trace(scatter, axis1=1, axis2=2)
+    area = (
+        extent**2 - np.square(scatter).sum(axis=(1, 2))
+    ) / 2  # the sum of the eigenvalues' pairwise products
+    spread_out = (area > (_THINNEST * extent) ** 2) & (extent > 1e-10 * np.square(centre).sum(axis=(1, 2)))
+    has_camera = np.isfinite(hands.K).all(axis=(1, 2)) & (hands.K[:, 0, 0] > 0) & (hands.K[:, 1, 1] > 0)
+    return (count >= _FEWEST_JOINTS) & spread_out & (has_camera | hands.in_3d)
+
+
+def _cameras(K: ArrayLike | None, image_size: ArrayLike | None, count: int) -> Float[np.ndarray, "hands 3 3"]:
+    if K is not None:
+        cameras = _rows("K", K, count, (3, 3))
+        if (np.abs(cameras[:, 2] - [0, 0, 1]) > 1e-6).any(axis=1).all() and cameras[:, 2, :2].any():
+            raise UsageError("K's last row must be (0, 0, 1): is it transposed?")
+        return cameras
+    if image_size is None:
+        return np.broadcast_to(np.nan, (count, 3, 3))
+    sizes, size_of = np.unique(_rows("image_size", image_size, count, (2,)), axis=0, return_inverse=True)
+    if not (sizes > 0).all():
+        raise UsageError("image_size must be a positive (width, height)")
+    return np.array([default_intrinsics(*size) for size in sizes.tolist()]).reshape(-1, 3, 3)[size_of]
+
+
+def _rows(name: str, values: ArrayLike, count: int, shape: tuple[int, ...]) -> np.ndarray:
+    """One value for all hands, or one for each."""
+    array = _numbers(name, values)
+    if array.shape == (0,) and not count:
+        return array.reshape(0, *shape)
+    if array.shape not in (shape, (count, *shape)):
+        raise UsageError(f"{name} must have shape {(count, *shape)}, not {array.shape}")
+    return np.broadcast_to(array, (count, *shape))
+
+
+def _numbers(name: str, values: ArrayLike | None) -> np.ndarray:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise UsageError(f"{name} has rows of different lengths") from None
+    if array.dtype.kind not in "biuf":
+        raise UsageError(f"{name} must hold numbers, not {array.dtype}")
+    return array

@@ -1,0 +1,1 @@
+"""The fast solver's compiled code: one source, which runs on CPU vector registers and on CUDA threads."""

@@ -1,0 +1,163 @@
+"""The number type that lets one kernel serve the CPU and CUDA.
+
+A kernel is branch-free scalar code on `Real` values, for one problem. On CUDA a `Real` is a float32 and
+each thread takes a problem. On the CPU it is a vector of 16 float32 lanes, one a problem, which LLVM maps
+to AVX-512, AVX2 or NEON. Lanes never mix, so a result cannot depend on the rest of the batch.
+
+Each primitive below is the scalar version, followed by its overload for lanes.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.imputils import lower_cast
+from numba.core.typeconv import Conversion
+from numba.extending import intrinsic, lower_builtin, models, overload, register_model, type_callable
+
+WIDTH = 16
+Real: TypeAlias = Any
+Memory: TypeAlias = Any  # indexable Reals: a float32 array, or a pointer to lanes
+
+# A Python float would turn CUDA's arithmetic into float64.
+ZERO, HALF, ONE, TWO = np.float32([0, 0.5, 1, 2])
+
+_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
+
+
+class _Lanes(types.Type):
+    def can_convert_from(self, context: Any, other: types.Type) -> Conversion | None:
+        return Conversion.safe if other == types.float32 else None
+
+    def unify(self, context: Any, other: types.Type) -> types.Type | None:
+        return self if other == types.float32 else None
+
+
+LANES = _Lanes("lanes")
+_POINTER = types.CPointer(LANES)
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: types.Type) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+@lower_cast(types.float32, LANES)
+def _broadcast(context: Any, builder: Any, source: types.Type, target: types.Type, value: Any) -> Any:
+    first = builder.insert_element(_VECTOR(ir.Undefined), value, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, WIDTH)(None))
+
+
+def _define(function: Callable, arity: int, emit: Callable) -> None:
+    """Give `function` a meaning on lanes, among which float32 arguments are broadcast."""
+
+    def result_type(*arguments: types.Type | None) -> Any:
+        return LANES(*[LANES] * arity) if LANES in arguments else None
+
+    type_callable(function)(lambda context: lambda a, b=None, c=None, d=None: result_type(a, b, c, d))
+    lower_builtin(function, *[_Lanes] * arity)(lambda context, builder, _, values: emit(builder, *values))
+
+
+def _arithmetic(instruction: str) -> Callable:
+    return lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"])
+
+
+def _square_root(builder: Any, value: Any) -> Any:
+    kind = ir.FunctionType(_VECTOR, [_VECTOR])
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{WIDTH}f32"), [value]
+    )
+
+
+def _select_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
+
+
+for _name in ("add", "sub", "mul", "truediv"):
+    for _operator in (_name, f"i{_name}"):
+        _define(getattr(operator, _operator), 2, _arithmetic(f"f{_name[-3:]}"))
+_define(operator.neg, 1, lambda builder, value: builder.fneg(value))
+_define(math.sqrt, 1, _square_root)
+
+
+def if_less(a: Real, b: Real, then: Real, otherwise: Real) -> Real:
+    """The only conditional. A NaN in `a` or `b` gives `otherwise`."""
+    return then if a < b else otherwise
+
+
+_define(if_less, 4, _select_less)
+overload(if_less, strict=False)(lambda *arguments: None if LANES in arguments else if_less)
+
+
+def after(memory: Memory, offset: int) -> Memory:
+    """The memory from `offset` on."""
+    return memory[offset:]
+
+
+@intrinsic
+def _advance(context: Any, pointer: types.Type, offset: types.Type) -> Any:
+    return _POINTER(_POINTER, types.intp), lambda _, builder, __, values: builder.gep(values[0], values[1:])
+
+
+@overload(after, strict=False)
+def _after(memory: types.Type, offset: types.Type) -> Callable:
+    return (lambda memory, offset: _advance(memory, offset)) if memory == _POINTER else after
+
+
+def gather(table: np.ndarray, rows: np.ndarray, problem: int, memory: Memory) -> None:
+    """Copy a problem's row of `table` into memory."""
+    for column in range(table.shape[1]):
+        memory[column] = table[rows[problem], column]
+
+
+def _gather_lanes(table: np.ndarray, rows: np.ndarray, problem: int, memory: Memory) -> None:
+    floats = _as_floats(memory)
+    for lane in range(WIDTH):
+        row = table[rows[min(problem + lane, len(rows) - 1)]]  # spare lanes repeat the last problem
+        for column in range(len(row)):
+            floats[column * WIDTH + lane] = row[column]
+
+
+@overload(gather, strict=False)
+def _gather(table: types.Type, rows: types.Type, problem: types.Type, memory: types.Type) -> Callable:
+    return _gather_lanes if memory == _POINTER else gather
+
+
+def scatter(memory: Memory, count: int, table: np.ndarray, problem: int, first: int) -> None:
+    """Copy `count` values into a problem's row of `table`, from column `first` on."""
+    for column in range(count):
+        table[problem, first + column] = memory[column]
+
+
+def _scatter_lanes(memory: Memory, count: int, table: np.ndarray, problem: int, first: int) -> None:
+    floats = _as_floats(memory)
+    for lane in range(min(WIDTH, len(table) - problem)):
+        for column in range(count):
+            table[problem + lane, first + column] = floats[column * WIDTH + lane]
+
+
+@overload(scatter, strict=False)
+def _scatter(memory: types.Type, count: Any, table: Any, problem: Any, first: Any) -> Callable:
+    return _scatter_lanes if memory == _POINTER else scatter
+
+
+@intrinsic
+def _as_floats(context: Any, pointer: types.Type) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], ir.FloatType().as_pointer())
+
+    return types.CPointer(types.float32)(_POINTER), emit
+
+
+@intrinsic
+def lanes_at(context: Any, address: types.Type) -> Any:
+    """The memory at an address, which must be a multiple of the size of one `Real`."""
+    return _POINTER(types.intp), lambda _, builder, __, values: builder.inttoptr(
+        values[0], _VECTOR.as_pointer()
+    )

@@ -1,0 +1,102 @@
+"""The kernels, bound to a hand model, its prior and a device."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from jaxtyping import Float32, Int, Shaped
+from scipy.spatial.transform import Rotation
+
+from handmill.fitting.detectors import DetectorProfile
+from handmill.fitting.kernels.descent import DESCEND
+from handmill.fitting.kernels.records import COMPONENT, SOLUTION, START, STATE, TARGET, size, table
+from handmill.fitting.kernels.search import SEARCH
+from handmill.hand.hinges import finger_axes, rest_joints
+from handmill.hand.model import HandModel
+from handmill.hand.prior import PosePrior, pose_prior
+from handmill.hand.skeleton import PALM, PARENTS
+
+_VIEWS_PER_SECTOR = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Solver:
+    """Arrays of records have one row a hand and one column a candidate. See `kernels.records`."""
+
+    prior: PosePrior
+    rig: Float32[np.ndarray, " values"]
+    components: Shaped[np.ndarray, " components"]
+    device: str
+
+    def descend(
+        self,
+        states: Shaped[np.ndarray, "hands candidates"],
+        targets: Shaped[np.ndarray, " hands"],
+        components: Int[np.ndarray, "hands candidates"],
+        steps: int,
+    ) -> Shaped[np.ndarray, "hands candidates"]:
+        """The solutions reached from states, or from earlier solutions, each under a component of the prior."""
+        solutions = np.empty(states.shape, SOLUTION)
+        problems = np.arange(states.size)
+        inputs = (
+            self.rig,
+            *(np.ascontiguousarray(table(states)[:, : size(STATE)]), problems),
+            *(table(targets), problems // states.shape[1]),
+            *(table(self.components), components.astype(np.intp).ravel()),
+            steps,
+        )
+        DESCEND(inputs, table(solutions), self.device)
+        return solutions
+
+    def search(self, targets: Shaped[np.ndarray, " hands"]) -> Shaped[np.ndarray, "hands components sectors"]:
+        """A start for each component's mean pose, seen from each of four sectors."""
+        poses, views = _mean_poses(self), _views()
+        starts = np.empty((len(targets), len(poses), len(views)), START)
+        inputs = table(targets), np.arange(len(targets)), poses, views
+        SEARCH(inputs, table(starts).reshape(len(targets), -1), self.device)
+        return starts
+
+
+@lru_cache(maxsize=16)
+def make_solver(model: HandModel, detector: DetectorProfile, device: str) -> Solver:
+    prior = pose_prior(model)
+    components = np.empty(len(prior.means), COMPONENT)
+    components["mean"], components["precision"] = prior.means, prior.precisions[:, *np.tril_indices(30)]
+    return Solver(prior, _rig(model, detector.offsets_m, prior), components, device)
+
+
+def palm_centre(model: HandModel) -> Float32[np.ndarray, "11 3"]:
+    """The point that the kernels turn the hand about, at mean shape and for each beta."""
+    return rest_joints(model)[PALM].mean(axis=0)
+
+
+def _rig(model: HandModel, offsets_m: np.ndarray, prior: PosePrior) -> Float32[np.ndarray, " values"]:
+    """See `kernels.kinematics`."""
+    joints, axes = rest_joints(model), finger_axes(model)
+    bones = joints - np.concatenate([palm_centre(model)[None], joints[PARENTS[1:]]])
+    for finger, frame in enumerate(axes):
+        bones[2 + 4 * finger : 5 + 4 * finger] @= frame.T
+    vectors = np.concatenate([bones, offsets_m[:, None]], axis=1)
+    return np.concatenate([vectors.ravel(), axes.ravel(), prior.lower, prior.upper], dtype=np.float32)
+
+
+@lru_cache(maxsize=16)
+def _mean_poses(solver: Solver) -> Float32[np.ndarray, "components 63"]:
+    """The points of each component's mean pose."""
+    states = np.zeros((len(solver.components), 1), STATE)
+    states["quaternion"][..., 0], states["scale"], states["angles"] = 1, 1, solver.prior.means[:, None]
+    posed = solver.descend(states, np.zeros(len(states), TARGET), np.zeros(states.shape, int), steps=0)
+    return np.ascontiguousarray(posed["points"]).reshape(-1, 63)
+
+
+@lru_cache(maxsize=1)
+def _views() -> Float32[np.ndarray, "4 views 13"]:
+    """Evenly spread views in four sectors, so that a view and its mirror image in depth are never in one."""
+    index = np.arange(_VIEWS_PER_SECTOR) + 0.5
+    elevation = np.arcsin(2 * index / _VIEWS_PER_SECTOR - 1)  # towards the back of the hand
+    azimuth = (index * (np.sqrt(5) - 1) / 2 % 1 + np.arange(4)[:, None]) * np.pi / 2
+    turns = Rotation.from_euler(
+        "yx", np.stack(np.broadcast_arrays(azimuth, elevation), axis=-1).reshape(-1, 2)
+    )
+    views = np.hstack([turns.as_matrix().reshape(-1, 9), turns.as_quat(scalar_first=True)])
+    return views.reshape(4, -1, 13).astype(np.float32)

@@ -1,0 +1,62 @@
+"""A pose as 30 anatomical angles, in radians, which mean the same on any model.
+
+Each finger, from thumb to little, has flexion, abduction and twist at its base, flexion and abduction at
+its middle joint, and flexion at its last. These are intrinsic z, y and x rotations about the finger's own
+axes: x points back along the finger, y out of the nail, and z completes them.
+"""
+
+import numpy as np
+from jaxtyping import Float
+from scipy.spatial.transform import Rotation
+
+from handmill.hand.model import TO_OPENPOSE, HandModel
+from handmill.hand.skeleton import TIPS
+
+# The three joints of each finger within `hand_pose`, and the hinges among their nine Euler angles.
+_POSE_JOINTS = np.array(TO_OPENPOSE[1:]).reshape(5, 4)[:, :3] - 1
+_HINGES = [0, 1, 2, 3, 4, 6]
+_THUMB_ROLL = np.radians(60)  # how far the thumb's nail is turned from the back of the hand
+
+
+def rest_joints(model: HandModel) -> Float[np.ndarray, "21 11 3"]:
+    """The joints of the flat hand: at mean shape, then their motion for each beta."""
+    joints = np.concatenate([model.joint_template[..., None], model.joint_shapedirs], axis=-1)
+    tips = np.concatenate([model.v_template[model.tips, :, None], model.shapedirs[model.tips]], axis=-1)
+    return np.concatenate([joints, tips], dtype=float)[list(TO_OPENPOSE)].mT
+
+
+def finger_axes(model: HandModel) -> Float[np.ndarray, "5 3 3"]:
+    """Each finger's x, y and z axis, as rows."""
+    joints = rest_joints(model)[:, 0]
+    x = _unit(joints[TIPS - 3] - joints[TIPS])
+    z = _unit(np.cross(x, [0, 1, 0]))
+    z[0] = Rotation.from_rotvec(_THUMB_ROLL * x[0]).apply(z[0])
+    return np.stack([x, np.cross(z, x), z], axis=1)
+
+
+def pose_from_angles(
+    axes: Float[np.ndarray, "5 3 3"], angles: Float[np.ndarray, "hands 30"]
+) -> Float[np.ndarray, "hands 45"]:
+    half = np.zeros((len(angles), 5, 9), angles.dtype)
+    half[..., _HINGES] = angles.reshape(-1, 5, 6) / 2
+    (cz, cy, cx), (sz, sy, sx) = (np.moveaxis(f(half).reshape(-1, 5, 3, 3), -1, 0) for f in (np.cos, np.sin))
+    w = cz * cy * cx + sz * sy * sx
+    x, y, z = cz * cy * sx - sz * sy * cx, cz * sy * cx + sz * cy * sx, sz * cy * cx - cz * sy * sx
+    sine = np.sqrt(x * x + y * y + z * z) + 1e-12
+    local = np.stack([x, y, z], axis=-1) * (2 * np.arctan2(sine, w) / sine)[..., None]
+    pose = np.empty((len(angles), 15, 3), angles.dtype)
+    pose[:, _POSE_JOINTS] = local @ axes
+    return pose.reshape(-1, 45)
+
+
+def angles_from_pose(
+    axes: Float[np.ndarray, "5 3 3"], hand_pose: Float[np.ndarray, "hands 45"]
+) -> Float[np.ndarray, "hands 30"]:
+    """The nearest angles: rotations that a finger has no hinge for are dropped."""
+    local = hand_pose.reshape(-1, 15, 3)[:, _POSE_JOINTS] @ axes.mT
+    euler = Rotation.from_rotvec(local.reshape(-1, 3)).as_euler("ZYX")
+    return euler.reshape(-1, 5, 9)[..., _HINGES].reshape(-1, 30)
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
