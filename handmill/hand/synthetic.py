@@ -1,0 +1,121 @@
+"""A rendered clip of a moving hand, with its true joints, that drives the real pipeline without footage."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float, Float32, UInt8
+from scipy.interpolate import PchipInterpolator
+from scipy.spatial.transform import Rotation
+
+from handmill.hand.camera import default_intrinsics, image_vertices, project
+from handmill.hand.hinges import finger_axes, pose_from_angles
+from handmill.hand.model import HandModel
+from handmill.hand.render import Faces, Picture, Vertices, paint, vertex_normals
+from handmill.hand.skinning import pose_hand
+
+WIDTH, HEIGHT, FPS = 640, 480, 15.0
+SECONDS_A_GESTURE = 0.8
+SKIN_BGR, FLUSH_BGR = np.array([150, 178, 232]), np.array([128, 142, 222])
+
+# In degrees: flexion and abduction at a finger's base, then flexion at its other two joints.
+_THUMB_OUT, _THUMB_EASY, _THUMB_IN = (-8, 8, 0, -5), (5, -5, 10, 12), (35, -12, 35, 30)
+_CURLED = (65, 0, 90, 50)
+_OPEN = (_THUMB_OUT, (0, 9, 4, 2), (0, 1, 4, 2), (0, -6, 4, 2), (0, -15, 4, 2))
+_RELAXED = (_THUMB_EASY, (12, 4, 18, 8), (16, 0, 24, 10), (18, -2, 28, 12), (18, -6, 30, 14))
+_VICTORY = (_THUMB_IN, (2, 11, 3, 2), (4, -7, 3, 2), _CURLED, _CURLED)
+_POINTING = (_THUMB_OUT, (4, 4, 4, 2), _CURLED, _CURLED, _CURLED)
+_HORNS = (_THUMB_OUT, (0, 5, 4, 2), (55, 0, 85, 45), (55, 0, 85, 45), (8, -12, 8, 4))
+_PINCH = ((20, -20, 15, 20), (42, 2, 50, 28), (14, 0, 18, 8), (6, -5, 12, 6), (0, -13, 8, 4))
+
+# The fingers, the hand's turn about the camera's y, x and z in degrees, and its wrist in metres.
+_GESTURES = (
+    (_OPEN, (-8, 0, -10), (0.01, 0.085, 0.40)),
+    (_RELAXED, (22, 10, 6), (-0.01, 0.08, 0.39)),
+    (_VICTORY, (-5, 4, 12), (-0.03, 0.085, 0.38)),
+    (_POINTING, (-20, 6, -4), (0.0, 0.09, 0.39)),
+    (_HORNS, (0, 0, -14), (0.03, 0.085, 0.38)),
+    (_PINCH, (-24, 8, -2), (0.01, 0.08, 0.38)),
+    (_OPEN, (5, -6, 12), (-0.02, 0.085, 0.41)),
+)
+_FINGERS_UP_PALM_FORWARD = Rotation.from_matrix([[0, 0, 1], [1, 0, 0], [0, 1, 0]])
+_FOREARM = ((0.012, 1.0), (0.04, 1.08), (0.1, 1.35), (0.2, 1.6))  # metres from the wrist's rim, and girth
+
+
+@dataclass(frozen=True)
+class Clip:
+    frames: UInt8[np.ndarray, "frames height width 3"]
+    fps: float
+    K: Float32[np.ndarray, "3 3"]
+    joints_3d: Float[np.ndarray, "frames 21 3"]
+    joints_2d: Float[np.ndarray, "frames 21 2"]
+    is_left: Bool[np.ndarray, " frames"]
+
+
+def demo_clip(model: HandModel) -> Clip:
+    """About five seconds of one right hand making gestures, in BGR, the same on every call."""
+    orientation, hand_pose, translation = _motion(model)
+    mesh = pose_hand(model, orientation.as_rotvec(), hand_pose, np.zeros((len(hand_pose), 10)), translation)
+    K, rim = default_intrinsics(WIDTH, HEIGHT), _rim_edges(model.faces)
+    faces = np.concatenate([model.faces, _forearm_faces(rim, len(model.v_template))])
+    albedo = _albedo(model, len(rim) * len(_FOREARM))
+    frames = np.repeat(_backdrop()[None], len(hand_pose), axis=0)
+    for frame, hand, to_elbow in zip(frames, mesh.vertices, orientation.apply([1, 0, 0]), strict=True):
+        vertices = np.concatenate([hand, _forearm(hand[rim[:, 0]], to_elbow)])
+        paint(frame, image_vertices(vertices, K), faces, albedo * _light(vertices, faces))
+    return Clip(frames, FPS, K, mesh.joints, project(mesh.joints, K), np.zeros(len(frames), bool))
+
+
+def _motion(model: HandModel) -> tuple[Rotation, np.ndarray, np.ndarray]:
+    key_times = SECONDS_A_GESTURE * np.arange(len(_GESTURES))
+    times = np.arange(round(key_times[-1] * FPS) + 1) / FPS
+    fingers, turns, wrists = (
+        PchipInterpolator(key_times, keys)(times) for keys in zip(*_GESTURES, strict=True)
+    )
+    angles = np.zeros((len(times), 5, 6))
+    angles[..., [0, 1, 3, 5]] = np.radians(fingers)
+    orientation = Rotation.from_euler("yxz", turns, degrees=True) * _FINGERS_UP_PALM_FORWARD
+    hand_pose = pose_from_angles(finger_axes(model), angles.reshape(-1, 30))
+    return orientation, hand_pose, wrists - model.joint_template[0]
+
+
+def _rim_edges(faces: Faces) -> np.ndarray:
+    """The directed edges of the open wrist, sorted by their first vertex."""
+    edges = {(face[i - 1], face[i]) for face in faces.tolist() for i in range(3)}
+    return np.array(sorted(edge for edge in edges if edge[::-1] not in edges))
+
+
+def _forearm_faces(rim: np.ndarray, first_vertex: int) -> Faces:
+    around = np.searchsorted(rim[:, 0], rim)
+    rings = np.array([rim, *(first_vertex + ring * len(rim) + around for ring in range(len(_FOREARM)))])
+    quads = np.concatenate([rings[:-1], rings[1:]], axis=2)
+    return quads[..., [1, 0, 2, 1, 2, 3]].reshape(-1, 3)
+
+
+def _forearm(rim: Vertices, to_elbow: np.ndarray) -> Vertices:
+    centre = rim.mean(0)
+    return np.concatenate([centre + metres * to_elbow + girth * (rim - centre) for metres, girth in _FOREARM])
+
+
+def _albedo(model: HandModel, forearm_vertices: int) -> np.ndarray:
+    """Skin that is redder towards the fingertips."""
+    to_tip_m = np.linalg.norm(model.v_template[:, None] - model.v_template[model.tips], axis=2).min(1)
+    flush = np.pad(np.exp(-to_tip_m / 0.03), (0, forearm_vertices))[:, None]
+    return SKIN_BGR + flush * (FLUSH_BGR - SKIN_BGR)
+
+
+def _light(vertices: Vertices, faces: Faces) -> np.ndarray:
+    """A soft key light, with shadows that stay reddish as in skin."""
+    normals = vertex_normals(vertices, faces)
+    key = ((normals @ [-0.45, -0.45, -0.77] + 0.25) / 1.25).clip(0, 1)[:, None]
+    shadow = np.array([0.33, 0.36, 0.44])
+    return shadow + (0.9 - shadow) * key + 0.14 * normals[:, 2:] ** 2
+
+
+def _backdrop() -> Picture:
+    """A blue-grey wall, out of focus."""
+    corners = [
+        [(176, 156, 128), (196, 180, 152), (160, 136, 108)],
+        [(128, 104, 80), (150, 126, 98), (112, 88, 68)],
+    ]
+    return cv2.resize(np.array(corners, np.uint8), (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC)
