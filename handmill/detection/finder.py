@@ -1,109 +1,119 @@
-"""Finds hands in one frame, spending a further look only where it can change the result."""
+"""Finds the hands of one frame, spending a further look only where it can change the result."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from jaxtyping import UInt8
 
 from handmill.detection.looks import Look, look_at
 from handmill.detection.networks import Network
 from handmill.detection.palms import Palm, find_palms
+from handmill.detection.patches import Patch
+from handmill.detection.protocol import Hand
 from handmill.detection.regions import Region
 from handmill.detection.sightings import Sighting
 from handmill.hand.skeleton import PALM
+from handmill.media.frame import Frame
 
-_PRESENT = 0.5
-_WORTH_REFRAMING = 0.2
-_WELL_FRAMED = 0.08
-_USABLY_FRAMED = 0.16
-_SURE = 0.88
-_HOPELESS = 0.6
+# Limits on a look's presence, on its misframing, and on a sighting's quality.
+_PRESENT, _WORTH_REFRAMING, _SURELY_PRESENT = 0.5, 0.4, 0.85
+_FRAMED = 0.16
+_MIN_QUALITY, _HOPELESS, _SURE = 0.25, 0.68, 0.82
+
 _MAX_REFRAMINGS = 2
-_MIN_QUALITY = 0.35
-_FURTHER_VIEWS = ((-0.3, False), (0.3, True))
+_POLISH_TURNS = (0.0, -0.3, 0.3)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Finder:
+    """`found` holds the frame's hands so far, each with its likeness in the frame where it was looked at."""
+
     palm_network: Network
     landmark_network: Network
-    bgr: UInt8[np.ndarray, "height width 3"]
+    frame: Frame
+    found: dict[Sighting, Patch] = field(default_factory=dict)
 
-    def follow(self, earlier: Sequence[Sighting]) -> list[Sighting | None]:
-        """Each hand of a neighbouring frame in this one, or None where it is lost."""
-        firsts = self._look([sighting.region for sighting in earlier])
-        settled = [_is_settled(look, sighting) for look, sighting in zip(firsts, earlier, strict=True)]
-        refined = iter(self._refine([look for look, done in zip(firsts, settled, strict=True) if not done]))
-        return [
-            Sighting((look,)) if done else next(refined) for look, done in zip(firsts, settled, strict=True)
-        ]
+    def result(self) -> tuple[Frame, list[Hand]]:
+        return self.frame, [sighting.hand for sighting in self.found]
 
-    def discover(self, windows: Sequence[Region], known: Sequence[Sighting]) -> list[Sighting]:
-        """The hands in the windows, other than the known ones."""
+    def follow(self, neighbours: Mapping[Sighting, Patch]) -> list[Sighting]:
+        """Find the hands of a neighbouring frame in this one, and return those that are lost."""
+        views, lost = {}, []
+        for sighting, patch in neighbours.items():
+            if patch.is_unchanged_in(self.frame.bgr):
+                if self._is_new(sighting):
+                    self.found[sighting] = patch
+            elif region := patch.locate_in(self.frame.bgr):
+                views[sighting] = _opposite(region, sighting.looks[-1])
+            else:
+                lost.append(sighting)
+        looks = self._look(list(views.values()))
+        followed = self._refine(
+            [Sighting((look,), s.looks[-1]) for look, s in zip(looks, views, strict=True)]
+        )
+        self._add(followed)
+        return lost + [before for before, now in zip(views, followed, strict=True) if now not in self.found]
+
+    def discover(self, windows: Sequence[Region]) -> None:
+        """Find the hands in the windows that are not known yet."""
         palms: list[Palm] = []
-        taken = [sighting.keypoints[PALM].mean(axis=0) for sighting in known]
-        for palm in find_palms(self.palm_network, self.bgr, windows) if windows else []:
+        taken = [sighting.keypoints[PALM].mean(axis=0) for sighting in self.found]
+        for palm in find_palms(self.palm_network, self.frame.bgr, windows):
             if all(np.linalg.norm(palm.centre - centre) > palm.side_px / 2 for centre in taken):
                 palms.append(palm)
                 taken.append(palm.centre)
-        found = self._refine(self._look([palm.region for palm in palms]))
-        return distinct([sighting for sighting in found if sighting], known)
+        self._add(self._refine([Sighting((look,)) for look in self._look([palm.region for palm in palms])]))
 
-    def polish(self, sightings: Sequence[Sighting]) -> list[Sighting]:
-        """Replace the looks that served to frame each hand by four well-framed ones."""
+    def polish(self) -> None:
+        """Give each hand four looks: turned a little either way, and half of them in a mirror."""
+        rough, self.found = list(self.found), {}
         views = [
-            replace(sighting.region, angle=sighting.region.angle + turn, mirrored=mirrored)
-            for sighting in sightings
-            for turn, mirrored in ((0.0, not sighting.looks[-1].region.mirrored), *_FURTHER_VIEWS)
+            replace(s.region, angle=s.region.angle + turn, mirrored=s.looks[-1].region.mirrored ^ (turn <= 0))
+            for s in rough
+            for turn in _POLISH_TURNS
         ]
-        looks = self._look(views)
-        return [Sighting((s.looks[-1], *looks[3 * i : 3 * i + 3])) for i, s in enumerate(sightings)]
+        looks = iter(self._look(views))
+        self._add(Sighting((s.looks[-1], *(next(looks) for _ in _POLISH_TURNS))) for s in rough)
 
     def _look(self, regions: Sequence[Region]) -> list[Look]:
-        return look_at(self.landmark_network, self.bgr, regions)
+        return look_at(self.landmark_network, self.frame.bgr, regions)
 
-    def _refine(self, firsts: Sequence[Look]) -> list[Sighting | None]:
-        """Look again where each first look points, in a mirror, until the hand is framed or proves absent."""
-        histories = [[look] for look in firsts]
-        going = [looks for looks in histories if looks[0].presence > _WORTH_REFRAMING]
+    def _refine(self, sightings: list[Sighting]) -> list[Sighting]:
+        """Look again where the last look points, until each hand is settled."""
         for _ in range(_MAX_REFRAMINGS):
-            views = [replace(looks[-1].ideal, mirrored=not looks[-1].region.mirrored) for looks in going]
-            for looks, look in zip(going, self._look(views), strict=True):
-                looks.append(look)
-            going = [
-                looks
-                for looks in going
-                if looks[-1].presence > _PRESENT and looks[-1].misframing > _WELL_FRAMED
-            ]
-        return [_conclude(looks) for looks in histories]
+            lasts = {row: s.looks[-1] for row, s in enumerate(sightings) if not _is_settled(s)}
+            looks = self._look([_opposite(last.ideal, last) for last in lasts.values()])
+            for (row, last), look in zip(lasts.items(), looks, strict=True):
+                is_usable = last.presence > _PRESENT and last.misframing < _FRAMED
+                sightings[row] = Sighting((last, look) if is_usable else (look,))
+        return sightings
+
+    def _add(self, sightings: Iterable[Sighting]) -> None:
+        present = [s for s in sightings if s.looks[-1].presence > _PRESENT and s.quality > _MIN_QUALITY]
+        for sighting in sorted(present, key=lambda sighting: -sighting.quality):
+            if self._is_new(sighting):
+                self.found[sighting] = Patch.of(self.frame.bgr, sighting.region)
+
+    def _is_new(self, sighting: Sighting) -> bool:
+        return not any(sighting.is_same_hand(known) for known in self.found)
 
 
-def _is_settled(look: Look, earlier: Sighting) -> bool:
-    """Whether one look will do: it is well framed, and the hand is clearly good or clearly bad."""
-    if (
-        look.presence < _PRESENT
-        or look.misframing > _WELL_FRAMED
-        or (look.left > 0.5) != earlier.hand.is_left
-    ):
+def _opposite(region: Region, last: Look) -> Region:
+    """The network errs differently in a mirror, so looks that alternate check each other."""
+    return replace(region, mirrored=not last.region.mirrored)
+
+
+def _is_settled(sighting: Sighting) -> bool:
+    """Whether the hand is absent, or is well framed and clearly good or clearly bad."""
+    last = sighting.looks[-1]
+    if last.presence < _WORTH_REFRAMING:
+        return True
+    if last.misframing > _FRAMED:
         return False
-    quality = Sighting((look,)).quality
-    return quality > _SURE or _MIN_QUALITY < quality < _HOPELESS
-
-
-def _conclude(looks: Sequence[Look]) -> Sighting | None:
-    *framing, last = looks
-    if last.presence < _PRESENT:
-        return None
-    usable = [look for look in framing[-1:] if look.presence > _PRESENT and look.misframing < _USABLY_FRAMED]
-    sighting = Sighting((*usable, last))
-    return sighting if sighting.quality > _MIN_QUALITY else None
-
-
-def distinct(sightings: Sequence[Sighting], known: Sequence[Sighting] = ()) -> list[Sighting]:
-    """The best sighting of each hand that is not known yet."""
-    kept: list[Sighting] = []
-    for sighting in sorted(sightings, key=lambda sighting: -sighting.quality):
-        if not any(sighting.is_same_hand(other) for other in (*known, *kept)):
-            kept.append(sighting)
-    return kept
+    if len(sighting.looks) > 1:
+        return True
+    if sighting.witness is None:
+        return last.presence > _SURELY_PRESENT and sighting.quality < _HOPELESS
+    is_same_side = (last.left > 0.5) == (sighting.witness.left > 0.5)
+    is_clear = sighting.quality > _SURE or sighting.quality < _HOPELESS
+    return last.presence > _PRESENT and is_same_side and is_clear

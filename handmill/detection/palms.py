@@ -38,6 +38,8 @@ def find_palms(
     network: Network, bgr: UInt8[np.ndarray, "height width 3"], windows: Sequence[Region]
 ) -> list[Palm]:
     """The palms in all the windows, likeliest first. Windows that overlap may give a palm twice."""
+    if not windows:
+        return []
     boxes, logits = network(np.stack([window.crop(bgr, SIZE_PX, cv2.BORDER_CONSTANT) for window in windows]))
     palms = [palm for found in zip(windows, boxes, logits[..., 0], strict=True) for palm in _decode(*found)]
     return sorted(palms, key=lambda palm: -palm.score)

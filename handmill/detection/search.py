@@ -2,12 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from handmill.detection.regions import Region
-from handmill.detection.scenes import THUMBNAIL_PX, Thumbnail, changed
+from handmill.detection.scenes import THUMBNAIL_PX, changed, is_cut, thumbnail
+from handmill.media.frame import Frame
 
 # The palm network needs a hand of about a tenth of its window.
 _WINDOW_SHARES = (1.0, 0.5625, 0.34)
@@ -16,6 +17,9 @@ _FINEST_PARENT_PX = 400
 _STEP_SHARE = 0.7
 _SCALE_TURNS = (1, 2, 1, 0)
 _MIN_CHANGE_SHARE = 0.004
+_PAUSES_S = (0.15, 0.35, 0.35, 0.55, 0.55, 0.75, 0.95)
+"""The wait before the next search, by the number of searches since a hand came or went."""
+_LOST_WINDOW_PER_REGION = 4.0
 
 
 def window_scales(width: int, height: int) -> list[list[Region]]:
@@ -38,31 +42,59 @@ def _centres(length_px: int, side_px: float) -> list[float]:
 
 
 class Search:
-    """Remembers, for one shot, which parts of the picture have changed since each scale last saw them."""
+    """Remembers which parts of the picture have changed since each scale last saw them."""
 
-    def __init__(self, width: int, height: int, first: Thumbnail) -> None:
+    def __init__(self, first: Frame) -> None:
+        height, width = first.bgr.shape[:2]
         self.scales = window_scales(width, height)
         self._cells_per_px = THUMBNAIL_PX / max(width, height)
-        self._settled = first.copy()
-        self._unseen = np.ones((len(self.scales), *first.shape[:2]), np.float32)
+        self._last = thumbnail(first.bgr)
+        self._settled = self._last.copy()
+        self._unseen = np.zeros((len(self.scales), *self._last.shape[:2]), np.float32)
         self._turns = itertools.cycle(min(scale, len(self.scales) - 1) for scale in _SCALE_TURNS)
+        self._searched_s = first.timestamp
+        self._idle_searches = 0
 
-    def notice(self, thumbnail: Thumbnail, hands: Iterable[Region]) -> None:
-        """Take in a frame. Change where the known hands are is no sign of a new one."""
-        moved = changed(self._settled, thumbnail)
+    def windows(self, frame: Frame, known: Iterable[Region], lost: Sequence[Region]) -> list[Region]:
+        """Take in the next frame with the regions of its hands and of lost ones, and say where to search."""
+        before, self._last = self._last, thumbnail(frame.bgr)
+        self._notice_change(known)
+        if is_cut(before, self._last):
+            self.hurry()
+            self._unseen[0] = 0
+            return self.scales[0]
+        if lost:
+            self.hurry()
+            return self._around(lost)
+        if frame.timestamp - self._searched_s < _PAUSES_S[min(self._idle_searches, len(_PAUSES_S) - 1)]:
+            return []
+        self._searched_s = frame.timestamp
+        self._idle_searches += 1
+        return self._most_changed()
+
+    def hurry(self) -> None:
+        """Something is going on, so search often again."""
+        self._idle_searches = 0
+
+    def _notice_change(self, known: Iterable[Region]) -> None:
+        moved = changed(self._settled, self._last)
         # Each cell is compared with its last change, so that slow drift adds up.
-        np.copyto(self._settled, thumbnail, where=moved[..., None])
-        for region in hands:
+        np.copyto(self._settled, self._last, where=moved[..., None])
+        for region in known:
             moved[self._cells(region)] = False
         self._unseen += moved
 
-    def take_scale(self, scale: int) -> list[Region]:
-        """Every window of one scale, if the frame has that scale."""
-        self._unseen[scale : scale + 1] = 0
-        return self.scales[scale] if scale < len(self.scales) else []
+    def _around(self, lost: Iterable[Region]) -> list[Region]:
+        """A window about each lost hand, unless the middle of another already holds it."""
+        windows: list[Region] = []
+        for region in lost:
+            if all(np.abs(region.centre - window.centre).max() > window.side_px / 4 for window in windows):
+                side_px = min(region.side_px * _LOST_WINDOW_PER_REGION, self.scales[0][0].side_px)
+                windows.append(Region(region.x, region.y, side_px))
+        return windows
 
-    def take_next(self) -> list[Region]:
-        """The window with most change at the scale whose turn it is; none if the picture stood still."""
+    def _most_changed(self) -> list[Region]:
+        """The best window at the scale whose turn it is; none if the picture stood still."""
         for scale in itertools.islice(self._turns, len(_SCALE_TURNS)):
             unseen = self._unseen[scale]
             best = max(self.scales[scale], key=lambda window: unseen[self._cells(window)].sum())
@@ -73,5 +105,8 @@ class Search:
         return []
 
     def _cells(self, region: Region) -> tuple[slice, ...]:
-        edges = (region.centre[::-1, None] + [-region.side_px / 2, region.side_px / 2]) * self._cells_per_px
-        return tuple(slice(max(math.floor(low), 0), max(math.ceil(high), 0)) for low, high in edges)
+        half, scale = region.side_px / 2, self._cells_per_px
+        return tuple(
+            slice(max(math.floor((middle - half) * scale), 0), max(math.ceil((middle + half) * scale), 0))
+            for middle in (region.y, region.x)
+        )

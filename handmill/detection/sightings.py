@@ -20,9 +20,14 @@ _SURE_OF_SIDE = 0.85
 
 @dataclass(frozen=True, eq=False)
 class Sighting:
-    """A hand in one frame, as the mean of the looks at it."""
+    """A hand in one frame, as the mean of the looks at it.
+
+    `witness` is a look at the same hand in a neighbouring frame. It moves no joint, but where the pose has
+    held, its agreement vouches for a single look as a second one would.
+    """
 
     looks: tuple[Look, ...]
+    witness: Look | None = None
 
     @cached_property
     def keypoints(self) -> Float[np.ndarray, "21 2"]:
@@ -58,19 +63,27 @@ class Sighting:
         return sum(getattr(look, name) for look in self.looks) / len(self.looks)
 
     def _confidence(self) -> Float[np.ndarray, "21"]:
-        count = len(self.looks)
         presence = np.clip([look.presence for look in self.looks], 1e-4, 1 - 1e-4)
-        squares = sum(((look.keypoints - self.keypoints) ** 2).sum(axis=1) for look in self.looks)
-        spread_px = np.sqrt(squares / max(count - 1, 1))
-        constant, per_presence, per_mismatch, per_spread = _CONFIDENCE_WEIGHTS[min(count, 3) - 1]
-        logit = (
-            constant
-            + per_presence * np.log(presence / (1 - presence)).mean()
-            + per_mismatch * np.log(_mismatch_px(self.keypoints, self._mean("world")) / self.size_px + 0.01)
-            + per_spread * np.log(spread_px / self.size_px + 0.005)
-        )
-        side_doubt = min((0.5 + abs(self._mean("left") - 0.5)) / _SURE_OF_SIDE, 1.0)
-        return side_doubt / (1 + np.exp(-logit))
+        presence_logit = np.log(presence / (1 - presence)).mean()
+        mismatch = _mismatch_px(self.keypoints, self._mean("world")) / self.size_px
+        opinions = np.array([look.keypoints for look in self.looks]) / self.size_px
+        confidence = _chance_right(presence_logit, mismatch, opinions)
+        if self.witness is not None:
+            opinions = np.array([self.keypoints, self.witness.keypoints]) / self.size_px
+            vouched = _chance_right(presence_logit, mismatch, opinions - opinions.mean(axis=1, keepdims=True))
+            confidence = max(confidence, vouched, key=np.sum)
+        return confidence * min((0.5 + abs(self._mean("left") - 0.5)) / _SURE_OF_SIDE, 1.0)
+
+
+def _chance_right(
+    presence_logit: float, mismatch: Float[np.ndarray, "21"], opinions: Float[np.ndarray, "looks 21 2"]
+) -> Float[np.ndarray, "21"]:
+    """Lengths are in hand sizes."""
+    spread = np.sqrt(((opinions - opinions.mean(axis=0)) ** 2).sum(axis=(0, 2)) / max(len(opinions) - 1, 1))
+    constant, per_presence, per_mismatch, per_spread = _CONFIDENCE_WEIGHTS[min(len(opinions), 3) - 1]
+    logit = constant + per_presence * presence_logit
+    logit += per_mismatch * np.log(mismatch + 0.01) + per_spread * np.log(spread + 0.005)
+    return 1 / (1 + np.exp(-logit))
 
 
 def _mismatch_px(
