@@ -1,1 +1,24 @@
 """Videos in, a curated 3D hand-mesh dataset out."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from handmill.errors import UsageError
+    from handmill.fitting.api import fit
+    from handmill.flows.local import collect
+
+__all__ = ["UsageError", "collect", "fit"]
+
+# Each name is imported on first use: Prefect, Numba and torch take seconds to load.
+_HOMES = {"UsageError": "errors", "collect": "flows.local", "fit": "fitting.api"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'handmill' has no attribute {name!r}")
+    return getattr(import_module(f"handmill.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,140 @@
+"""One settings model for the command line, the TOML file and the form in the Prefect UI.
+
+Each section belongs to one stage, whose stored work is keyed by that section alone.
+"""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
+
+from handmill.errors import UsageError
+
+Solver = Literal["fast", "paper"]
+DEVICE_PATTERN = r"^(cpu|cuda(:\d+)?)$"
+
+
+class Section(BaseModel):
+    """Settings that are frozen, bounded, and strict about their names."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, hide_input_in_errors=True, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suggest_names(cls, values: Any) -> Any:
+        for name in values if isinstance(values, dict) else ():
+            if name not in cls.model_fields:
+                close = difflib.get_close_matches(name.lower(), cls.model_fields, n=1)
+                hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(cls.model_fields)}"
+                raise ValueError(f"there is no setting {name!r}; {hint}")
+        return values
+
+    @classmethod
+    def load(cls, config: Path | str | None = None, **overrides: Any) -> Self:
+        """The settings of a TOML file, if there is one, with `overrides` on top."""
+        saved = cls._read(Path(config).expanduser()) if config else {}
+        try:
+            return cls(**saved | overrides)
+        except ValidationError as error:
+            problems = (": ".join([*map(str, each["loc"][:1]), each["msg"]]) for each in error.errors())
+            raise UsageError("; ".join(problems).replace("Value error, ", "")) from None
+
+    @classmethod
+    def _read(cls, config: Path) -> dict[str, Any]:
+        try:
+            saved = tomllib.loads(config.read_text(encoding="utf-8-sig"))
+        except UnicodeDecodeError:
+            raise UsageError(f"{config} is not UTF-8 text: save it as UTF-8") from None
+        except tomllib.TOMLDecodeError as error:
+            hint = (
+                " (put a Windows path in 'single quotes')"
+                if "scape" in str(error) or "hex" in str(error)
+                else ""
+            )
+            raise UsageError(f"{config}: {error}{hint}") from None
+        except OSError as error:
+            raise UsageError(f"cannot read {config}: {error.strerror}") from None
+        saved = {name.replace("-", "_"): value for name, value in saved.items()}
+        paths = {name for name, field in cls.model_fields.items() if field.annotation == Path | None}
+        return saved | {
+            name: config.parent / Path(str(saved[name])).expanduser() for name in paths & set(saved)
+        }
+
+    def only(self, section: type["Section"]) -> dict[str, Any]:
+        """The values of one section, as JSON."""
+        return self.model_dump(mode="json", include=set(section.model_fields))
+
+
+class Downloading(Section):
+    cookies: Path | None = Field(None, description="A Netscape cookie file, for links that need a login.")
+    proxy: SecretStr | None = Field(None, description="A proxy for downloads, such as socks5://host:1080.")
+    pace_s: float | None = Field(
+        None, ge=0, le=3600, description="Seconds between downloads from one site: 12 for YouTube, else 0."
+    )
+    timeout_s: float = Field(30, gt=0, le=3600, description="Give up on a silent connection after this long.")
+    max_hours: float = Field(4, gt=0, le=24, description="Refuse videos that are longer.")
+    creative_commons: bool = Field(False, description="Take only links with a Creative Commons licence.")
+    keep_videos: bool = Field(False, description="Keep the downloads, in the dataset's folder.")
+    retry_failed: bool = Field(False, description="Also retry sources whose failure looked permanent.")
+
+
+class Detecting(Section):
+    fps: float = Field(5, ge=0.001, le=1000, description="Frames to look at in each second of video.")
+    detector: str = Field(
+        "builtin", description="builtin, openpose, openpose-json, or your own as package.module:Class."
+    )
+    weights: Path | None = Field(None, description="A folder with the detector's weights.")
+    openpose_json: Path | None = Field(None, description="The folder that OpenPose's --write_json filled.")
+    focal_px: float | None = Field(
+        None, ge=10, le=1e6, description="The camera's focal length in pixels, if it is known."
+    )
+
+
+class Fitting(Section):
+    solver: Solver = Field("fast", description="The fast solver, or the recipe of Kulon et al.")
+    model: Path | None = Field(
+        None, description="Your MANO (its zip, folder or .pkl) in place of the built-in open hand."
+    )
+
+
+class Thresholds(Section):
+    """What a hand must meet to be kept. An unset threshold takes the detector's default."""
+
+    min_confidence: float | None = Field(None, ge=0, le=1, description="Least mean confidence of a hand.")
+    min_joint_confidence: float | None = Field(None, ge=0, le=1, description="Least confidence of any joint.")
+    max_reprojection_error: float | None = Field(
+        None, ge=0, description="Greatest gap between fitted joints and keypoints, normalised by distance."
+    )
+    min_size_px: float | None = Field(None, ge=0, description="Least width or height of a hand, in pixels.")
+    min_sharpness: float | None = Field(None, ge=0, description="Least sharpness of a hand's crop.")
+    max_outside: float | None = Field(
+        None, ge=0, description="Furthest that a joint may lie outside the frame, in hand sizes."
+    )
+    max_implausibility: float | None = Field(
+        None, ge=0, description="Greatest distance of pose and shape from the prior."
+    )
+    max_uncertainty_mm: float | None = Field(None, ge=0, description="Greatest expected 3D error.")
+
+
+class Curating(Thresholds):
+    max_per_video: int = Field(500, ge=1, le=1_000_000, description="Most samples to keep from one video.")
+    selection: Literal["coverage", "random"] = Field(
+        "coverage", description="Pick them to cover pose and view, or at random as in the paper."
+    )
+    seed: int = Field(0, ge=0, le=2**32, description="Seeds the random selection.")
+
+
+class Computing(Section):
+    device: str = Field("cpu", pattern=DEVICE_PATTERN, description="cpu, cuda or cuda:N.")
+
+
+class Running(Computing):
+    scheduler: str | None = Field(None, description="A Dask scheduler's address, to run on its workers.")
+
+
+class Settings(Running, Downloading, Curating, Fitting, Detecting):
+    """How to collect."""

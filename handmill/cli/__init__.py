@@ -1,1 +1,38 @@
-"""The command line."""
+"""The command line. A command imports its work when it runs, so that help is quick."""
+
+import signal
+import sys
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Parameter
+
+from handmill.errors import SourceError, UsageError
+
+app = App(
+    name="handmill",
+    help="Turn videos into a curated 3D hand-mesh dataset, and train a mesh network on it.",
+    version=lambda: version("handmill"),
+    default_parameter=Parameter(negative_iterable=(), negative_none=()),
+)
+
+_COMMANDS = {
+    "collect": ("collect", "Turn links, videos and photos into a dataset."),
+    "demo": ("collect", "Collect from a synthetic clip."),
+    "status": ("status", "Show each source's state, and the hands lost at each filter."),
+    "fit": ("fit", "Fit meshes to keypoints."),
+    "serve": ("serve", "Start a Prefect server, the deployments and a worker."),
+}
+for order, (name, (module, line)) in enumerate(_COMMANDS.items()):
+    app.command(f"handmill.cli.{module}:{name}", name=name, help=line, sort_key=order)
+
+
+def main() -> None:
+    """Exits with 0 when all is done, 1 when some of it failed, and 2 when the call was unusable."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(exit_on_error=False)
+    except CycloptsError:
+        sys.exit(2)
+    except (UsageError, SourceError, OSError) as error:
+        print(f"handmill: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, OSError) else 2)

@@ -1,0 +1,3 @@
+from handmill.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The steps of a collection as plain functions: extract, fit, curate, summarise."""

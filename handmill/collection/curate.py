@@ -1,0 +1,162 @@
+"""From a batch's fitted hands to its outcomes and its shard. Nothing is detected or fitted again."""
+
+import hashlib
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from handmill.collection.fit import detector_family
+from handmill.filtering.coverage import pose_features, select_covering
+from handmill.filtering.thresholds import OVER_CAP, REASONS, REJECTED, judge, thresholds_for
+from handmill.hand.camera import image_vertices
+from handmill.hand.model import HandModel
+from handmill.hand.skinning import pose_hand
+from handmill.settings import Curating
+from handmill.storage.dataset import EMPTY_SHARD, SHARDS, Dataset
+from handmill.storage.ledger import Batch
+from handmill.storage.reviews import Review, read_reviews
+from handmill.storage.schema import HANDS, OUTCOMES, PARAMETERS, SAMPLES, SCORES, to_numpy, to_table
+from handmill.storage.tables import read_table, stream_tables, take_rows, write_tables
+
+_OUTCOME_ROW_GROUP = 1 << 16
+
+
+def settle(dataset: Dataset, batches: list[Batch] | None = None) -> list[Batch]:
+    """Bring batches, by default all, in line with the dataset's settings and reviews.
+
+    Returns those that had to be curated again.
+    """
+    settings = curation_settings(dataset)
+    batches = dataset.ledger.batches if batches is None else batches
+    reviews = read_reviews(dataset.folder, (source.id for batch in batches for source in batch.sources))
+    changed = []
+    for batch in batches:
+        if batch.has_evicted_rows:
+            _prune(dataset, batch)
+        own = {source.id: reviews[source.id] for source in batch.sources if source.id in reviews}
+        if batch.found and batch.curated_with != (recipe := _recipe(batch, settings, own)):
+            _curate(dataset, batch, recipe, own)
+            changed.append(batch)
+    if not dataset.folder.entries(SHARDS):
+        write_tables(dataset.folder, EMPTY_SHARD, SAMPLES, [])
+    return changed
+
+
+def curation_settings(dataset: Dataset) -> Curating:
+    stored = dataset.info.settings
+    return Curating(**{name: stored[name] for name in Curating.model_fields if name in stored})
+
+
+def label_vertices(model: HandModel, hands: pa.Table) -> np.ndarray:
+    """The `vertices` column, from the stored parameters."""
+    parameters = [to_numpy(hands, name) for name in PARAMETERS]
+    mesh = pose_hand(model, *parameters, to_numpy(hands, "is_left"))
+    return np.asarray(image_vertices(mesh.vertices, to_numpy(hands, "K")))
+
+
+def _recipe(batch: Batch, settings: Curating, reviews: Mapping[str, Review]) -> dict[str, Any]:
+    """All that a batch's outcomes depend on. Only collected hands are filtered and capped."""
+    verdicts = sorted(item for review in reviews.values() for item in review.verdicts.items())
+    recipe: dict[str, Any] = {"verdicts": hashlib.sha256(repr(verdicts).encode()).hexdigest()[:12]}
+    if batch.origin == "collect":
+        recipe["thresholds"] = thresholds_for(detector_family(batch.detector["name"]), settings)
+        recipe |= settings.model_dump(include={"max_per_video", "selection", "seed"})
+    return recipe
+
+
+def _curate(dataset: Dataset, batch: Batch, recipe: dict[str, Any], reviews: Mapping[str, Review]) -> None:
+    started = time.perf_counter()
+    if batch.curated_with is not None:
+        batch.curated_with = None
+        dataset.ledger.save(batch)
+    outcomes = _outcomes(dataset, batch, recipe, reviews)
+    write_tables(dataset.folder, batch.outcomes, OUTCOMES, [outcomes], _OUTCOME_ROW_GROUP)
+    written = [batch.outcomes]
+    if pc.any(outcomes["kept"]).as_py():
+        write_tables(dataset.folder, batch.shard, SAMPLES, _samples(dataset, batch, outcomes))
+        dataset.folder.delete(EMPTY_SHARD)
+        written.append(batch.shard)
+    else:
+        dataset.folder.delete(batch.shard)
+    batch.sha256 = {batch.hands: batch.sha256[batch.hands]} | {
+        name: dataset.folder.sha256(name) for name in written
+    }
+    batch.curated_with = recipe
+    batch.seconds["curate"] = time.perf_counter() - started
+    dataset.ledger.save(batch)
+
+
+def _outcomes(
+    dataset: Dataset, batch: Batch, recipe: dict[str, Any], reviews: Mapping[str, Review]
+) -> pa.Table:
+    """Judge every hand, and count the result into its source's record."""
+    judged = [name for name in OUTCOMES.names if name in HANDS.names]
+    hands = read_table(dataset.folder, batch.hands, [*judged, "valid"])
+    valid = to_numpy(hands, "valid")
+    scores = {name: to_numpy(hands, name) for name in SCORES} | {"valid": valid}
+    reasons = judge(scores, recipe.get("thresholds", {}))
+    stops = np.cumsum([source.found for source in batch.sources])
+    spans = [slice(stop - source.found, stop) for source, stop in zip(batch.sources, stops, strict=True)]
+    for source, span in zip(batch.sources, spans, strict=True):
+        passing = span.start + np.flatnonzero(~reasons[span].astype(bool))
+        if len(passing) > recipe.get("max_per_video", len(passing)):
+            chosen = _select(dataset, batch, source.id, passing, recipe)
+            reasons[np.delete(passing, chosen)] = OVER_CAP
+
+    given = {sample: verdict for review in reviews.values() for sample, verdict in review.verdicts.items()}
+    verdicts = np.array([given.get(sample) for sample in hands["sample_id"].to_pylist()], object)
+    kept = valid & (verdicts != "reject") & (~reasons.astype(bool) | (verdicts == "accept"))
+    causes = np.where(verdicts == "reject", REJECTED, reasons)
+    splits = np.full(len(hands), None, object)
+    for source, span in zip(batch.sources, spans, strict=True):
+        counts = Counter(causes[span][~kept[span]])
+        source.dropped = {reason: counts[reason] for reason in REASONS if counts[reason]}
+        source.kept = int(kept[span].sum())
+        if source.kept:
+            source.split = dataset.ledger.assign_split(source)
+        splits[span] = source.split
+    columns = {"split": splits, "reason": reasons, "verdict": verdicts, "kept": kept}
+    return to_table(OUTCOMES, columns, base=hands)
+
+
+def _select(
+    dataset: Dataset, batch: Batch, source_id: str, rows: np.ndarray, recipe: dict[str, Any]
+) -> np.ndarray:
+    if recipe["selection"] == "random":
+        random = np.random.default_rng([recipe["seed"], *source_id.encode()])
+        return random.choice(len(rows), recipe["max_per_video"], replace=False)
+    tables = take_rows(dataset.folder, batch.hands, rows.tolist(), ["joints_3d"])
+    features = np.concatenate([pose_features(to_numpy(table, "joints_3d")) for table in tables])
+    return select_covering(features, recipe["max_per_video"])
+
+
+def _samples(dataset: Dataset, batch: Batch, outcomes: pa.Table) -> Iterator[pa.Table]:
+    rows = np.flatnonzero(to_numpy(outcomes, "kept"))
+    splits, done = outcomes["split"].take(rows), 0
+    for hands in take_rows(dataset.folder, batch.hands, rows.tolist()):
+        columns = {"split": splits.slice(done, len(hands))}
+        if "vertices" not in hands.column_names:  # a network's meshes are stored, having no exact parameters
+            columns["vertices"] = label_vertices(dataset.model, hands)
+        yield to_table(SAMPLES, columns, base=hands)
+        done += len(hands)
+
+
+def _prune(dataset: Dataset, batch: Batch) -> None:
+    """Rewrite the hands without those of sources that have left the batch."""
+    if batch.found:
+        staying = pc.field("source_id").isin([source.id for source in batch.sources])
+        schema = next(stream_tables(dataset.folder, batch.hands)).schema
+        tables = (table.filter(staying) for table in stream_tables(dataset.folder, batch.hands))
+        write_tables(dataset.folder, batch.hands, schema, tables)
+        batch.sha256[batch.hands] = dataset.folder.sha256(batch.hands)
+    else:
+        for name in (batch.shard, batch.outcomes, batch.hands):
+            dataset.folder.delete(name)
+        batch.sha256 = {}
+    batch.has_evicted_rows = False
+    dataset.ledger.save(batch)

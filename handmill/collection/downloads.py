@@ -1,0 +1,39 @@
+"""Where a link's video lies between its download and the end of its detection."""
+
+import hashlib
+import shutil
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from handmill.collection.job import Job
+from handmill.media.download import DownloadOptions
+from handmill.settings import Settings
+from handmill.storage.dataset import DOWNLOADS, VIDEOS
+from handmill.storage.folder import Folder
+
+
+def download_options(settings: Settings) -> DownloadOptions:
+    return DownloadOptions(
+        cookies=settings.cookies,
+        proxy=settings.proxy.get_secret_value() if settings.proxy else None,
+        timeout_s=settings.timeout_s,
+        max_duration_s=settings.max_hours * 3600,
+        creative_commons_only=settings.creative_commons,
+    )
+
+
+def downloads_of(folder: Folder) -> Path:
+    """The same place in every run, so that a rerun finds what a killed one had downloaded."""
+    if folder.is_local:
+        return Path(folder.path(DOWNLOADS))
+    return user_cache_path("handmill") / DOWNLOADS / hashlib.sha256(folder.uri.encode()).hexdigest()[:16]
+
+
+def keep_video(job: Job, source_id: str, path: Path) -> None:
+    with path.open("rb") as video, job.folder.writing(f"{VIDEOS}/{source_id}{path.suffix}") as copy:
+        shutil.copyfileobj(video, copy)
+
+
+def discard_download(folder: Folder, source_id: str) -> None:
+    shutil.rmtree(downloads_of(folder) / source_id, ignore_errors=True)

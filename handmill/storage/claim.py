@@ -1,0 +1,94 @@
+"""One writer a dataset, on any file system that lists what was just written.
+
+A writer files a claim and then looks for others. A claim lapses when its process has gone or, seen from
+another machine, when it has not been renewed.
+"""
+
+import random
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+from pydantic import BaseModel
+
+from handmill.errors import UsageError
+from handmill.storage.folder import Folder
+
+CLAIMS = "claims"
+RENEW_S = 15
+LAPSE_S = 120
+
+
+class BusyError(UsageError):
+    """Another run is writing to the dataset."""
+
+
+class _Holder(BaseModel):
+    host: str
+    pid: int
+    started: float
+
+    @classmethod
+    def of(cls, process: psutil.Process) -> "_Holder":
+        started = process.create_time() - psutil.boot_time()
+        return cls(host=socket.gethostname(), pid=process.pid, started=started)
+
+    def is_running(self) -> bool:
+        try:
+            process = psutil.Process(self.pid)
+            return abs(_Holder.of(process).started - self.started) < 2 and process.status() != "zombie"
+        except psutil.NoSuchProcess:
+            return False
+
+
+@contextmanager
+def claim(folder: Folder) -> Iterator[str]:
+    """Be the only writer, or raise BusyError. Yields the claim's file, which exists for that long."""
+    name = f"{CLAIMS}/{uuid.uuid4().hex}.json"
+    content = _Holder.of(psutil.Process()).model_dump_json().encode()
+    _acquire(folder, name, content)
+    released = threading.Event()
+
+    def renew() -> None:
+        while not released.wait(RENEW_S) and folder.exists(name):
+            with suppress(OSError):  # the next renewal is soon enough
+                folder.write(name, content, durable=False)
+
+    renewal = threading.Thread(target=renew, daemon=True)
+    renewal.start()
+    try:
+        yield name
+    finally:
+        released.set()
+        renewal.join()
+        folder.delete(name)
+
+
+def _acquire(folder: Folder, name: str, content: bytes) -> None:
+    for _ in range(4):  # two that start together both step back, for different times
+        with suppress(FileNotFoundError):  # a new holder has just emptied the staging folder
+            folder.write(name, content)
+        if (rival := _rival(folder, name)) is None and folder.exists(name):
+            return
+        folder.delete(name)
+        time.sleep(random.uniform(0, 0.2))
+    holder = f" (process {rival.pid} on {rival.host})" if rival else ""
+    raise BusyError(f"another run is writing to {folder.uri}{holder}; try again when it has ended")
+
+
+def _rival(folder: Folder, own: str) -> _Holder | None:
+    for entry in folder.entries(CLAIMS):
+        name = f"{CLAIMS}/{entry.base_name}"
+        if name == own or entry.extension != "json" or entry.base_name.startswith("."):
+            continue
+        with suppress(FileNotFoundError):
+            holder = _Holder.model_validate_json(folder.read(name))
+            is_fresh = time.time() - entry.mtime.timestamp() < LAPSE_S
+            if holder.is_running() if holder.host == socket.gethostname() else is_fresh:
+                return holder
+            folder.delete(name)
+    return None

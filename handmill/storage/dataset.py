@@ -1,0 +1,162 @@
+"""A dataset: its description, its ledger, and the right to write to it."""
+
+import hashlib
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from handmill.errors import UsageError
+from handmill.hand.model import HandModel, load_model
+from handmill.storage.claim import claim
+from handmill.storage.folder import STAGING, Folder
+from handmill.storage.ledger import LEDGER, Batch, Ledger
+
+FORMAT_VERSION = 1
+INFO = "dataset.json"
+FACES = "faces.npy"
+SHARDS = "samples"
+# Stands in while there is no sample, so that readers still find the columns.
+EMPTY_SHARD = f"{SHARDS}/empty.parquet"
+PARTS = "parts"
+VIDEOS = "kept_videos"
+DOWNLOADS = "downloads"
+CONTACT_SHEET = "contact_sheet.jpg"
+
+
+class ModelInfo(BaseModel):
+    name: str
+    sha256: str
+    licence: str
+    path: Path | None = None
+
+
+class Info(BaseModel):
+    """`settings` are those of the latest run. `removed` holds only hashes, which keep a source out."""
+
+    format_version: int = FORMAT_VERSION
+    model: ModelInfo
+    detectors: list[dict[str, str | None]] = []
+    settings: dict[str, Any] = {}
+    removed: set[str] = set()
+
+
+class _Version(BaseModel):
+    format_version: int
+
+
+def tombstone(identity: str) -> str:
+    """What is left of a removed source's id or digest."""
+    return hashlib.sha256(identity.encode()).hexdigest()[:32]
+
+
+@dataclass
+class Dataset:
+    """`claim` names the writer's claim file; a reader has none."""
+
+    folder: Folder
+    info: Info
+    claim: str = ""
+
+    @classmethod
+    def open(cls, location: str | Path) -> "Dataset":
+        """Open to read."""
+        folder = Folder.at(location)
+        return cls(folder, _read_info(folder))
+
+    @classmethod
+    @contextmanager
+    def edit(cls, location: str | Path) -> Iterator["Dataset"]:
+        """Open to write, as the only writer, and clear away what a killed one left half-written."""
+        folder = cls.open(location).folder
+        with claim(folder) as name:
+            dataset = cls(folder, _read_info(folder), name)
+            for entry in folder.entries(STAGING):
+                folder.delete(f"{STAGING}/{entry.base_name}")
+            folder.delete(Batch(number=dataset.ledger.next_number, sources=[]).hands)
+            yield dataset
+
+    @classmethod
+    @contextmanager
+    def create_or_edit(cls, location: str | Path, model_path: Path | None = None) -> Iterator["Dataset"]:
+        """Like `edit`, for hands of the given model. Creates the dataset if there is none."""
+        model, folder = load_model(model_path), Folder.at(location)
+        described = ModelInfo(
+            name=model.name,
+            sha256=model.sha256,
+            licence=model.licence,
+            path=model_path and Path(model_path).expanduser().resolve(),
+        )
+        try:
+            if not folder.exists(INFO):
+                _create(folder, Info(model=described))
+        except OSError as error:
+            raise UsageError(f"cannot write a dataset to {folder.uri}: {error}") from None
+        with cls.edit(location) as dataset:
+            dataset.require_model(model)
+            dataset.update(model=described)
+            if not folder.exists(FACES):
+                np.save(faces := io.BytesIO(), model.faces)
+                folder.write(FACES, faces.getvalue())
+            yield dataset
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.folder)
+
+    @cached_property
+    def faces(self) -> np.ndarray:
+        return np.asarray(np.load(io.BytesIO(self.folder.read(FACES))))
+
+    @cached_property
+    def model(self) -> HandModel:
+        """The model that the parameters belong to. MANO is not copied in, so it must still be in place."""
+        model = load_model(self.info.model.path)
+        self.require_model(model)
+        return model
+
+    def has_removed(self, identity: str) -> bool:
+        return tombstone(identity) in self.info.removed
+
+    def require_model(self, model: HandModel) -> None:
+        if model.sha256 != (own := self.info.model).sha256:
+            raise UsageError(
+                f"{self.folder.uri} holds meshes of {own.name} ({own.sha256[:12]}) and cannot mix in "
+                f"{model.name} ({model.sha256[:12]}); use the same --model as before, or another --out"
+            )
+
+    def update(self, **changes: Any) -> None:
+        if (info := self.info.model_copy(update=changes)) != self.info:
+            self.folder.write(INFO, info.model_dump_json(indent=1).encode())
+            self.info = info
+
+
+def _read_info(folder: Folder) -> Info:
+    try:
+        content = folder.read(INFO)
+        if (version := _Version.model_validate_json(content).format_version) > FORMAT_VERSION:
+            raise UsageError(f"{folder.uri} has format version {version}, which needs a newer handmill")
+        return Info.model_validate_json(content)
+    except (FileNotFoundError, NotADirectoryError):
+        raise UsageError(f"{folder.uri} is not a handmill dataset: it has no {INFO}") from None
+    except ValidationError:
+        raise UsageError(f"{folder.uri}/{INFO} is damaged, or is not handmill's") from None
+
+
+def _create(folder: Folder, info: Info) -> None:
+    # Runs clear and overwrite these, so none may hold files of the user's.
+    for name in (SHARDS, LEDGER, PARTS, DOWNLOADS, STAGING, "hands", "outcomes"):
+        names = [entry.base_name for entry in folder.entries(name)]
+        if any(name != STAGING or len(each) != 32 for each in names) and not folder.exists(INFO):
+            raise UsageError(
+                f"{folder.uri} is not a handmill dataset but has a {name} folder; use another --out"
+            )
+    with claim(folder):
+        if not folder.exists(INFO):
+            folder.write(INFO, info.model_dump_json(indent=1).encode())

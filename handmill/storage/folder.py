@@ -1,0 +1,106 @@
+"""A folder on disk or in S3, whose files appear whole or not at all."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+from pyarrow import fs
+
+from handmill.errors import UsageError
+
+STAGING = "tmp"
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Names are relative to the folder and use forward slashes. `uri` opens it again, anywhere."""
+
+    uri: str
+    filesystem: fs.FileSystem
+    root: str
+
+    @classmethod
+    def at(cls, location: str | Path) -> "Folder":
+        if "://" not in str(location):
+            root = Path(location).expanduser().resolve().as_posix()
+            return cls(root, fs.LocalFileSystem(), root)
+        parts = urlsplit(str(location))
+        if parts.scheme != "s3" or not parts.netloc or "@" in parts.netloc or parts.query:
+            raise UsageError(
+                "a dataset is a folder or s3://bucket/prefix; S3's credentials, region and endpoint come "
+                "from the usual AWS_* variables"
+            )
+        root = f"{parts.netloc}{parts.path}".rstrip("/")
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        return cls(f"s3://{root}", fs.S3FileSystem(endpoint_override=endpoint), root)
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.filesystem, fs.LocalFileSystem)
+
+    def path(self, name: str) -> str:
+        return f"{self.root}/{name}".rstrip("/")
+
+    def exists(self, name: str) -> bool:
+        return bool(self.filesystem.get_file_info(self.path(name)).type != fs.FileType.NotFound)
+
+    def entries(self, name: str = "") -> list[fs.FileInfo]:
+        """What a subfolder holds, by name; nothing if it is absent."""
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path(name), allow_not_found=True))
+        return sorted(found, key=lambda entry: entry.path)
+
+    def open(self, name: str) -> pa.NativeFile:
+        return self.filesystem.open_input_file(self.path(name))
+
+    def read(self, name: str) -> bytes:
+        with self.open(name) as file:
+            return bytes(file.read())
+
+    def sha256(self, name: str) -> str:
+        digest = hashlib.sha256()
+        with self.open(name) as file:
+            while block := file.read_buffer(1 << 23):
+                digest.update(block)
+        return digest.hexdigest()
+
+    @contextmanager
+    def writing(self, name: str, *, durable: bool = True) -> Iterator[pa.NativeFile]:
+        """A stream that becomes the file `name` when the block ends without an error."""
+        staged = f"{STAGING}/{uuid.uuid4().hex}"
+        self.make(STAGING)
+        try:
+            with self.filesystem.open_output_stream(self.path(staged), compression=None) as stream:
+                yield stream
+            if durable and self.is_local:
+                with Path(self.path(staged)).open("r+b") as file:
+                    os.fsync(file)
+            self.make(name.rpartition("/")[0])
+            self.filesystem.move(self.path(staged), self.path(name))
+        except BaseException:
+            with suppress(OSError):
+                self.delete(staged)
+            raise
+
+    def write(self, name: str, content: bytes, *, durable: bool = True) -> None:
+        with self.writing(name, durable=durable) as stream:
+            stream.write(content)
+
+    def make(self, name: str) -> None:
+        """Create a subfolder. S3 has no need of that."""
+        if self.is_local:
+            self.filesystem.create_dir(self.path(name))
+
+    def delete(self, name: str) -> None:
+        """Remove a file, or a subfolder with all that it holds, if it is there."""
+        kind = self.filesystem.get_file_info(self.path(name)).type
+        with suppress(FileNotFoundError):
+            if kind == fs.FileType.Directory:
+                self.filesystem.delete_dir(self.path(name))
+            elif kind == fs.FileType.File:
+                self.filesystem.delete_file(self.path(name))

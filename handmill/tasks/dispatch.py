@@ -1,0 +1,107 @@
+"""Feeding sources to the workers, a few at a time, and taking their results back in the list's order."""
+
+import itertools
+import logging
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from prefect.futures import PrefectFuture
+
+from handmill.collection.extract import Extraction, failure
+from handmill.collection.job import Job
+from handmill.errors import BotCheckError, RateLimitError, SourceError
+from handmill.media.sources import Source
+from handmill.tasks.extract import Outcome, extract_sources
+from handmill.tasks.pacing import site_of
+from handmill.tasks.workers import Threads, state_of
+
+PHOTOS_A_TASK = 200
+# A site is left alone after this many sources in a row have used up their retries on rate limits.
+_MOST_RATE_LIMITED = 3
+_TICK_S = 0.25
+log = logging.getLogger(__name__)
+
+
+class Dispatcher:
+    """`wanted` picks the sources that need work from those of a playlist. `tick` is called while waiting.
+
+    `postponed` are the sources that a site refused, or that were not tried once it had.
+    """
+
+    def __init__(
+        self,
+        workers: Threads,
+        job: Job,
+        wanted: Callable[[Source, list[Source]], list[Source]],
+        tick: Callable[[], None],
+    ) -> None:
+        self._workers, self._job, self._wanted, self._tick = workers, job, wanted, tick
+        self._refusals: dict[str | None, str] = {}
+        self._rate_limited: Counter[str | None] = Counter()
+        self.postponed: list[Source] = []
+
+    def extract(self, sources: Iterable[Source]) -> Iterator[Extraction]:
+        waiting, turn = deque(_groups(sources)), deque[tuple[list[Source], list[Outcome]]]()
+        running: dict[PrefectFuture[Any], tuple[list[Source], list[Outcome]]] = {}
+        finished = threading.Event()
+        while waiting or turn:
+            finished.clear()
+            for future in [future for future in running if future.wrapped_future.done()]:  # type: ignore[attr-defined]
+                group, slot = running.pop(future)
+                slot.append(self._outcome(group, future))
+            width = self._workers.width()
+            while waiting and len(running) < width:
+                turn.append(entry := (waiting.popleft(), []))
+                if refusal := self._refusals.get(site_of(entry[0][0])):
+                    entry[1].append(self._postpone(entry[0][0], refusal))
+                else:
+                    future = self._workers.submit(
+                        extract_sources, job=self._job, sources=entry[0], label=_label(entry[0])
+                    )
+                    future.wrapped_future.add_done_callback(lambda _: finished.set())  # type: ignore[attr-defined]
+                    running[future] = entry
+            while turn and turn[0][1]:
+                group, [outcome] = turn.popleft()
+                if outcome.listed:
+                    waiting += _groups(self._wanted(group[0], outcome.listed))
+                yield outcome.extraction
+            self._tick()
+            if running:
+                finished.wait(_TICK_S)
+
+    def _outcome(self, group: list[Source], future: PrefectFuture[Any]) -> Outcome:
+        try:
+            state = state_of(future)
+        except Exception as error:
+            log.error("%s took its worker down: %s", _label(group), error)
+            lost = SourceError("the Dask workers that took it died")
+            return Outcome(Extraction(sources=[failure(self._job, source, lost) for source in group]))
+        outcome = state.result(raise_on_failure=False)
+        if not isinstance(outcome, Outcome):
+            raise outcome
+        site = site_of(group[0])
+        self._rate_limited[site] = self._rate_limited[site] + 1 if outcome.error is RateLimitError else 0
+        if outcome.error is BotCheckError or self._rate_limited[site] >= _MOST_RATE_LIMITED:
+            cause = outcome.extraction.sources[0].cause or ""
+            if site not in self._refusals:
+                log.warning("Leaving %s alone for now: %s", site, cause)
+            return self._postpone(group[0], self._refusals.setdefault(site, cause))
+        return outcome
+
+    def _postpone(self, source: Source, cause: str) -> Outcome:
+        self.postponed.append(source)
+        return Outcome(Extraction(sources=[self._job.record(source, state="postponed", cause=cause)]))
+
+
+def _groups(sources: Iterable[Source]) -> Iterator[list[Source]]:
+    for is_photo, run in itertools.groupby(sources, lambda source: source.kind == "photo"):
+        while group := list(itertools.islice(run, PHOTOS_A_TASK if is_photo else 1)):
+            yield group
+
+
+def _label(group: list[Source]) -> str:
+    name = group[0].id if site_of(group[0]) else Path(group[0].uri).name
+    return name if len(group) == 1 else f"{len(group)} photos from {name}"

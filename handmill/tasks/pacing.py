@@ -1,0 +1,65 @@
+"""The pace of downloads from one site. It lives on the Prefect server, so all workers and runs share it."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from http import HTTPStatus
+from urllib.parse import urlsplit
+
+from httpx import HTTPStatusError
+from prefect import get_client
+from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
+from prefect.exceptions import ObjectAlreadyExists
+
+from handmill.collection.job import Job
+from handmill.media.download import is_youtube
+from handmill.media.sources import Source
+
+YOUTUBE_PACE_S = 12.0  # YouTube allows a guest about 300 videos an hour
+_POLL_S = 0.5
+
+
+def site_of(source: Source) -> str | None:
+    return urlsplit(source.uri).hostname if source.kind in ("link", "playlist") else None
+
+
+@dataclass(frozen=True)
+class Pace:
+    job: Job
+    limit: str
+    pace_s: float
+
+    @classmethod
+    def of(cls, job: Job, source: Source) -> "Pace":
+        default_s = YOUTUBE_PACE_S if is_youtube(source) else 0
+        pace_s = default_s if job.settings.pace_s is None else job.settings.pace_s
+        return cls(job, f"handmill-{site_of(source)}", pace_s)
+
+    def wait_for_turn(self) -> None:
+        if not self.pace_s:
+            return
+        with get_client(sync_client=True) as client:
+            with suppress(ObjectAlreadyExists):
+                client.upsert_global_concurrency_limit_by_name(self.limit, 1, 1 / self.pace_s)
+            while True:
+                try:
+                    client.increment_concurrency_slots([self.limit], 1, "rate_limit")
+                    return
+                except HTTPStatusError as refusal:
+                    if refusal.response.status_code != HTTPStatus.LOCKED:
+                        raise
+                self.sleep(_POLL_S)
+
+    def hold_back_all(self, delay_s: float) -> None:
+        """Make every download from the site wait, by using up that much of its allowance."""
+        if self.pace_s:
+            used = GlobalConcurrencyLimitUpdate(active_slots=max(int(delay_s / self.pace_s), 1))
+            with get_client(sync_client=True) as client:
+                client.update_global_concurrency_limit(self.limit, used)
+
+    def sleep(self, seconds: float) -> None:
+        """Unlike Prefect's wait between retries, this ends when the run does."""
+        until = time.monotonic() + seconds
+        while (left_s := until - time.monotonic()) > 0:
+            self.job.check()
+            time.sleep(min(left_s, _POLL_S))

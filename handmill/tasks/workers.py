@@ -1,0 +1,120 @@
+"""Where tasks run: on this process's threads, or on a Dask cluster."""
+
+import ipaddress
+import logging
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from prefect import Task
+from prefect.futures import PrefectFuture
+from prefect.settings import get_current_settings
+from prefect.states import State
+from prefect.task_runners import ThreadPoolTaskRunner
+from prefect.utilities.annotations import opaque
+
+from handmill.collection.extract import CORES
+from handmill.errors import UsageError
+from handmill.settings import Running
+
+R = TypeVar("R")
+# Sources in hand beyond one a core: these download while the others are detected.
+_AHEAD = 2
+log = logging.getLogger(__name__)
+
+
+class Threads:
+    def __init__(self, runner: Any) -> None:
+        self._runner = runner
+
+    def width(self) -> int:
+        """How many sources to have in hand at once. This bounds the scratch disk too."""
+        return CORES + _AHEAD
+
+    def submit(self, task: Task[..., Any], **arguments: Any) -> PrefectFuture[Any]:
+        return self._runner.submit(task, unvisited(**arguments))  # type: ignore[no-any-return]
+
+    def run(self, task: Task[..., R], **arguments: Any) -> R:
+        return task(**unvisited(**arguments))  # type: ignore[no-any-return]
+
+
+class Cluster(Threads):
+    """With a CUDA device, tasks go only to workers that were started with a GPU resource."""
+
+    def __init__(self, runner: Any, device: str) -> None:
+        self._client = runner.client
+        self._resources = {"GPU": 1} if device != "cpu" else None
+        self._workers: set[str] = set()
+        if not self._suitable():
+            hint = ' with --resources "GPU=1"' if self._resources else ""
+            log.warning("The cluster has no suitable worker yet. The run waits for one%s.", hint)
+
+    def width(self) -> int:
+        workers = self._suitable()
+        for address in self._workers - workers.keys():
+            log.warning("The Dask worker %s has died or left. Its sources go to another.", address)
+        self._workers = set(workers)
+        return sum(workers.values()) + _AHEAD
+
+    def submit(self, task: Task[..., Any], **arguments: Any) -> PrefectFuture[Any]:
+        from prefect_dask.task_runners import PrefectDaskFuture
+
+        future = self._client.submit(
+            task,
+            parameters=unvisited(**arguments),
+            return_type="state",
+            resources=self._resources,
+            pure=False,
+        )
+        return PrefectDaskFuture(wrapped_future=future, task_run_id=future.task_run_id)
+
+    def run(self, task: Task[..., R], **arguments: Any) -> R:
+        return state_of(self.submit(task, **arguments)).result()  # type: ignore[no-any-return]
+
+    def _suitable(self) -> dict[str, int]:
+        workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        needed = set(self._resources or ())
+        return {name: each["nthreads"] for name, each in workers.items() if needed <= set(each["resources"])}
+
+
+def state_of(future: PrefectFuture[Any]) -> State[Any]:
+    """The task's final state. Raises if it has none, as when Dask gives up on a task that kills workers."""
+    return future.wrapped_future.result()  # type: ignore[attr-defined, no-any-return]
+
+
+@contextmanager
+def workers_for(settings: Running) -> Iterator[Threads]:
+    if settings.scheduler is None:
+        with ThreadPoolTaskRunner(max_workers=CORES + _AHEAD) as runner:
+            yield Threads(runner)
+        return
+    try:
+        from prefect_dask import DaskTaskRunner
+    except ImportError:
+        raise UsageError("--scheduler needs prefect-dask: install handmill's dask extra") from None
+    with DaskTaskRunner(address=settings.scheduler) as runner:
+        try:
+            _require_reachable_server(settings.scheduler)
+            cluster = Cluster(runner, settings.device)
+        except OSError as error:
+            raise UsageError(f"cannot reach the Dask scheduler at {settings.scheduler}: {error}") from None
+        yield cluster
+
+
+def _require_reachable_server(scheduler: str) -> None:
+    if _is_loopback(get_current_settings().api.url or "") and not _is_loopback(scheduler):
+        raise UsageError(
+            "the cluster's workers need a Prefect server that they can reach: set PREFECT_API_URL"
+        )
+
+
+def _is_loopback(address: str) -> bool:
+    host = urlsplit(address if "://" in address else f"//{address}").hostname or "localhost"
+    return ipaddress.ip_address(socket.getaddrinfo(host, None)[0][4][0]).is_loopback
+
+
+def unvisited(**arguments: Any) -> dict[str, Any]:
+    """Prefect would otherwise walk through every record of every argument, in search of futures."""
+    return {name: opaque(value) for name, value in arguments.items()}
