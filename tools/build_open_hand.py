@@ -1,10 +1,11 @@
 """Derive the built-in open hand from Anny (NAVER; Apache-2.0, with CC0 assets from MakeHuman).
 
     pip install anny==0.6.2
-    python tools/build_open_hand.py SAMPLES.npz
+    python tools/build_open_hand.py SAMPLES.npz DATA/joints3d
 
 The first run samples Anny into SAMPLES.npz, which takes minutes. Later runs read that file, need no Anny
-and take seconds: they place the joints and build the shape space from the tables below.
+and take seconds: they place the joints and build the shape space from the tables below and from two
+measured skeletons. Run tools/build_pose_corpus.py afterwards, since its angles are fitted with this hand.
 
 Lengths are in millimetres and joints in OpenPose order. The fingers point along -x, the palm faces -y and
 the thumb lies towards +z.
@@ -14,7 +15,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from open_hand import rig
+from open_hand import measured, rig
 from open_hand.source import sample_hands
 
 from handmill.hand.mano import PARENTS
@@ -30,7 +31,8 @@ MANO_JOINTS = np.argsort(TO_OPENPOSE)[:16]
 
 PADDING_MM = 0.9  # gives back the girth that smoothing and the coarser mesh take
 SIZE_DEVIATION = 0.07  # the first beta is the size alone
-SKIN_IMPORTANCE = 0.3  # of the skin against the joints, in choosing the other nine
+SKIN_IMPORTANCE = 0.3  # of the skin against the joints, in choosing the next eight
+MARKER_DEVIATION = 0.5  # the last beta leads to a skeleton of markers, which lies two deviations away
 
 
 def pivot_moves(joints: np.ndarray) -> np.ndarray:
@@ -93,7 +95,7 @@ def lengthen(joints: np.ndarray, which: list[int], fraction: float) -> np.ndarra
 
 
 def shape_space(
-    vertices: np.ndarray, joints: np.ndarray, weights: np.ndarray
+    vertices: np.ndarray, joints: np.ndarray, weights: np.ndarray, markers: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Ten displacements of the vertices and of the joints, for unit-normal betas.
 
@@ -101,23 +103,25 @@ def shape_space(
     neither the hand's size nor its pose can explain.
     """
     skin, bones = vertices.mean(0), joints.mean(0)
-    designed = np.array(proportions(bones))
-    of_skin = np.r_[
-        (vertices - skin) / len(vertices) ** 0.5, rig.follow_joints(skin, bones, weights) @ designed
-    ]
+    designed, follow = np.array(proportions(bones)), rig.follow_joints(skin, bones, weights)
+    of_skin = np.r_[(vertices - skin) / len(vertices) ** 0.5, follow @ designed]
     of_bones = np.r_[(joints - bones) / len(joints) ** 0.5, designed]
     features = np.c_[
         unexplained(of_bones, bones, rig.BASES) / len(bones) ** 0.5,
         SKIN_IMPORTANCE * unexplained(of_skin, skin, []) / len(skin) ** 0.5,
     ]
     mix, spread, _ = np.linalg.svd(features, full_matrices=False)
-    mix = mix[:, :9] * np.sign(mix[np.abs(mix).argmax(0), range(len(spread))][:9])
+    mix = mix[:, :8] * np.sign(mix[np.abs(mix).argmax(0), range(len(spread))][:8])
     print(
-        f"Nine components hold {np.square(spread[:9]).sum() / np.square(spread).sum():.1%} of the variance."
+        f"Eight components hold {np.square(spread[:8]).sum() / np.square(spread).sum():.1%} of the variance."
     )
     of_skin, of_bones = np.tensordot(mix.T, of_skin, 1), np.tensordot(mix.T, of_bones, 1)
     wrist = of_bones[:, :1]
-    return np.r_[[SIZE_DEVIATION * skin], of_skin - wrist], np.r_[[SIZE_DEVIATION * bones], of_bones - wrist]
+    to_markers = MARKER_DEVIATION * (measured.flattened(markers, bones) - bones)
+    return (
+        np.r_[[SIZE_DEVIATION * skin], of_skin - wrist, [follow @ to_markers]],
+        np.r_[[SIZE_DEVIATION * bones], of_bones - wrist, [to_markers]],
+    )
 
 
 def unexplained(moves: np.ndarray, points: np.ndarray, bases: np.ndarray | list[int]) -> np.ndarray:
@@ -150,7 +154,7 @@ def joint_regressor(arrays: dict[str, np.ndarray], vertices: np.ndarray, joints:
     )
 
 
-def build(samples: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def build(samples: dict[str, np.ndarray], poses: Path) -> dict[str, np.ndarray]:
     vertices, joints = samples["vertices"].astype(float), samples["joints"]
     moves = pivot_moves(joints.mean(0))
     weights = rig.move_pivots(vertices.mean(0), joints.mean(0), samples["weights"], moves)
@@ -160,7 +164,10 @@ def build(samples: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     vertices += PADDING_MM * vertex_normals(vertices.mean(0), faces)
     joints[:, TIPS] = vertices[:, tips]
     vertices, joints = rig.straighten(vertices, joints, weights)
-    of_skin, of_bones = shape_space(vertices, joints, weights)
+    to_tracked = measured.flattened(measured.tracked_poses(poses), joints.mean(0)) - joints.mean(0)
+    vertices += rig.follow_joints(vertices.mean(0), joints.mean(0), weights) @ to_tracked
+    joints += to_tracked
+    of_skin, of_bones = shape_space(vertices, joints, weights, measured.marker_poses(poses))
     skin, bones = vertices.mean(0) - moves[0], joints.mean(0) - moves[0]
     arrays = {
         "v_template": (skin / 1000).astype(np.float32),
@@ -178,11 +185,12 @@ def build(samples: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("samples", type=Path, help="the cache of Anny's hands, an .npz file")
+    parser.add_argument("poses", type=Path, help="the folder with quest_poses.npz and nyu.npz")
     parser.add_argument("--out", type=Path, default=OPEN_HAND)
     arguments = parser.parse_args()
     if not arguments.samples.exists():
         np.savez(arguments.samples, **sample_hands())
-    np.savez_compressed(arguments.out, **build(dict(np.load(arguments.samples))))
+    np.savez_compressed(arguments.out, **build(dict(np.load(arguments.samples)), arguments.poses))
 
 
 if __name__ == "__main__":

@@ -12,9 +12,9 @@ from jaxtyping import Float, Int, Shaped
 from handmill.fitting.kernels.records import STATE
 from handmill.fitting.solver import Solver
 
-_ROUNDS = ((32, 2), (12, 4))  # how many candidates take how many steps
+_ROUNDS = ((24, 3),)  # how many candidates take how many steps
 _ROUNDS_3D = ((2, 10),)
-_TEMPERATURE = 2.0  # the posterior is too sure of itself, since its prior comes from few people
+_TEMPERATURE = 2.5  # the posterior is too sure of itself, since its prior comes from few people
 _DEPTH_TRUST = 1.0
 _FINAL_POSE = 0.5
 _SECTOR = 0

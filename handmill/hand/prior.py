@@ -19,8 +19,8 @@ CORPUS = Path(__file__).parent / "assets" / "pose_corpus.npz"
 _COMPONENTS = 48
 _POOLED_POSES = 30  # a component's covariance counts that of all components as this many poses
 _GLOBAL_SHARE = 0.1  # of the whole corpus's covariance, added to each component's: other people differ
-_LEAST_SPREAD = 0.07  # radians
-_LIMIT_MARGIN = 0.1  # radians
+_LEAST_SPREAD = 0.04  # radians
+_LIMIT_MARGIN = 0.0  # radians
 
 
 @dataclass(frozen=True, eq=False)
