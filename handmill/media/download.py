@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from handmill.errors import PermanentError, SourceError, UsageError
 from handmill.media import links
@@ -24,6 +25,7 @@ Info = dict[str, Any]
 
 _RECEIPT = "download.json"
 _COOKIE = re.compile(r"[^\t]+\t(TRUE|FALSE)\t[^\t]*\t(TRUE|FALSE)\t[\d.]*\t[^\t]*\t[^\t]*")
+_FILE_AT_ADDRESS = re.compile(r"https?://([^/]*@)?(localhost|[\d.]+)(:\d+)?/[^?]*\.(mp4|mkv|webm|mov)(\?.*)?")
 _YT_DLP = {
     # No sound, and H.264 up to 1080 lines on the shorter side, which is the cheapest to decode.
     "format": "bv/b*[vcodec!=?none]",
@@ -35,7 +37,6 @@ _YT_DLP = {
     "retries": 2,
     "fragment_retries": 2,
     "continuedl": False,
-    "fixup": "never",
     "noprogress": True,
     "color": "never",
 }
@@ -75,7 +76,7 @@ def is_youtube(source: Source) -> bool:
 
 def expand(source: Source, options: DownloadOptions) -> list[Source]:
     """The videos of a playlist or channel, in its order, without visiting each."""
-    with _session(options) as ydl:
+    with _session(source, options) as ydl:
         info = _look_up(ydl, source)
         return _playlist_sources(ydl, info) if "entries" in info else [source]
 
@@ -90,16 +91,12 @@ def download(
     if finished := _finished(folder):
         check_allowed(None, finished.licence, options)
         return finished
-    with _session(options, on_progress, paths={"home": str(folder)}, outtmpl="video.%(ext)s") as ydl:
+    with _session(source, options, on_progress) as ydl:
         info = _one_video(ydl, source)
         if info.get("is_live") or info.get("live_status") in ("is_live", "is_upcoming"):
             raise PermanentError("live streams are refused")
         check_allowed(info.get("duration"), info.get("license"), options)
-        folder.mkdir(parents=True, exist_ok=True)
-        for leftover in folder.glob("video.*"):
-            leftover.unlink()
-        ydl.params["logger"].is_transferring = True
-        path = Path(ydl.process_ie_result(info, download=True)["requested_downloads"][0]["filepath"])
+        path = _transfer(ydl, info, folder)
         result = Download(path, info.get("title"), _uploader(info), info.get("license"))
         receipt = asdict(result) | {"path": path.name, "bytes": path.stat().st_size}
         (folder / _RECEIPT).write_text(json.dumps(receipt))
@@ -139,6 +136,20 @@ def _one_video(ydl: Any, source: Source) -> Info:
     raise Playlist(_playlist_sources(ydl, info))
 
 
+def _transfer(ydl: Any, info: Info, folder: Path) -> Path:
+    """yt-dlp's own naming is bypassed, as it expands `$` and `%` in the folder's path."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for leftover in folder.glob("video.*"):
+        leftover.unlink()
+    path = folder / f"video.{info['ext'] if info['ext'].isalnum() else 'bin'}"
+    listener = ydl.params["logger"]
+    listener.is_transferring = True
+    succeeded, _ = ydl.dl(str(path), info)
+    if not succeeded:
+        raise classify(listener.last_error, is_transferring=True)
+    return path
+
+
 def _playlist_sources(ydl: Any, playlist: Info) -> list[Source]:
     sources: dict[str, Source] = {}
     for source in _walk(ydl, playlist, depth=2):
@@ -170,12 +181,10 @@ def _walk(ydl: Any, playlist: Info, depth: int) -> Iterator[Source]:
 
 def _uploader(info: Info) -> str | None:
     name = info.get("channel_id") or info.get("uploader_id") or info.get("uploader")
-    site = info.get("extractor_key", "").lower()
-    return (
-        f"{info.get('webpage_url_domain', '').rpartition('@')[2] if site == 'generic' else site}:{name}"
-        if name
-        else None
-    )
+    site = info["extractor_key"].lower()
+    if site == "generic":
+        site = urlsplit(info["webpage_url"]).hostname
+    return f"{site}:{name}" if name else None
 
 
 class _Listener:
@@ -185,7 +194,7 @@ class _Listener:
         self.on_progress = on_progress
         self.stopped_by: BaseException | None = None
         self.is_transferring = False
-        self.messages: list[str] = []
+        self.last_error = "no cause given"
 
     def debug(self, message: str) -> None:
         logger.debug("yt-dlp: %s", links.redact(message))
@@ -195,7 +204,7 @@ class _Listener:
         logger.info("yt-dlp: %s", links.redact(message))
 
     def error(self, message: str) -> None:
-        self.messages.append(message)
+        self.last_error = message
 
     def progress(self, status: Info) -> None:
         try:
@@ -209,27 +218,31 @@ class _Listener:
 
 @contextmanager
 def _session(
-    options: DownloadOptions, on_progress: Callable[[], None] = lambda: None, **more: Any
+    source: Source, options: DownloadOptions, on_progress: Callable[[], None] = lambda: None
 ) -> Iterator[Any]:
-    """A YoutubeDL whose failures leave as SourceErrors, with no credential in them or chained to them."""
-    from yt_dlp import YoutubeDL
-
+    """A YoutubeDL whose failures leave as SourceErrors, with no credential in them or in their traceback."""
     listener = _Listener(on_progress)
     hooks = {"logger": listener, "progress_hooks": [listener.progress]}
-    network = {
-        "proxy": options.proxy,
-        "socket_timeout": options.timeout_s,
-        "cookiefile": _cookies(options.cookies),
-    }
+    network = {"proxy": options.proxy, "socket_timeout": options.timeout_s}
+    params = _YT_DLP | hooks | network | {"cookiefile": _cookies(options.cookies)}
     try:
-        with YoutubeDL(_YT_DLP | hooks | network | more) as ydl:
+        with _youtube_dl(source, params) as ydl:
             yield ydl
-        return
-    except (SourceError, Playlist):
-        raise
     except Exception as error:
-        failure = listener.stopped_by or classify(str(error), listener.is_transferring)
-    raise failure
+        if listener.stopped_by is None and isinstance(error, SourceError | Playlist):
+            raise
+        raise listener.stopped_by or classify(str(error), listener.is_transferring) from None
+
+
+def _youtube_dl(source: Source, params: Info) -> Any:
+    from yt_dlp import YoutubeDL
+
+    if not _FILE_AT_ADDRESS.fullmatch(source.uri):
+        return YoutubeDL(params)
+    # No site's extractor can claim this link, and trying them all takes longer than a local download.
+    ydl = YoutubeDL(params, auto_init=False)
+    ydl.get_info_extractor("Generic")
+    return ydl
 
 
 def _cookies(path: Path | None) -> io.StringIO | None:

@@ -17,7 +17,7 @@ _URGENT: list[tuple[str, type[SourceError], str]] = [
     (r"ProxyError|connect to proxy|HTTP Error 407", SourceError, "the proxy cannot be used"),
     (r"timed out|HTTP Error 408", SourceError, "the server did not answer in time"),
     (r"HTTP Error 5\d\d", SourceError, "the server has a fault"),
-    (r"fragment", SourceError, "a fragment of the stream is missing"),
+    (r"fragment|HTTP Error 404.*Giving up", SourceError, "a fragment of the stream is missing"),
     (
         r"more expected|IncompleteRead|too short|bytes, expected|Connection (reset|aborted|broken)",
         SourceError,

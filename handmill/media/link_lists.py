@@ -14,9 +14,12 @@ Entry = tuple[int, str]
 """A line number, from 1, and the text there that should name a source."""
 Rows = list[tuple[int, list[str]]]
 
+_END = "# the end of the table"
 _INVISIBLE = re.compile("[\ufeff\u200b-\u200f\u202a-\u202e\u2060\x1a]")
 _QUOTES = "\"'`<>“”‘’"  # noqa: RUF001
 _LINK = re.compile(r"https?://(?:(?![,;|]https?://)[^\s<>\"“”\]]|\](?!\())+", re.IGNORECASE)
+_NO_ENTRY = re.compile(r"#|//\s|[-=_*/]*$")
+_SPACED_FILE_LINK = re.compile(r"http(?!\S*youtu)\S*/[^/.?\s]* [^/?]{,255}\.\w{3,4}")
 _COMMENT_ROW = re.compile(r"#(?!\d|NAME\?|$)")
 _LINK_HEADER = re.compile(r"url|link|video|youtube|source|path|file|photo|\bid\b", re.IGNORECASE)
 _OTHER_HEADER = re.compile(
@@ -38,13 +41,15 @@ def line_entries(text: str, recognise: Callable[[str], str | None]) -> Iterator[
     """One entry a line. Links may stand among other text, as in a Markdown list or beside a title."""
     for number, raw in enumerate(_lines(text), start=1):
         line = _trim(raw)
-        if line and not line.startswith(("#", "// ")):
+        if not _NO_ENTRY.match(line):
             yield from ((number, entry) for entry in _split_line(line, recognise))
 
 
 def table_entries(text: str, recognise: Callable[[str], str | None]) -> Iterator[Entry]:
     """The cells of the column that holds the links, below its header if it has one."""
     rows = max((_rows(text, delimiter) for delimiter in ",;\t|"), key=lambda rows: _fit(rows, recognise))
+    if rows and rows[-1][1][-1].endswith(_END):
+        raise ValueError(f"line {rows[-1][0]} opens a quote that is never closed")
     column = _link_column(rows, recognise)
     cells = [(number, row[column] if column < len(row) else "") for number, row in rows]
     first = next(place for place, (_, cell) in enumerate(cells) if recognise(cell))
@@ -67,8 +72,8 @@ def _trim(text: str) -> str:
 def _split_line(line: str, recognise: Callable[[str], str | None]) -> list[str]:
     bare = _trim(re.split(r"\s#", line)[0].strip().rstrip(",;"))
     links = [_without_punctuation(link) for link in _LINK.findall(bare)]
-    if len(links) == 1 and re.fullmatch(r"http[^?]*/[^/.?]* [^/?]*\.\w{3,4}", bare) and "youtu" not in bare:
-        return [bare]  # A link to a file with spaces in its name.
+    if len(links) == 1 and _SPACED_FILE_LINK.fullmatch(bare):
+        return [bare]
     if links:
         return links
     for whole in (line, bare, re.sub(r"^([-*•]|\d+[.)])\s+", "", bare)):
@@ -86,8 +91,8 @@ def _without_punctuation(link: str) -> str:
 
 
 def _rows(text: str, delimiter: str) -> Rows:
-    """Rows that are neither empty nor comments, each with the number of its first line."""
-    reader = csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True, strict=False)
+    """Rows that are neither empty nor comments. A quote left open gives a last row that ends in `_END`."""
+    reader = csv.reader(_lines(f"{text}\n{_END}"), delimiter=delimiter, skipinitialspace=True)
     rows, number = [], 1
     try:
         for raw in reader:
@@ -95,8 +100,8 @@ def _rows(text: str, delimiter: str) -> Rows:
             if any(row) and not _COMMENT_ROW.match(row[0]):
                 rows.append((number, row))
             number = reader.line_num + 1
-    except csv.Error:
-        raise ValueError(f"line {number} opens a quote that is never closed") from None
+    except csv.Error:  # A cell has outgrown the reader's limit.
+        rows.append((number, [_END]))
     return rows
 
 

@@ -6,6 +6,7 @@ from urllib.parse import SplitResult, parse_qs, urlsplit, urlunsplit
 YOUTUBE = "https://www.youtube.com"
 WATCH = f"{YOUTUBE}/watch?v="
 
+_LONGEST_LINK = 8192
 _VIDEO_ID = re.compile(r"[\w-]{11}", re.ASCII)
 # Words and folder names of eleven letters are not ids. Only 16 characters can end a real id.
 _WORDS = re.compile(r"[A-Z]?[a-z]+(_[a-z]+)+|[A-Z]?[a-z][a-z-]+[^cgkosw\W\dA-Z]")
@@ -19,7 +20,7 @@ _SITE = re.compile(r"(www\.[\w.-]+|[\w.-]+\.(com|org|net|edu|gov|info|[a-z]{2}))
 _USER = re.compile(r"(?<=://)(?![^/\s:@]+(:\d+)?[/?#])\S*@|(?<![^\s'\"(])[^\s/:@'\"(]+:(?!//)\S*@")
 _QUERY = re.compile(r"(?<=\S)[?#]([^\s'\"]*[^\s'\".,:;)])")
 _PUBLIC_PARAMETER = re.compile(
-    r"(v|id|list|p|page|video|video_?id|file|filename|name|format|t)=[^?;@]*", re.I
+    r"(v|id|list|p|page|video|video_?id|file|filename|name|format|t)=[^?;@#]*", re.I
 )
 # The parts of a signed link to S3, Google Cloud Storage or CloudFront, which change while the file does not.
 _SIGNATURE = re.compile(r"(x-amz-.*|x-goog-.*|signature|expires|policy|key-pair-id|awsaccesskeyid)=", re.I)
@@ -52,19 +53,30 @@ def identity(link: str) -> str:
 
 def redact(text: str) -> str:
     """The text without logins in its links, and without query values other than those known to be public."""
-    return re.sub(r"\S*[/@]\S*", lambda word: _QUERY.sub(_redact_query, _USER.sub("", word[0])), text)
+    return re.sub(r"\S+", _redact_word, text)
+
+
+def _redact_word(word: re.Match[str]) -> str:
+    if len(word[0]) > _LONGEST_LINK:  # The patterns take quadratic time.
+        return "REDACTED"
+    is_link = "/" in word[0] or "@" in word[0]
+    return _QUERY.sub(_redact_query, _USER.sub("", word[0])) if is_link else word[0]
 
 
 def _redact_query(query: re.Match[str]) -> str:
-    def hide(item: str) -> str:
-        name, equals, value = item.partition("=")
-        return f"{name}=REDACTED" if equals and value.strip("=") else "REDACTED"
+    return query[0][0] + re.sub(r"[^&#]+", _redact_parameter, query[1])
 
-    items = (item if _PUBLIC_PARAMETER.fullmatch(item) else hide(item) for item in query[1].split("&"))
-    return query[0][0] + "&".join(items)
+
+def _redact_parameter(parameter: re.Match[str]) -> str:
+    if _PUBLIC_PARAMETER.fullmatch(parameter[0]):
+        return parameter[0]
+    name, _, value = parameter[0].partition("=")
+    return f"{name}=REDACTED" if value.strip("=") else "REDACTED"
 
 
 def _canonical_url(text: str) -> str:
+    if len(text) > _LONGEST_LINK:
+        raise ValueError(f"a link may have at most {_LONGEST_LINK} characters")
     try:
         parts = urlsplit(text.replace("&amp;", "&").replace(" ", "%20"))
         host, _ = parts.hostname, parts.port

@@ -1,44 +1,31 @@
-"""Lists a video's frames, from its packets where that is exact and by decoding it where it is not.
+"""Finds a video's frames: from its packets where that is exact, and by decoding it where it is not.
 
 A frame is identified by its `pts`, the integer presentation time that ffmpeg gives it.
 """
 
+import os
 import re
-from array import array
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 
-import ffmpeg
 import numpy as np
-from jaxtyping import Bool, Float64, Int64
+from jaxtyping import Float64, Int64
 
-from handmill.errors import PermanentError
-from handmill.media import process
+from handmill.errors import PermanentError, SourceError
+from handmill.media import listing, process
+from handmill.media.listing import Listing
+from handmill.media.packets import Packets
 
 MAX_PIXELS = 8192 * 8192
-DECODER_DAMAGE = re.compile(
-    "corrupt decoded frame|error while decoding MB|Could not find ref with POC"
-    "|Decoding error|Error submitting packet to decoder"
-)
-FROM_FIRST_KEYFRAME = "noise=amount=0:drop='not(st(0,max(ld(0),key)))'"
-"""A packet filter. A recording that begins between keyframes is whole from its first keyframe on."""
 
-_KEY, _CORRUPT, _HIDDEN = 1, 2, 4
 _NO_PTS = np.iinfo(np.int64).min
 _STORES_PTS = {"mov", "matroska", "mpegts", "flv", "ivf"}
-_ONE_FRAME_A_PACKET = {"h264", "hevc", "vp9", "av1", "prores", "mjpeg", "ffv1", "dnxhd"}
-_ONLY_REFERENCES = "filter_units=discard=nonref"
-
-
-@dataclass(frozen=True, eq=False)
-class Packets:
-    """The compressed frames in decoding order."""
-
-    pts: Int64[np.ndarray, " packets"]
-    is_key: Bool[np.ndarray, " packets"]
-    is_reference: Bool[np.ndarray, " packets"]
+_CLOCK_MAY_JUMP = {"mpegts", "mpeg"}
+_KEYFRAMES_RESET = {"vp9", "av1", "prores", "mjpeg", "dnxhd"}
+_ONE_FRAME_A_PACKET = {"h264", "hevc", "ffv1", *_KEYFRAMES_RESET}
+_JUMP_S = 10
+_DEFAULT_FRAME_S = Fraction(1, 25)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,169 +50,106 @@ class Video:
         return self.packets is not None
 
 
-@dataclass(frozen=True)
-class _Listing:
-    """ffmpeg's `framecrc` table: header values by name and stream, and a row for each packet."""
-
-    header: dict[str, str]
-    rows: Int64[np.ndarray, "rows 4"]
-    log: str
-
-    def stream(self, number: int) -> Int64[np.ndarray, "3 packets"]:
-        """The pts, duration and flags of one output stream."""
-        return self.rows[self.rows[:, 0] == number, 1:].T
-
-    def find(self, pattern: str) -> str:
-        found = re.search(pattern, self.log, re.MULTILINE)
-        return found[1] if found else ""
-
-    @property
-    def container(self) -> str:
-        return self.find(r"^\[info\] Input #0, (\w+)")
-
-    @property
-    def description(self) -> str:
-        return self.find(r"^\[info\] +Stream #0:\d+\S*: Video: (?!.*attached pic)(.*)")
-
-    @property
-    def codec(self) -> str:
-        return re.split(r"\W", self.description)[0]
-
-
 def probe(path: Path) -> Video:
     """Size, rate and frame times. Raises PermanentError for a file that is not a whole video."""
     path = Path(path).absolute()
-    listing = _list_packets(path)
-    _check_whole(path, listing)
-    pts, durations, flags = listing.stream(0)
-    shown = np.sort(pts[flags & _HIDDEN == 0])
-    tick = Fraction(listing.header["tb 0"])
-    packets = _seekable_packets(listing)
-    if packets is None or not _packets_are_frames(listing, packets):
-        decoded = _list_frames(path)
-        shown = decoded.stream(0)[0]
-        same_clock = Fraction(decoded.header["tb 0"]) == tick
-        tick = Fraction(decoded.header["tb 0"])
-        if not (same_clock and np.isin(shown, pts).all() and (np.diff(shown) > 0).all()):
-            packets = None
-    if len(shown) == 0:
-        raise PermanentError("the video has no frames")
-    steps = _steps(shown, tick, may_jump=listing.container in ("mpegts", "mpeg"))
-    last_s = float(np.median(steps) * tick) if len(steps) else float(durations[0] * tick) or 0.04
-    timestamps = np.concatenate([[0], np.cumsum(steps)]) * tick.numerator / tick.denominator
-    duration_s = float(timestamps[-1]) + last_s
-    pixel_format = re.search(r", (\w+(?:\([^)]*\))?), \d+x\d+", listing.description)
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        raise SourceError(f"the video cannot be opened ({error.strerror})") from None
+    table = listing.list_packets(path)
+    if cause := _truncation(path, table):
+        raise PermanentError(f"the video is truncated or damaged ({cause})")
+    width, height = _display_size(table)
+    pts, tick_s, packets = _frames(path, table)
+    steps = _steps(pts, tick_s, table)
+    times = np.cumsum([0, *steps], dtype=np.float64) * tick_s.numerator / tick_s.denominator
+    pixel_format = re.search(r", (\w+(?:\([^)]*\))?), \d+x\d+", table.description)
     return Video(
         path,
-        *_display_size(listing),
-        fps=len(shown) / duration_s,
-        duration_s=duration_s,
-        timestamps=timestamps,
-        pts=shown,
-        tick_s=float(tick),
+        width,
+        height,
+        fps=len(pts) / float(times[-1]),
+        duration_s=float(times[-1]),
+        timestamps=times[:-1],
+        pts=pts,
+        tick_s=float(tick_s),
         pixel_format=pixel_format[1] if pixel_format else "",
         packets=packets,
     )
 
 
-def _list_packets(path: Path) -> _Listing:
-    """Stream 0 is every packet, stream 1 the first picture, and stream 2 the packets that others refer to."""
-    video = process.open_video(path)
-    options = {"c": "copy", "copyinkf": None, "c:1": "wrapped_avframe", "filter:1": "trim=end_frame=1"}
-    try:
-        return _list(
-            ffmpeg.output(
-                video, video, video, "pipe:", f="framecrc", **options, **{"bsf:2": _ONLY_REFERENCES}
-            )
-        )
-    except PermanentError:  # The filter knows few codecs, and asking for the codec first would cost a launch.
-        return _list(ffmpeg.output(video, video, "pipe:", f="framecrc", **options))
+def _truncation(path: Path, table: Listing) -> str:
+    """Why the file is not whole, or nothing. On most cut files ffmpeg exits as if all was well."""
+    size = path.stat().st_size
+    if table.container == "mpegts":  # Its complaints are also those of joined recordings: the decoder judges.
+        return "it ends inside a packet" if all(size % packet for packet in (188, 192, 204)) else ""
+    if table.flagged(listing.CORRUPT).any():
+        return "a packet is incomplete"
+    with path.open("rb") as file:
+        if table.container == "avi" and size < int.from_bytes(file.read(8)[4:], "little") < 0xFFFFFFFF:
+            return "it is shorter than its header says"
+        file.seek(-4, os.SEEK_END)
+        if table.container == "flv" and not 11 <= int.from_bytes(file.read(), "big") < size:
+            return "it does not end with a packet's length"
+    return table.find(rf"^\[(?:in#0|{table.container})\S* @ \w+\] \[error\] (.*)")
 
 
-def _list_frames(path: Path) -> _Listing:
-    video = process.open_video(path, bsf=FROM_FIRST_KEYFRAME)
-    # A frame's pts travels as its duration would not: the muxer rewrites times that run backwards.
-    with process.scratch() as folder:
-        stats = {
-            "stats_enc_pre": "pipe:1",
-            "stats_enc_pre_fmt": "#tb 0: {tbi}\n0,0,{ptsi},0",
-            "fps_mode": "passthrough",
-        }
-        listing = _list(video.output(str(folder / "none"), f="null", **stats))
-    if damage := DECODER_DAMAGE.search(listing.log):
-        raise PermanentError(f"the video is damaged ({damage[0]})")
-    if not len(listing.rows):
-        raise PermanentError("the video has no frames")
-    return listing
-
-
-def _list(graph: object) -> _Listing:
-    with process.scratch() as folder, process.run(graph, folder) as running:
-        header, rows = _parse(running.lines())
-        if running.finish():
-            return _Listing(header, rows, running.log())
-        if "matches no streams" in running.log():
-            raise PermanentError("the file has no video stream: it is audio only, or holds only cover art")
-        if "not on whitelist" in running.log():
-            raise PermanentError("the file is not a video: it is a playlist, or of an unsupported format")
-        raise PermanentError(f"the file is truncated, damaged or not a video ({running.first_error()})")
-
-
-def _parse(lines: Iterable[bytes]) -> tuple[dict[str, str], Int64[np.ndarray, "rows 4"]]:
-    header, numbers = {}, array("q")
-    for line in lines:
-        if line.startswith(b"#"):
-            name, _, value = line[1:].decode().partition(":")
-            header[name] = value.strip()
-            continue
-        stream, _, pts, duration, *rest = line.split(b",")
-        flags = next((int(item[3:], 16) for item in rest if item.startswith(b" F=")), _KEY)
-        numbers.extend((int(stream), int(pts), int(duration), flags))
-    return header, np.array(numbers, np.int64).reshape(-1, 4)
-
-
-def _check_whole(path: Path, listing: _Listing) -> None:
-    """Most containers only log that they end early, and ffmpeg then exits as if all was well."""
-    cause = listing.find(rf"^\[(?:in#0[^ ]*|{listing.container}[\w,]*) @ \w+\] \[error\] (.*)")
-    if (listing.stream(0)[2] & _CORRUPT).any():
-        cause = "a packet is incomplete"
-    if listing.container == "mpegts" and all(path.stat().st_size % size for size in (188, 192, 204)):
-        cause = "it ends inside a packet"
-    if cause:
-        raise PermanentError(f"the video is truncated or damaged ({cause})")
-
-
-def _seekable_packets(listing: _Listing) -> Packets | None:
-    """The packets, if the file itself gives each a time of its own: that time then names it after any seek."""
-    pts, _, flags = listing.stream(0)
-    if listing.container not in _STORES_PTS or "Non-monotonic DTS" in listing.log:
-        return None
-    if _NO_PTS in pts or len(np.unique(pts)) < len(pts) or not (flags & _KEY).any():
-        return None
-    knows_references = listing.codec in ("h264", "hevc") and "tb 2" in listing.header
-    is_reference = np.isin(pts, listing.stream(2)[0]) if knows_references else np.ones(len(pts), bool)
-    return Packets(pts, flags & _KEY != 0, is_reference)
-
-
-def _packets_are_frames(listing: _Listing, packets: Packets) -> bool:
-    """Not so if a packet may hold one field or a hidden frame, or if the first ones lack their references."""
-    is_interlaced = re.search(r"(top|bottom) (coded )?first", listing.description)
-    starts_clean = packets.is_key[0] and packets.pts[0] == packets.pts.min()
-    return listing.codec in _ONE_FRAME_A_PACKET and not is_interlaced and bool(starts_clean)
-
-
-def _steps(pts: Int64[np.ndarray, " frames"], tick: Fraction, may_jump: bool) -> Int64[np.ndarray, " steps"]:
-    """Ticks from each frame to the next. Where the clock restarts, as in joined recordings, the usual step."""
-    steps = np.diff(pts)
-    sound = (steps > 0) & ~(may_jump & (steps * float(tick) > 10))
-    usual = np.median(steps[sound]) if sound.any() else max(1, 0.04 / tick)
-    return np.where(sound, steps, int(usual))
-
-
-def _display_size(listing: _Listing) -> tuple[int, int]:
+def _display_size(table: Listing) -> tuple[int, int]:
     """The first picture's size after rotation, with its width stretched to make pixels square."""
-    width, height = map(int, listing.header["dimensions 1"].split("x"))
-    width = max(1, round(width * (Fraction(listing.header["sar 1"]) or 1)))
+    width, height = map(int, table.header[f"dimensions {listing.FIRST_PICTURE}"].split("x"))
+    width = max(1, round(width * (Fraction(table.header[f"sar {listing.FIRST_PICTURE}"]) or 1)))
     if width * height > MAX_PIXELS:
         raise PermanentError(f"frames of {width}x{height} are over the limit of {MAX_PIXELS:,} pixels")
     return width, height
+
+
+def _frames(path: Path, table: Listing) -> tuple[Int64[np.ndarray, " frames"], Fraction, Packets | None]:
+    """Each frame's pts in display order, its unit, and the packets if they allow seeking."""
+    packets = _seekable_packets(table)
+    if packets and _packets_are_frames(table, packets):
+        return np.sort(packets.pts[~table.flagged(listing.HIDDEN)]), table.tick_s, packets
+    decoded = listing.list_frames(path)
+    if damage := process.DECODER_DAMAGE.search(decoded.log):
+        raise PermanentError(f"the video is truncated or damaged ({damage[0]})")
+    pts = decoded.pts()
+    if not len(pts):
+        raise PermanentError("the video has no frames")
+    agrees = decoded.tick_s == table.tick_s and np.isin(pts, table.pts()).all() and (np.diff(pts) > 0).all()
+    return pts, decoded.tick_s, packets if agrees else None
+
+
+def _seekable_packets(table: Listing) -> Packets | None:
+    """The packets, if the file itself gives each a time of its own: that time then names it after any seek."""
+    pts, is_key = table.pts(), table.flagged(listing.KEY)
+    if table.container not in _STORES_PTS or "Non-monotonic DTS" in table.log:
+        return None
+    if _NO_PTS in pts or len(np.unique(pts)) < len(pts) or not is_key.any():
+        return None
+    # A packet that the filters cannot parse is missing from their subsets, whatever it holds.
+    if table.codec in ("h264", "hevc") and len(table.pts(listing.REFERENCES)) and "[error]" not in table.log:
+        is_reset = is_key & np.isin(pts, table.pts(listing.RESETS))
+        return Packets(pts, is_key, is_reset, np.isin(pts, table.pts(listing.REFERENCES)))
+    return Packets(pts, is_key, is_key & (table.codec in _KEYFRAMES_RESET), np.ones(len(pts), bool))
+
+
+def _packets_are_frames(table: Listing, packets: Packets) -> bool:
+    """Not so if a packet may hold one field or a hidden frame, or if some lack data or their references."""
+    is_interlaced = re.search(r"(top|bottom) (coded )?first", table.description)
+    starts_clean = packets.is_key[0] and packets.pts[0] == packets.pts.min()
+    is_sound = not table.flagged(listing.CORRUPT).any() and not table.flagged(listing.HIDDEN).all()
+    return table.codec in _ONE_FRAME_A_PACKET and not is_interlaced and bool(starts_clean) and is_sound
+
+
+def _steps(
+    pts: Int64[np.ndarray, " frames"], tick_s: Fraction, table: Listing
+) -> Float64[np.ndarray, " frames"]:
+    """Ticks that each frame lasts. The last, and any at which the clock restarts, get the usual number."""
+    steps = np.diff(pts, append=pts[-1])
+    is_sound = steps > 0
+    if table.container in _CLOCK_MAY_JUMP:
+        is_sound &= steps < float(_JUMP_S / tick_s)
+    alone_s = int(table.durations[0]) * table.tick_s or _DEFAULT_FRAME_S
+    return np.where(
+        is_sound, steps, np.median(steps[is_sound]) if is_sound.any() else float(alone_s / tick_s)
+    )

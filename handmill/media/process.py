@@ -21,6 +21,18 @@ from handmill.errors import SourceError
 STALL_S = 60.0
 """An ffmpeg that keeps its caller waiting for this long counts as hung."""
 
+SAME_TIMES = {"fps_mode": "passthrough", "enc_time_base": "filter"}
+"""Output options under which no frame is repeated, dropped or retimed."""
+
+FROM_FIRST_KEYFRAME = "noise=amount=0:drop='not(st(0,max(ld(0),key)))'"
+"""A packet filter. A recording that begins between keyframes is whole from its first keyframe on."""
+
+DECODER_DAMAGE = re.compile(
+    "corrupt decoded frame|error while decoding MB|Could not find ref with POC"
+    "|Decoding error|Error submitting packet to decoder"
+)
+"""The log lines after which pictures are wrong. Other errors are logged after sound seeks too."""
+
 _PIPE_BYTES = 1 << 20
 # Formats that hold their own pictures. Playlists (HLS, DASH, concat) would open other files or hosts.
 _CONTAINERS = (

@@ -125,7 +125,7 @@ def _from_entries(
 
 
 def _from_entry(entry: str, folder: Path, may_name_lists: bool) -> Iterator[Source | str]:
-    if not entry:
+    if not entry.strip("/\\"):  # As a path, a slash that marks an empty cell would be the whole disk.
         raise ValueError("the row has no link")
     path = _existing(entry, folder)
     if path is None and entry.startswith("file://"):

@@ -18,7 +18,8 @@ from jaxtyping import Int64, UInt8
 from handmill.errors import PermanentError, SourceError
 from handmill.media import filters, process
 from handmill.media.frame import Frame
-from handmill.media.probing import DECODER_DAMAGE, FROM_FIRST_KEYFRAME, Packets, Video, probe
+from handmill.media.packets import Packets
+from handmill.media.probing import Video, probe
 
 __all__ = ["Video", "probe", "read_frames", "sample", "write_video"]
 
@@ -102,38 +103,29 @@ def _encoder(path: Path, first: UInt8[np.ndarray, "height width 3"], fps: float)
     return raw.output(f"file:{path}", f="mp4", vf=filters.BGR_TO_BT709, **h264, **same_bytes)
 
 
-def _keyframes(packets: Packets, pts: Int64[np.ndarray, " frames"]) -> Int64[np.ndarray, " frames"]:
-    """For each frame, the `pts` of the last keyframe that is shown no later."""
-    keys = np.sort(packets.pts[packets.is_key])
-    return keys[np.maximum(np.searchsorted(keys, pts, side="right") - 1, 0)]
-
-
 def _runs(video: Video, packets: Packets, wanted: Indices) -> list[Indices]:
     """Split the wanted frames wherever seeking to the next one is cheaper than decoding up to it."""
-    keyframes = np.searchsorted(video.pts, _keyframes(packets, video.pts[wanted]))
+    keyframes = np.searchsorted(video.pts, packets.keyframes(video.pts[wanted]))
     return np.split(wanted, np.flatnonzero(keyframes[1:] - wanted[:-1] > _SEEK_PAYS_FRAMES) + 1)
 
 
 def _skipping(video: Video, packets: Packets, wanted: Indices) -> tuple[dict[str, Any], str]:
     """Input options that seek, and a packet filter that spares the decoder what no wanted frame needs."""
     pts = video.pts[wanted]
-    key = _keyframes(packets, pts[:1])[0]
-    is_needed = packets.is_reference | np.isin(packets.pts, pts) | (packets.pts > pts[-1])
-    is_needed[: np.flatnonzero(packets.pts == key)[0]] = False
-    seek_s = key * video.tick_s - _SEEK_MARGIN_S
+    seek_s = packets.keyframes(pts[:1])[0] * video.tick_s - _SEEK_MARGIN_S
     seek = {"ss": f"{seek_s:.6f}", "seek_timestamp": 1, "noaccurate_seek": None}
     is_late = seek_s > video.pts[0] * video.tick_s
-    return seek if is_late else {}, filters.drop_packets(packets.pts, ~is_needed)
+    return seek if is_late else {}, filters.drop_packets(packets.pts, ~packets.needed_for(pts))
 
 
 def _decoder(video: Video, wanted: Indices, packets: Packets | None, folder: Path) -> Any:
-    seek, packet_filter = _skipping(video, packets, wanted) if packets else ({}, FROM_FIRST_KEYFRAME)
+    seek, packet_filter = _skipping(video, packets, wanted) if packets else ({}, process.FROM_FIRST_KEYFRAME)
     select = filters.select_frames(video.pts, np.isin(video.pts, video.pts[wanted]))
     # An option named with a slash takes its value from a file: these can outgrow a command line.
     (folder / "packets").write_text(packet_filter)
     (folder / "frames").write_text(f"{select},{filters.to_bgr(video)}")
-    report = {"stats_enc_pre": f"file:{folder / 'pts'}", "stats_enc_pre_fmt": "{ptsi}"}
-    raw = {"f": "rawvideo", "fps_mode": "passthrough", "threads": 1, "avioflags": "direct"}
+    report = {"stats_enc_pre": f"file:{folder / 'pts'}", "stats_enc_pre_fmt": "{pts}"}
+    raw = {"f": "rawvideo", "threads": 1, "avioflags": "direct", **process.SAME_TIMES}
     source = process.open_video(video.path, **seek, **{"/bsf:v": folder / "packets"})
     return source.output("pipe:", **raw, **report, **{"/filter:v": folder / "frames"})
 
@@ -142,7 +134,7 @@ def _decode(video: Video, wanted: Indices, packets: Packets | None) -> Generator
     """One ffmpeg's worth of frames. Without `packets` it decodes everything from the start."""
     # Where a clock restarts, frames share a pts: all of them arrive, and the unwanted ones are passed over.
     arriving = np.flatnonzero(np.isin(video.pts[: wanted[-1] + 1], video.pts[wanted]))
-    start = np.searchsorted(video.pts, _keyframes(packets, video.pts[wanted[:1]])[0]) if packets else 0
+    start = np.searchsorted(video.pts, packets.keyframes(video.pts[wanted[:1]])[0]) if packets else 0
     gaps = np.diff(arriving, prepend=start)
     with process.scratch() as folder:
         (folder / "pts").touch()
@@ -155,7 +147,7 @@ def _decode(video: Video, wanted: Indices, packets: Packets | None) -> Generator
                     raise PermanentError(
                         f"the video is damaged: it ends before frame {index} ({decoder.first_error()})"
                     )
-                if damage := DECODER_DAMAGE.search(decoder.log()):
+                if damage := process.DECODER_DAMAGE.search(decoder.log()):
                     raise PermanentError(f"the video is damaged near frame {index} ({damage[0]})")
                 if reported.readline() != b"%d\n" % video.pts[index]:
                     raise PermanentError(f"the video is damaged: frame {index} cannot be decoded")
