@@ -48,9 +48,10 @@ def track_hands(
     """Yield every frame with its hands. Ids count from 0; a cut or a missed frame ends a track."""
     ids = itertools.count()
     tracks: list[_Track] = []
-    previous = None
+    before, before_s = None, 0.0
     for frame, hands in detector.detect(video_path, frames):
-        if previous and tracks and hands and _is_break(previous, frame):
+        now = thumbnail(frame.bgr) if hands else None
+        if before is None or now is None or frame.timestamp - before_s > _MAX_PAUSE_S or is_cut(before, now):
             tracks = []
         matches = _match(tracks, hands)
         tracks = [
@@ -59,14 +60,8 @@ def track_hands(
             else _Track(next(ids), hand, hand.is_left, 1, np.zeros(2))
             for row, hand in enumerate(hands)
         ]
-        previous = frame
+        before, before_s = now, frame.timestamp
         yield frame, [TrackedHand(track.track_id, track.hand) for track in tracks]
-
-
-def _is_break(before: Frame, after: Frame) -> bool:
-    return after.timestamp - before.timestamp > _MAX_PAUSE_S or is_cut(
-        thumbnail(before.bgr), thumbnail(after.bgr)
-    )
 
 
 def _match(tracks: Sequence[_Track], hands: Sequence[Hand]) -> dict[int, _Track]:
