@@ -1,0 +1,1 @@
+"""The dataset browser and the annotation page, on a server that only this machine can reach."""
