@@ -1,22 +1,75 @@
 """The fast solver, from checked hands to parameters."""
 
+from dataclasses import dataclass
+
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from handmill.fitting.detectors import DetectorProfile
-from handmill.fitting.framing import Parameters, frame
+from handmill.fitting.framing import RIGID, Framing, Parameters, frame
 from handmill.fitting.hands import Hands
+from handmill.fitting.motion import Steps, smooth_points, weigh_over_time
 from handmill.fitting.rivals import agree, find_rivals, mean_depth
-from handmill.fitting.solver import make_solver
+from handmill.fitting.solver import Solver, make_solver
 from handmill.hand.model import HandModel
 
+_SHAPE_WITNESSES = 2  # a track's frames share their errors, so together they count as at most this many
+_FOLLOW_M = 0.001
 
-def fit_fast(
-    model: HandModel, hands: Hands, detector: DetectorProfile, device: str
-) -> tuple[Parameters, Float[np.ndarray, " hands"]]:
-    """The parameters of the hands, as right hands, and their uncertainty in millimetres."""
-    solver = make_solver(model, detector, device)
-    framing, targets = frame(hands, detector)
-    rivals = find_rivals(solver, targets, hands.in_3d)
-    states = rivals.best(1).solutions[:, 0] if hands.in_3d else agree(solver, rivals, targets)
-    return framing.parameters(model, states), 1000 * np.sqrt(mean_depth(rivals)[1])
+
+@dataclass(frozen=True)
+class FastSolver:
+    model: HandModel
+    detector: DetectorProfile
+    device: str
+
+    def track_shapes(
+        self, hands: Hands, counts: Int[np.ndarray, " tracks"]
+    ) -> Float[np.ndarray, "tracks 10"]:
+        """The shape that each `counts[i]` consecutive hands agree on, from each one's Gaussian posterior."""
+        _, targets = frame(hands, self.detector)
+        rivals = find_rivals(self._solver, targets, hands.in_3d).best(4)
+        factors = np.zeros((*rivals.solutions.shape, 10, 10))
+        factors[..., *np.tril_indices(10)] = rivals.solutions["shape_factor"]
+        precision = rivals.shares[..., None, None] * factors @ factors.mT
+        pull = precision @ rivals.solutions["betas"][..., None]
+        starts, weight = np.cumsum(counts) - counts, np.minimum(_SHAPE_WITNESSES / counts, 1)[:, None, None]
+        gained = weight * np.add.reduceat(np.nan_to_num(precision.sum(axis=1) - np.eye(10)), starts)
+        pull = weight * np.add.reduceat(np.nan_to_num(pull.sum(axis=1)), starts)
+        return np.linalg.solve(np.eye(10) + gained, pull)[..., 0]
+
+    def fit(
+        self, hands: Hands, betas: Float[np.ndarray, "hands 10"], step_s: Steps
+    ) -> tuple[Parameters, Float[np.ndarray, " hands"]]:
+        """The parameters, as of right hands, and the uncertainty in mm. A row of `betas` is held unless it is NaN."""
+        framing, targets = frame(hands, self.detector)
+        held = np.isfinite(betas).all(axis=1)
+        targets["shape"][held], targets["shape_stiffness"][held] = betas[held], RIGID
+        rivals = find_rivals(self._solver, targets, hands.in_3d)
+        if hands.in_3d:
+            states = rivals.best(1).solutions[:, 0]
+        elif np.isinf(step_s).all():
+            states = agree(self._solver, rivals, targets)
+        else:
+            rivals = weigh_over_time(rivals, step_s)
+            states = agree(self._solver, rivals, targets)
+            states = self._smoothed(framing, states, targets, hands.confidence, step_s)
+        states["betas"][held] = betas[held]
+        return framing.parameters(self.model, states), 1000 * np.sqrt(mean_depth(rivals)[1])
+
+    def _smoothed(
+        self, framing: Framing, states: np.ndarray, targets: np.ndarray, confidence: np.ndarray, step_s: Steps
+    ) -> np.ndarray:
+        moved, targets = states.copy(), targets.copy()
+        framing.retarget(smooth_points(framing.in_camera(states), confidence, step_s), moved, targets)
+        targets["depth_weights"] = (_FOLLOW_M * moved["scale"][:, None]) ** -2
+        targets["weights"] = targets["depth_weights"] * np.maximum(confidence, 1)
+        targets["pose_stiffness"] = 0.2
+        broad = np.full((len(states), 1), len(self._solver.components) - 1)
+        moved = self._solver.descend(moved[:, None], targets, broad, 3)[:, 0]
+        alone = np.isinf(step_s) & np.append(np.isinf(step_s[1:]), True)
+        return np.where(alone, states, moved)
+
+    @property
+    def _solver(self) -> Solver:
+        return make_solver(self.model, self.detector, self.device)

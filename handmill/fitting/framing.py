@@ -35,12 +35,31 @@ class Framing:
     perspective: Float[np.ndarray, " hands"]
     is_left: Bool[np.ndarray, " hands"]
 
+    def centres(self, states: Shaped[np.ndarray, " hands"]) -> Float[np.ndarray, "hands 3"]:
+        """The palm's centre, in the view."""
+        centres = states["shift"] / states["scale"][:, None].astype(float)
+        if self.perspective.any():
+            centres[:, 2] = 1 / (self.perspective * states["scale"])
+        return centres
+
+    def in_camera(self, solutions: Shaped[np.ndarray, " hands"]) -> Float[np.ndarray, "hands 21 3"]:
+        return (solutions["points"] + self.centres(solutions)[:, None]) @ self.camera_from_view.as_matrix().mT
+
+    def retarget(
+        self, points: Float[np.ndarray, "hands 21 3"], states: np.ndarray, targets: np.ndarray
+    ) -> None:
+        """Aim the targets at camera-space points, and hold the states at their distance."""
+        points = points @ self.camera_from_view.as_matrix()
+        distance = (points[..., 2] - states["points"][..., 2]).mean(axis=1)
+        scale = 1 / (self.perspective * distance)
+        targets["points"][..., :2] = points[..., :2] / (points[..., 2] * self.perspective[:, None])[..., None]
+        targets["points"][..., 2] = (points[..., 2] - distance[:, None]) * scale[:, None]
+        targets["scale_stiffness"], states["scale"], states["shift"][:, 2] = RIGID**2, scale, 0
+
     def parameters(self, model: HandModel, states: Shaped[np.ndarray, " hands"]) -> Parameters:
         """The model's parameters, still of right hands."""
         turn = self.camera_from_view * Rotation.from_quat(states["quaternion"], scalar_first=True)
-        centre = states["shift"] / states["scale"][:, None].astype(float)
-        if self.perspective.any():
-            centre[:, 2] = 1 / (self.perspective * states["scale"])
+        centre = self.centres(states)
         shape = np.concatenate([np.ones((len(states), 1)), states["betas"]], axis=1)[:, None]
         wrist, palm = ((shape @ basis)[:, 0] for basis in (rest_joints(model)[0], palm_centre(model)))
         translation = (

@@ -31,6 +31,12 @@ class Rivals:
         mass = np.exp(self.log_mass - self.log_mass.max(axis=1, keepdims=True))
         return mass / mass.sum(axis=1, keepdims=True)
 
+    @property
+    def depths(self) -> Float[np.ndarray, "hands candidates 21"]:
+        """In metres, about their mean."""
+        depths = self.solutions["points"][..., 2]
+        return depths - depths.mean(axis=2, keepdims=True)
+
     def best(self, count: int) -> "Rivals":
         kept = np.arange(len(self.log_mass))[:, None], np.argsort(-self.log_mass, kind="stable")[:, :count]
         return Rivals(self.solutions[kept], self.components[kept], self.log_mass[kept])
@@ -70,14 +76,14 @@ def _starts(solver: Solver, targets: np.ndarray, count: int) -> tuple[np.ndarray
     states = np.zeros(starts.shape, STATE)
     for name in ("quaternion", "shift", "scale"):
         states[name] = starts[name]
+    states["betas"] = targets["shape"][:, None]
     states["angles"] = solver.components["mean"][components]
     return states, components
 
 
 def mean_depth(rivals: Rivals) -> tuple[Float[np.ndarray, "hands 21"], Float[np.ndarray, " hands"]]:
     """The points' expected depth about their centre, in metres, and its variance between the rivals."""
-    depth = rivals.solutions["points"][..., 2]
-    depth, shares = depth - depth.mean(axis=2, keepdims=True), rivals.shares[:, None]
+    depth, shares = rivals.depths, rivals.shares[:, None]
     mean = shares @ depth
     return mean[:, 0], (shares @ np.square(depth - mean)).mean(axis=(1, 2))
 
