@@ -14,7 +14,7 @@ from scipy.cluster.vq import kmeans2
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from handmill.fitting.paper_start import start_from_2d, start_from_3d
+from handmill.fitting.paper_start import start_from_3d, starts_from_2d, wrist_relative_joints
 from handmill.hand.camera import project
 from handmill.hand.model import HandModel
 from handmill.hand.prior import pose_corpus
@@ -22,6 +22,7 @@ from handmill.hand.skeleton import PALM, PARENTS, TIPS
 from handmill.hand.skinning import pose_joints, rotation_matrices
 
 BATCH = 4000
+SIMD_ROWS = 32  # batches are padded to a multiple: torch rounds differently in the tail of a vector loop
 CLUSTERS = 64
 STEPS = (1500, 2500)  # camera and orientation on the palm, then everything
 CAMERA_RATE, POSE_RATE, SHAPE_RATE = 1e-2, 1e-2, 1e-5
@@ -31,6 +32,7 @@ WRIST_MASK, KNUCKLE_MASK, TIP_MASK = 2.5, 0.7, 1.7
 
 # The paper names no units. These make the weights and rates above mean the same at any resolution.
 HAND_SPAN_PX = 192.0
+START_POSES = 64  # of the corpus, tried in finding the first orientation
 CAMERA_UNIT = 0.1  # a camera parameter of 1 moves the hand by 0.1 m, or scales it by a tenth
 
 
@@ -55,11 +57,12 @@ def fit_paper(
     """
     fitted = Parameters(*(np.empty((len(targets), size), np.float32) for size in (3, 45, 10, 3)))
     for start in range(0, len(targets), BATCH):
-        rows = slice(start, start + BATCH)
+        count = min(BATCH, len(targets) - start)
+        rows = start + np.arange(count + -count % SIMD_ROWS) % count
         fit = PaperFit(model, targets[rows], confidence[rows], None if K is None else K[rows], device)
         fit.run(*steps)
         for column, values in zip(fitted, fit.parameters(), strict=True):
-            column[rows] = values
+            column[start : start + count] = values[:count]
     return fitted
 
 
@@ -95,7 +98,7 @@ class PaperFit:
             orientation, wrist = start_from_3d(mean_hand, targets, confidence)
             units = np.full(hands, 1000.0)  # millimetres
         else:
-            orientation, wrist = start_from_2d(mean_hand, targets, confidence * mask, K)
+            _, (orientation, *_), (wrist, *_) = starts_from_2d(_example_hands(model), targets, confidence, K)
             span_px = targets.max(1, where=is_seen, initial=-np.inf) - targets.min(
                 1, where=is_seen, initial=np.inf
             )
@@ -193,6 +196,11 @@ def axis_angles(euler: Float[Tensor, "hands 15 3"]) -> Float[Tensor, "hands 45"]
     vector = torch.stack([cc * sx - ss * cx, cs * cx + sc * sx, sc * cx - cs * sx])
     sine = (vector.square().sum(0) + 1e-12).sqrt()  # keeps the gradient at zero finite
     return (vector * (2 * torch.atan2(sine, cc * cx + ss * sx) / sine)).permute(1, 2, 0).flatten(1)
+
+
+def _example_hands(model: HandModel) -> Float[np.ndarray, "examples 21 3"]:
+    poses = pose_corpus(model)
+    return wrist_relative_joints(model, poses[np.linspace(0, len(poses) - 1, START_POSES).astype(int)])
 
 
 def _growth(model: HandModel) -> Float[np.ndarray, "10"]:

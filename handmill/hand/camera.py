@@ -9,7 +9,7 @@ import numpy as np
 from array_api_compat import array_namespace
 from jaxtyping import Float, Float32
 
-from handmill.hand.skinning import Array
+from handmill.hand.arrays import MESHES_IN_CACHE, Array, contiguous, row_slices
 
 FIELD_OF_VIEW_DEGREES = 60.0  # across the longer side: between a phone or webcam and a studio camera
 
@@ -32,9 +32,15 @@ def image_vertices(
 ) -> Float[Array, "*batch points 3"]:
     """The label of Kulon et al.: x and y in pixels, and z times std(projected x) / std(camera-space x)."""
     xp = array_namespace(vertices)
-    u, v = _pixels(vertices, K)
-    px_per_metre = xp.sqrt(_spread(u) / _spread(vertices[..., 0]))
-    return xp.stack([u, v, vertices[..., 2] * px_per_metre], axis=-1)
+    K = xp.reshape(xp.broadcast_to(K, (*vertices.shape[:-2], 3, 3)), (-1, 3, 3))
+    meshes = xp.reshape(vertices, (len(K), *vertices.shape[-2:]))
+    labels = xp.empty_like(meshes)
+    for rows in row_slices(meshes, 4 * MESHES_IN_CACHE):
+        points = contiguous(meshes[rows].mT).mT  # each coordinate in a run of its own
+        u, v = _pixels(points, K[rows])
+        labels[rows, :, 0], labels[rows, :, 1] = u, v
+        labels[rows, :, 2] = points[..., 2] * xp.sqrt(_spread(u) / _spread(points[..., 0]))
+    return xp.reshape(labels, vertices.shape)
 
 
 def _pixels(points: Array, K: Array) -> tuple[Array, Array]:

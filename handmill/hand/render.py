@@ -25,8 +25,10 @@ _NEAR_M = 1e-3
 def draw_mesh(bgr: Picture, vertices: Vertices, faces: Faces, is_left: bool) -> None:
     """Blend a shaded mesh into `bgr`: blue for a right hand, orange for a left one.
 
-    `vertices` are in the picture's pixels, as from `image_vertices`; `faces` are the model's, for either side.
+    `vertices` are in the picture's pixels, as from `image_vertices`; `faces` are the model's on both sides.
     """
+    if not np.isfinite(vertices).all():
+        return
     normals = vertex_normals(vertices, faces) * (-1 if is_left else 1)
     lit = (normals @ _LIGHT).clip(0, 1)[:, None]
     facing = np.abs(normals[:, 2:])
@@ -52,7 +54,7 @@ def draw_keypoints(bgr: Picture, keypoints: Float[np.ndarray, "21 2"]) -> None:
 def render_depth(
     vertices_camera: Vertices, faces: Faces, K: Float[np.ndarray, "3 3"], width: int, height: int
 ) -> Float32[np.ndarray, "height width"]:
-    """The z of the nearest surface in metres, and 0 where there is none. Faces behind the lens are left out."""
+    """The z of the nearest surface in metres, and 0 where there is none in front of the lens."""
     vertices = np.where(vertices_camera[:, 2:] > _NEAR_M, vertices_camera, np.nan)
     inverse_z = 1 / vertices[:, 2:]  # unlike z, this is linear across a projected face
     nearness = _rasterise(np.c_[project(vertices, K), -inverse_z], faces, inverse_z, width, height)[..., 0]
@@ -76,9 +78,7 @@ def paint(
     colours: Float[np.ndarray, "vertices 3"],
     opacity: float = 1,
 ) -> None:
-    """Blend a mesh with the given vertex colours into `bgr`, touching only its bounding box."""
-    if not np.isfinite(vertices).all():
-        return
+    """Blend a finite mesh with the given vertex colours into `bgr`, touching only its bounding box."""
     size = bgr.shape[1::-1]
     left, top = np.floor(vertices[:, :2].min(0)).clip(0, size).astype(int)
     right, bottom = (np.ceil(vertices[:, :2].max(0)) + 1).clip(0, size).astype(int)

@@ -11,19 +11,16 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
-from array_api_compat import array_namespace, device, is_numpy_array, is_torch_namespace
+from array_api_compat import array_namespace, device, is_torch_namespace
 from jaxtyping import Bool, Float
 
+from handmill.hand.arrays import MESHES_IN_CACHE, Array, contiguous, row_slices
 from handmill.hand.model import TO_OPENPOSE, HandModel
 
-Array: TypeAlias = Any  # a NumPy array or a torch tensor
-
-# NumPy works through blocks of hands, and through a block's vertices in groups, to stay in the cache.
-_BLOCK = 512
-_GROUP = 16
+_SKELETONS_IN_CACHE = 512
 
 
 class Mesh(NamedTuple):
@@ -45,7 +42,7 @@ def pose_hand(
     for rows, bones in _posed_blocks(rig, global_orient, hand_pose, betas, translation, is_left):
         _write(mesh.joints[rows], _joints(rig, bones))
         vertices = mesh.vertices[rows]
-        for group in _slices(vertices, _GROUP):
+        for group in row_slices(vertices, MESHES_IN_CACHE):
             _write(vertices[group], _skin(rig.surface, bones.blend[group], bones.transforms[group]))
     return mesh
 
@@ -130,7 +127,7 @@ def _posed_blocks(
     one = xp.ones((len(hand_pose), 1), dtype=hand_pose.dtype, device=device(hand_pose))
     x_sign = xp.where(xp.reshape(xp.asarray(is_left, dtype=xp.bool, device=device(one)), (-1, 1)), -one, one)
     columns = (global_orient, hand_pose, one, betas, translation, x_sign, one, one)
-    for rows in _slices(hand_pose, _BLOCK):
+    for rows in row_slices(hand_pose, _SKELETONS_IN_CACHE):
         block = xp.astype(xp.concat([column[rows] for column in columns], axis=1), one.dtype, copy=False)
         yield rows, _pose_bones(rig, block[:, :48], block[:, 48:59], block[:, 59:62], block[:, 62:])
 
@@ -146,7 +143,7 @@ def _pose_bones(rig: _Rig, pose: Array, shape: Array, translation: Array, mirror
             3, dtype=pose.dtype, device=device(pose)
         )
         shape = xp.concat([shape, xp.reshape(bends, (hands, 135))], axis=1)
-    return _Bones(shape, _contiguous(xp.moveaxis(transforms, -1, 0)), xp.moveaxis(positions, -1, 0))
+    return _Bones(shape, contiguous(xp.moveaxis(transforms, -1, 0)), xp.moveaxis(positions, -1, 0))
 
 
 def _chain(
@@ -188,12 +185,6 @@ def _skin(points: _Points, blend: Array, transforms: Array) -> Float[Array, "han
     return array_namespace(rest).einsum("nijv,njv->niv", mixed[:, :, :3], rest) + mixed[:, :, 3]
 
 
-def _slices(rows: Array, size: int) -> list[slice]:
-    """Cache-sized slices for NumPy. Torch takes all rows at once, as gradients and GPUs prefer."""
-    size = size if is_numpy_array(rows) else max(len(rows), 1)
-    return [slice(start, start + size) for start in range(0, len(rows), size)]
-
-
 def _write(out: Float[Array, "hands points 3"], points: Float[Array, "hands 3 points"]) -> None:
     for axis in range(3):  # much quicker than one transposing copy
         out[:, :, axis] = points[:, axis]
@@ -204,8 +195,4 @@ def _empty(points: int, like: Array) -> Float[Array, "hands points 3"]:
 
 
 def _hands_last(array: Array) -> Array:
-    return _contiguous(array_namespace(array).moveaxis(array, 0, -1))
-
-
-def _contiguous(array: Array) -> Array:
-    return np.ascontiguousarray(array) if is_numpy_array(array) else array.contiguous()
+    return contiguous(array_namespace(array).moveaxis(array, 0, -1))
