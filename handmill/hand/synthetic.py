@@ -26,7 +26,7 @@ _RELAXED = (_THUMB_EASY, (12, 4, 18, 8), (16, 0, 24, 10), (18, -2, 28, 12), (18,
 _VICTORY = (_THUMB_IN, (2, 11, 3, 2), (4, -7, 3, 2), _CURLED, _CURLED)
 _POINTING = (_THUMB_OUT, (4, 4, 4, 2), _CURLED, _CURLED, _CURLED)
 _HORNS = (_THUMB_OUT, (0, 5, 4, 2), (55, 0, 85, 45), (55, 0, 85, 45), (8, -12, 8, 4))
-_PINCH = ((20, -20, 15, 20), (42, 2, 50, 28), (14, 0, 18, 8), (6, -5, 12, 6), (0, -13, 8, 4))
+_PINCH = ((18, -5, 12, 18), (42, 2, 56, 32), (14, 0, 18, 8), (6, -5, 12, 6), (0, -13, 8, 4))
 
 # The fingers, the hand's turn about the camera's y, x and z in degrees, and its wrist in metres.
 _GESTURES = (
