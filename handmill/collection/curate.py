@@ -1,9 +1,8 @@
 """From a batch's fitted hands to its outcomes and its shard. Nothing is detected or fitted again."""
 
-import hashlib
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,16 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from handmill.collection.fit import detector_family
+from handmill.collection.labels import corrected, label_vertices
 from handmill.filtering.coverage import pose_features, select_covering
 from handmill.filtering.thresholds import OVER_CAP, REASONS, REJECTED, judge, thresholds_for
-from handmill.hand.camera import image_vertices
-from handmill.hand.model import HandModel
-from handmill.hand.skinning import pose_hand
 from handmill.settings import Curating
 from handmill.storage.dataset import EMPTY_SHARD, SHARDS, Dataset
 from handmill.storage.ledger import Batch
 from handmill.storage.reviews import Review, read_reviews
-from handmill.storage.schema import HANDS, OUTCOMES, PARAMETERS, SAMPLES, SCORES, to_numpy, to_table
+from handmill.storage.schema import HANDS, OUTCOMES, SAMPLES, SCORES, to_numpy, to_table
 from handmill.storage.tables import read_table, stream_tables, take_rows, write_tables
 
 _OUTCOME_ROW_GROUP = 1 << 16
@@ -38,9 +35,9 @@ def settle(dataset: Dataset, batches: list[Batch] | None = None) -> list[Batch]:
     for batch in batches:
         if batch.has_evicted_rows:
             _prune(dataset, batch)
-        own = {source.id: reviews[source.id] for source in batch.sources if source.id in reviews}
-        if batch.found and batch.curated_with != (recipe := _recipe(batch, settings, own)):
-            _curate(dataset, batch, recipe, own)
+        review = Review.merged(reviews[source.id] for source in batch.sources if source.id in reviews)
+        if batch.found and batch.curated_with != (recipe := _recipe(batch, settings, review)):
+            _curate(dataset, batch, recipe, review)
             changed.append(batch)
     if not dataset.folder.entries(SHARDS):
         write_tables(dataset.folder, EMPTY_SHARD, SAMPLES, [])
@@ -52,33 +49,25 @@ def curation_settings(dataset: Dataset) -> Curating:
     return Curating(**{name: stored[name] for name in Curating.model_fields if name in stored})
 
 
-def label_vertices(model: HandModel, hands: pa.Table) -> np.ndarray:
-    """The `vertices` column, from the stored parameters."""
-    parameters = [to_numpy(hands, name) for name in PARAMETERS]
-    mesh = pose_hand(model, *parameters, to_numpy(hands, "is_left"))
-    return np.asarray(image_vertices(mesh.vertices, to_numpy(hands, "K")))
-
-
-def _recipe(batch: Batch, settings: Curating, reviews: Mapping[str, Review]) -> dict[str, Any]:
+def _recipe(batch: Batch, settings: Curating, review: Review) -> dict[str, Any]:
     """All that a batch's outcomes depend on. Only collected hands are filtered and capped."""
-    verdicts = sorted(item for review in reviews.values() for item in review.verdicts.items())
-    recipe: dict[str, Any] = {"verdicts": hashlib.sha256(repr(verdicts).encode()).hexdigest()[:12]}
+    recipe: dict[str, Any] = {"verdicts": review.digest}
     if batch.origin == "collect":
         recipe["thresholds"] = thresholds_for(detector_family(batch.detector["name"]), settings)
         recipe |= settings.model_dump(include={"max_per_video", "selection", "seed"})
     return recipe
 
 
-def _curate(dataset: Dataset, batch: Batch, recipe: dict[str, Any], reviews: Mapping[str, Review]) -> None:
+def _curate(dataset: Dataset, batch: Batch, recipe: dict[str, Any], review: Review) -> None:
     started = time.perf_counter()
     if batch.curated_with is not None:
         batch.curated_with = None
         dataset.ledger.save(batch)
-    outcomes = _outcomes(dataset, batch, recipe, reviews)
+    outcomes = _outcomes(dataset, batch, recipe, review)
     write_tables(dataset.folder, batch.outcomes, OUTCOMES, [outcomes], _OUTCOME_ROW_GROUP)
     written = [batch.outcomes]
     if pc.any(outcomes["kept"]).as_py():
-        write_tables(dataset.folder, batch.shard, SAMPLES, _samples(dataset, batch, outcomes))
+        write_tables(dataset.folder, batch.shard, SAMPLES, _samples(dataset, batch, outcomes, review))
         dataset.folder.delete(EMPTY_SHARD)
         written.append(batch.shard)
     else:
@@ -91,12 +80,10 @@ def _curate(dataset: Dataset, batch: Batch, recipe: dict[str, Any], reviews: Map
     dataset.ledger.save(batch)
 
 
-def _outcomes(
-    dataset: Dataset, batch: Batch, recipe: dict[str, Any], reviews: Mapping[str, Review]
-) -> pa.Table:
+def _outcomes(dataset: Dataset, batch: Batch, recipe: dict[str, Any], review: Review) -> pa.Table:
     """Judge every hand, and count the result into its source's record."""
     judged = [name for name in OUTCOMES.names if name in HANDS.names]
-    hands = read_table(dataset.folder, batch.hands, [*judged, "valid"])
+    hands = corrected(read_table(dataset.folder, batch.hands, [*judged, "valid"]), review.corrections)
     valid = to_numpy(hands, "valid")
     scores = {name: to_numpy(hands, name) for name in SCORES} | {"valid": valid}
     reasons = judge(scores, recipe.get("thresholds", {}))
@@ -108,8 +95,7 @@ def _outcomes(
             chosen = _select(dataset, batch, source.id, passing, recipe)
             reasons[np.delete(passing, chosen)] = OVER_CAP
 
-    given = {sample: verdict for review in reviews.values() for sample, verdict in review.verdicts.items()}
-    verdicts = np.array([given.get(sample) for sample in hands["sample_id"].to_pylist()], object)
+    verdicts = np.array([review.verdicts.get(sample) for sample in hands["sample_id"].to_pylist()], object)
     kept = valid & (verdicts != "reject") & (~reasons.astype(bool) | (verdicts == "accept"))
     causes = np.where(verdicts == "reject", REJECTED, reasons)
     splits = np.full(len(hands), None, object)
@@ -132,13 +118,15 @@ def _select(
         return random.choice(len(rows), recipe["max_per_video"], replace=False)
     tables = take_rows(dataset.folder, batch.hands, rows.tolist(), ["joints_3d"])
     features = np.concatenate([pose_features(to_numpy(table, "joints_3d")) for table in tables])
-    return select_covering(features, recipe["max_per_video"])
+    # A hand that passes only by a correction may have had no fit before it.
+    return select_covering(np.nan_to_num(features), recipe["max_per_video"])
 
 
-def _samples(dataset: Dataset, batch: Batch, outcomes: pa.Table) -> Iterator[pa.Table]:
+def _samples(dataset: Dataset, batch: Batch, outcomes: pa.Table, review: Review) -> Iterator[pa.Table]:
     rows = np.flatnonzero(to_numpy(outcomes, "kept"))
     splits, done = outcomes["split"].take(rows), 0
-    for hands in take_rows(dataset.folder, batch.hands, rows.tolist()):
+    for stored in take_rows(dataset.folder, batch.hands, rows.tolist()):
+        hands = corrected(stored, review.corrections)
         columns = {"split": splits.slice(done, len(hands))}
         if "vertices" not in hands.column_names:  # a network's meshes are stored, having no exact parameters
             columns["vertices"] = label_vertices(dataset.model, hands)

@@ -1,22 +1,64 @@
-"""People's verdicts on single hands. They lie apart from all that a run rewrites, in one file a source."""
+"""People's work on single hands. It lies apart from all that a run rewrites, in one file a source."""
 
+import hashlib
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
+from handmill.errors import UsageError
+from handmill.storage.dataset import PARTS
 from handmill.storage.folder import Folder
 
 REVIEWS = "reviews"
 Verdict = Literal["accept", "reject"]
+# Where joints belong, by their number, in frame pixels.
+Pins = dict[int, tuple[float, float]]
+
+
+class Correction(BaseModel):
+    """`columns` replace those of the hand's row. Only a hand that a person corrected has `pins`."""
+
+    pins: Pins = {}
+    columns: dict[str, Any]
 
 
 class Review(BaseModel):
+    """Both are keyed by `sample_id`."""
+
     verdicts: dict[str, Verdict] = {}
+    corrections: dict[str, Correction] = {}
+
+    @classmethod
+    def merged(cls, reviews: Iterable["Review"]) -> "Review":
+        whole = cls()
+        for review in reviews:
+            whole.verdicts |= review.verdicts
+            whole.corrections |= review.corrections
+        return whole
+
+    @property
+    def digest(self) -> str:
+        content = [*sorted(self.verdicts.items()), *sorted(self.model_dump()["corrections"].items())]
+        return hashlib.sha256(repr(content).encode()).hexdigest()[:12]
 
 
 def review_file(source_id: str) -> str:
     return f"{REVIEWS}/{source_id}.json"
+
+
+def carried_file(source_id: str) -> str:
+    """Holds a source's reviewed hands while its rows are being replaced."""
+    return f"{PARTS}/reviewed/{source_id}.parquet"
+
+
+def read_review(folder: Folder, source_id: str) -> Review:
+    try:
+        return Review.model_validate_json(folder.read(review_file(source_id)))
+    except FileNotFoundError:
+        return Review()
+    except ValidationError:
+        raise UsageError(f"{folder.uri}/{review_file(source_id)} is damaged") from None
 
 
 def read_reviews(folder: Folder, source_ids: Iterable[str] | None = None) -> dict[str, Review]:
@@ -24,8 +66,18 @@ def read_reviews(folder: Folder, source_ids: Iterable[str] | None = None) -> dic
     names = (entry.base_name for entry in folder.entries(REVIEWS))
     reviewed = {name.removesuffix(".json") for name in names if name.endswith(".json") and name[0] != "."}
     wanted = reviewed if source_ids is None else reviewed.intersection(source_ids)
-    return {source: Review.model_validate_json(folder.read(review_file(source))) for source in sorted(wanted)}
+    return {source: read_review(folder, source) for source in sorted(wanted)}
 
 
 def write_review(folder: Folder, source_id: str, review: Review) -> None:
-    folder.write(review_file(source_id), review.model_dump_json().encode())
+    """This needs no claim on the dataset."""
+    content = review.model_dump_json().encode()
+    try:
+        folder.write(review_file(source_id), content)
+    except FileNotFoundError:  # a run that has just begun emptied the staging folder
+        folder.write(review_file(source_id), content)
+
+
+def delete_review(folder: Folder, source_id: str) -> None:
+    folder.delete(carried_file(source_id))
+    folder.delete(review_file(source_id))

@@ -1,0 +1,85 @@
+"""Where the joints that a person placed in one frame lie in the frames around it.
+
+A joint is followed from crop to crop by its appearance. Where that fails, it is still moved if the fit has
+it in the same wrong place as in the frame before. Otherwise it spreads no further.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from handmill.collection import crops
+from handmill.storage.reviews import Pins
+
+# In crop pixels, where a hand is about 128 across.
+_PATCH_PX = 17
+_ROUND_TRIP_PX = 1.5
+_LEAST_LIKENESS = 0.8
+_SAME_MISTAKE = 0.4  # how far the fitted joint may move against the hand, as a share of the correction
+
+Point = Float[np.ndarray, "2"]
+Grey = UInt8[np.ndarray, "side side"]
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """One frame of a track. `joints` are the uncorrected fit's, in frame pixels."""
+
+    jpeg: bytes
+    crop: crops.Affine
+    joints: Float[np.ndarray, "21 2"]
+
+    @cached_property
+    def grey(self) -> Grey:
+        return cv2.cvtColor(crops.decode(self.jpeg), cv2.COLOR_BGR2GRAY)
+
+    def to_crop(self, points: np.ndarray) -> np.ndarray:
+        return np.asarray(points @ self.crop[:, :2].T + self.crop[:, 2], np.float32)
+
+    def to_frame(self, point: Point) -> tuple[float, float]:
+        x, y = np.linalg.solve(self.crop[:, :2], point - self.crop[:, 2])
+        return float(x), float(y)
+
+
+def spread(pins: Pins, views: Sequence[View]) -> Iterator[Pins]:
+    """The pins of the first view in each of the following ones, for as long as any can be followed."""
+    for before, after in zip(views, views[1:], strict=False):
+        if not (pins := _step(pins, before, after)):
+            return
+        yield pins
+
+
+def _step(pins: Pins, before: View, after: View) -> Pins:
+    old, new = before.to_crop(before.joints), after.to_crop(after.joints)
+    if not np.isfinite([old, new]).all():
+        return {}
+    motion = cv2.estimateAffinePartial2D(old, new, method=cv2.LMEDS)[0]
+    if motion is None:
+        return {}
+    aligned = cv2.warpAffine(before.grey, motion, after.grey.shape[::-1])
+    followed = {}
+    for joint, pin in pins.items():
+        right, wrong = np.array([before.to_crop(np.array(pin)), old[joint]]) @ motion[:, :2].T + motion[:, 2]
+        if (found := _follow(right, aligned, after.grey)) is not None:
+            followed[joint] = after.to_frame(found)
+        elif np.linalg.norm(new[joint] - wrong) < _SAME_MISTAKE * np.linalg.norm(right - wrong):
+            followed[joint] = after.to_frame(new[joint] + right - wrong)
+    return followed
+
+
+def _follow(point: Point, before: Grey, after: Grey) -> Point | None:
+    """By Lucas-Kanade flow, if the way back ends at the start and the two patches look alike."""
+    window = (_PATCH_PX, _PATCH_PX)
+    start = point.astype(np.float32)[None]
+    end, found, _ = cv2.calcOpticalFlowPyrLK(before, after, start, start.copy(), winSize=window, maxLevel=2)
+    back, returned, _ = cv2.calcOpticalFlowPyrLK(after, before, end, end.copy(), winSize=window, maxLevel=2)
+    if not (found.all() and returned.all() and np.linalg.norm(back - start) < _ROUND_TRIP_PX):
+        return None
+    patches = (
+        cv2.getRectSubPix(grey, window, at[0].tolist()) for grey, at in ((before, start), (after, end))
+    )
+    return end[0] if cv2.matchTemplate(*patches, cv2.TM_CCOEFF_NORMED)[0, 0] > _LEAST_LIKENESS else None
