@@ -4,6 +4,7 @@ Each section belongs to one stage, whose stored work is keyed by that section al
 """
 
 import difflib
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -46,23 +47,20 @@ class Section(BaseModel):
     @classmethod
     def _read(cls, config: Path) -> dict[str, Any]:
         try:
-            saved = tomllib.loads(config.read_text(encoding="utf-8-sig"))
+            text = config.read_text(encoding="utf-8-sig")
+            if line := re.search(r'^ *([\w-]+) *= *"[^"\\\n]*\\[^\\"u]', text, re.MULTILINE):
+                raise UsageError(f"{config}: put the Windows path of {line[1]} in 'single quotes'")
+            saved = {name.replace("-", "_"): value for name, value in tomllib.loads(text).items()}
         except UnicodeDecodeError:
             raise UsageError(f"{config} is not UTF-8 text: save it as UTF-8") from None
-        except tomllib.TOMLDecodeError as error:
-            hint = (
-                " (put a Windows path in 'single quotes')"
-                if "scape" in str(error) or "hex" in str(error)
-                else ""
-            )
-            raise UsageError(f"{config}: {error}{hint}") from None
-        except OSError as error:
-            raise UsageError(f"cannot read {config}: {error.strerror}") from None
-        saved = {name.replace("-", "_"): value for name, value in saved.items()}
-        paths = {name for name, field in cls.model_fields.items() if field.annotation == Path | None}
-        return saved | {
-            name: config.parent / Path(str(saved[name])).expanduser() for name in paths & set(saved)
+        except (tomllib.TOMLDecodeError, OSError) as error:
+            raise UsageError(f"cannot read {config}: {error}") from None
+        paths = {
+            name
+            for name in saved.keys() & cls.model_fields
+            if cls.model_fields[name].annotation == Path | None
         }
+        return saved | {name: config.parent / Path(str(saved[name])).expanduser() for name in paths}
 
     def only(self, section: type["Section"]) -> dict[str, Any]:
         """The values of one section, as JSON."""

@@ -1,7 +1,7 @@
-"""The Prefect server for a run whose user has none.
+"""A Prefect server for users who have none, with Prefect's usual database.
 
-It is Prefect's own, with Prefect's usual database, so `handmill serve` shows the run later. It lives on a
-thread of this process: that starts in a fraction of the time of a second interpreter, and leaves no orphan.
+It lives on a thread of this process: that starts in a fraction of the time of a second interpreter, and
+leaves no orphan.
 """
 
 import gc
@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import copy_context
 from pathlib import Path
 
 from filelock import FileLock
@@ -24,24 +25,61 @@ from handmill.media.sources import redact
 
 @contextmanager
 def prefect_server() -> Iterator[None]:
-    """Report to the configured server or, without one, to a temporary one that keeps every record."""
+    """Report to the configured server or, without one, to a temporary one whose records last."""
     if url := get_current_settings().api.url:
-        if get_client(sync_client=True).api_healthcheck() is not None:
-            raise UsageError(
-                f"no Prefect server answers at {redact(url)}: start it, or unset PREFECT_API_URL"
-            )
+        require_server(url)
         yield
-        return
-    with _temporary_server() as url, temporary_settings({PREFECT_API_URL: url}):
-        try:
+    else:
+        with own_server(port=0, has_ui=False):
             yield
+
+
+def require_server(url: str) -> None:
+    if get_client(sync_client=True).api_healthcheck() is not None:
+        raise UsageError(f"no Prefect server answers at {redact(url)}: start it, or unset PREFECT_API_URL")
+
+
+@contextmanager
+def own_server(port: int, has_ui: bool) -> Iterator[str]:
+    """Serve on loopback and report there. Yields the server's address."""
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise UsageError(f"cannot listen on port {port}: {error.strerror}; choose another --port") from None
+    address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    with listener, temporary_settings({PREFECT_API_URL: f"{address}/api"}), _serving(listener, has_ui):
+        try:
+            yield address
         finally:
             APILogWorker.drain_all()
             EventsWorker.drain_all()
 
 
 @contextmanager
-def database_setup() -> Iterator[None]:
+def _serving(listener: socket.socket, has_ui: bool) -> Iterator[None]:
+    with _database_setup(), _without_gc():
+        import uvicorn
+        from prefect.server.api.server import create_app
+
+        app = create_app(ephemeral=not has_ui, ignore_cache=True)
+        server = uvicorn.Server(
+            uvicorn.Config(app, log_config=None, lifespan="on", timeout_graceful_shutdown=3)
+        )
+        thread = threading.Thread(target=copy_context().run, args=(server.run, [listener]), daemon=True)
+        thread.start()
+        while not server.started:
+            if not thread.is_alive():
+                raise UsageError(f"Prefect cannot open its database in {get_current_settings().home}")
+            time.sleep(0.01)
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+@contextmanager
+def _database_setup() -> Iterator[None]:
     """Around a server's start. A first migration that was killed half way cannot go on, so it is redone."""
     home = Path(get_current_settings().home)
     home.mkdir(parents=True, exist_ok=True)
@@ -54,30 +92,6 @@ def database_setup() -> Iterator[None]:
             unfinished.touch()
         yield
         unfinished.unlink(missing_ok=True)
-
-
-@contextmanager
-def _temporary_server() -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        with database_setup(), _without_gc():
-            import uvicorn
-            from prefect.server.api.server import create_app
-
-            app = create_app(ephemeral=True, ignore_cache=True)
-            server = uvicorn.Server(
-                uvicorn.Config(app, log_config=None, lifespan="on", timeout_graceful_shutdown=3)
-            )
-            thread = threading.Thread(target=server.run, args=([listener],), name="prefect", daemon=True)
-            thread.start()
-            while not server.started:
-                if not thread.is_alive():
-                    raise UsageError(f"Prefect cannot open its database in {get_current_settings().home}")
-                time.sleep(0.01)
-        try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}/api"
-        finally:
-            server.should_exit = True
-            thread.join()
 
 
 @contextmanager

@@ -1,0 +1,74 @@
+"""handmill as a service: a Prefect server, the work pool, the deployments and a worker."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+import psutil
+from prefect import get_client, settings
+from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.deployments.runner import EntrypointType, RunnerDeployment
+from prefect.exceptions import ObjectAlreadyExists
+from prefect.workers.process import ProcessWorker
+
+from handmill.flows.collect import collect
+from handmill.flows.server import own_server, require_server
+
+NAME = "handmill"
+FLOWS = (collect,)
+_GRACE_S = 15
+
+
+def serve(port: int, api_url: str | None, on_ready: Callable[[str], None]) -> None:
+    """Work until interrupted, for the server at `api_url` or else for one of its own on `port`.
+
+    Runs start in the current folder, so their relative paths do too. `on_ready` gets the UI's address.
+    """
+    chosen = {
+        settings.PREFECT_WORKER_QUERY_SECONDS: 1,
+        settings.PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT: False,
+        settings.PREFECT_UI_API_URL: "/api",
+        settings.PREFECT_UI_STATIC_DIRECTORY: str(settings.get_current_settings().home / "ui"),
+    } | ({settings.PREFECT_API_URL: api_url} if api_url else {})
+    server = nullcontext(api_url.removesuffix("/api")) if api_url else own_server(port, has_ui=True)
+    with settings.temporary_settings(chosen), server as address:
+        if api_url:
+            require_server(api_url)
+        deploy()
+        on_ready(address)
+        try:
+            asyncio.run(_work())
+        finally:
+            _stop_runs()
+
+
+def deploy() -> None:
+    """The same pool and deployments as prefect.yaml describes, without need of a checkout."""
+    pool = WorkPoolCreate(
+        name=NAME, type="process", base_job_template=ProcessWorker.get_default_base_job_template()
+    )
+    with get_client(sync_client=True) as client, suppress(ObjectAlreadyExists):
+        client.create_work_pool(pool)
+    for flow in FLOWS:
+        RunnerDeployment.from_flow(
+            flow,
+            name=NAME,
+            work_pool_name=NAME,
+            job_variables={"working_dir": str(Path.cwd())},
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        ).apply()
+
+
+async def _work() -> None:
+    await ProcessWorker(work_pool_name=NAME).start()
+
+
+def _stop_runs() -> None:
+    """While the server can still hear how they ended."""
+    runs = psutil.Process().children(recursive=True)
+    for stop in (psutil.Process.terminate, psutil.Process.kill):
+        for run in runs:
+            with suppress(psutil.NoSuchProcess):
+                stop(run)
+        _, runs = psutil.wait_procs(runs, _GRACE_S)

@@ -1,0 +1,78 @@
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.flows.runs import cli, free_port, samples
+
+
+def test_demo_says_that_it_is_synthetic_and_status_agrees(tmp_path):
+    demo = cli("demo", "--out", tmp_path)
+    assert demo.returncode == 0 and "synthetic" in demo.stdout and demo.stderr == ""
+    status = json.loads(cli("status", tmp_path, "--json").stdout)
+    assert status["kept"] == len(samples(tmp_path)) > 0 and status["sources"][0]["state"] == "done"
+    assert "hands kept" in cli("status", tmp_path).stdout
+
+
+def test_a_run_without_a_server_keeps_its_records_and_no_credentials(site, tmp_path):
+    links = [site.url(name).replace("//", "//user:hunter2@") for name in ("a.mp4", "gone.mp4")]
+    (tmp_path / "links.txt").write_text("\n".join([*links, "what is this"]))
+    (tmp_path / "cookies.txt").write_text(
+        "# Netscape HTTP Cookie File\n127.0.0.1\tFALSE\t/\tFALSE\t0\tid\thunter2\n"
+    )
+    (tmp_path / "run.toml").write_text('cookies = "cookies.txt"\nfps = 1\nmax-per-video = 2\n')
+    environment = os.environ | {"PREFECT_HOME": str(tmp_path / "prefect")}
+    options = ["--out", tmp_path / "out", "--config", tmp_path / "run.toml", "--fps", 5]
+    run = cli("collect", tmp_path / "links.txt", *options, env=environment)
+    assert run.returncode == 1 and "line 3" in run.stderr and "404" in run.stdout
+    assert len(samples(tmp_path / "out")) == 2 and "hunter2" in site.headers["a.mp4"]["Cookie"]
+
+    database = sqlite3.connect(tmp_path / "prefect" / "prefect.db")
+    assert database.execute("select state_type from flow_run").fetchall() == [("FAILED",)]
+    tasks = dict(database.execute("select name, state_type from task_run"))
+    assert tasks["filter and write batch 0"] == tasks["detect a"] == "COMPLETED"
+    assert database.execute("select count(*) from log where message like 'Kept 2 of%'").fetchone() == (1,)
+    written = [path.read_bytes() for name in ("out", "prefect") for path in (tmp_path / name).rglob("*.*")]
+    assert not any(b"hunter2" in content for content in [*written, (run.stdout + run.stderr).encode()])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["collect", "missing.txt", "--out", "out"], "missing.txt"),
+        (["collect", "dQw4w9WgXcQ"], "--out"),
+        (["demo", "--out", "out", "--fps", "0"], "greater than"),
+        (["demo", "--out", "out", "--fsp", "3"], "--fps"),
+        (["demo", "--out", "out", "--detector", "nobody"], "no detector"),
+        (["status", "out"], "not a handmill dataset"),
+        (["fit", "missing.npz", "--out", "out"], "missing.npz"),
+    ],
+)
+def test_an_unusable_call_exits_with_2_and_writes_nothing(tmp_path, arguments, message):
+    run = cli(*arguments, cwd=tmp_path)
+    assert run.returncode == 2 and message in run.stderr and "Traceback" not in run.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_server_that_is_down_is_named(tmp_path):
+    url = f"http://127.0.0.1:{free_port()}/api"
+    run = cli("demo", "--out", tmp_path, env=os.environ | {"PREFECT_API_URL": url})
+    assert run.returncode == 2 and url in run.stderr
+
+
+def test_fit_writes_a_row_for_each_row(clip, tmp_path):
+    keypoints = clip.joints_2d[:3].copy()
+    keypoints[1] = np.nan
+    np.savez(tmp_path / "in.npz", keypoints=keypoints, is_left=clip.is_left[:3], K=clip.K)
+    assert "2 of 3" in cli("fit", tmp_path / "in.npz", "--out", tmp_path / "out.npz").stdout
+    assert np.load(tmp_path / "out.npz")["valid"].tolist() == [True, False, True]
+
+
+def test_import_and_help_load_nothing_heavy():
+    script = "import sys, handmill.cli; handmill.cli.app.help_print(['collect']); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"numpy", "prefect", "torch", "numba", "cv2", "pyarrow"} & set(loaded)
