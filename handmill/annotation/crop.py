@@ -1,0 +1,148 @@
+"""The cube around the hand, as a small depth map with its own camera."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float, Float32, UInt8, UInt16
+
+from handmill.annotation.locate import Camera, Point, surfaces, unproject
+from handmill.annotation.sequence import Depth
+from handmill.hand.camera import project
+
+CUBE_MM = 300
+CROP_PX = 160
+MM_PER_PX = CUBE_MM / CROP_PX
+
+# A stored pixel is one of these three, or else the depth behind the cube's front in steps.
+_HOLE, _BLOCKED, _EMPTY = 0, 1, 2
+_FIRST_STEP, _STEP_MM = 3, 0.25
+_JUMP_MM = 30  # neighbouring pixels that differ by more lie on different surfaces
+_HOLE_REACH_PX = 3  # holes this near to the hand may be hand; those beyond are background
+
+Codes = UInt16[np.ndarray, "160 160"]
+Map = Float32[np.ndarray, "160 160"]
+
+_BLOCK = np.ones((3, 3), np.uint8)
+_SAMPLED = np.add.outer(3 * np.arange(CROP_PX), np.arange(CROP_PX)) % 8 == 0
+
+
+def crop_from_frame(centre: Point, K: Camera) -> Float[np.ndarray, "3 3"]:
+    """The map from frame pixels to crop pixels."""
+    scale = centre[2] / MM_PER_PX / np.abs(K.diagonal()[:2])
+    shift = (CROP_PX - 1) / 2 - scale * project(centre[None], K)[0]
+    return np.array([[scale[0], 0, shift[0]], [0, scale[1], shift[1]], [0, 0, 1]])
+
+
+def cut(depth: Depth, centre: Point, K: Camera) -> Codes:
+    """The hand and forearm within the cube, with small holes filled and other things removed."""
+    affine, size = crop_from_frame(centre, K)[:2], (CROP_PX, CROP_PX)
+    z = cv2.warpAffine(depth, affine, size, flags=cv2.INTER_NEAREST, borderValue=(-1,))
+    front = np.float32(centre[2] - CUBE_MM / 2)
+    is_hand = _without_others(z, (z > max(front, 0)) & (z < front + CUBE_MM))
+    is_hole = z == 0
+    z, is_hand = _filled(z, is_hand, is_hole)
+    codes = np.where(is_hole, _HOLE, np.where(z < centre[2], _BLOCKED, _EMPTY)).astype(np.uint16)
+    codes[is_hand] = _FIRST_STEP + np.round((z[is_hand] - front) / _STEP_MM)
+    return codes
+
+
+def _without_others(z: Map, in_cube: np.ndarray) -> np.ndarray:
+    """Of the surfaces that run out of the crop, only the most central is the hand's."""
+    labels = surfaces(z, in_cube, _JUMP_MM)
+    middle = slice(CROP_PX // 3, -CROP_PX // 3)
+    nearness = np.clip(z[middle, middle][in_cube[middle, middle]].min(initial=1e9) + 100 - z, 0, 100)
+    votes = np.bincount(labels[middle, middle].ravel(), nearness[middle, middle].ravel(), labels.max() + 1)
+    votes[0] = 0
+    is_other = np.zeros(len(votes), bool)
+    is_other[np.r_[labels[0], labels[-1], labels[:, 0], labels[:, -1]]] = True
+    is_other[[0, votes.argmax()]] = False
+    others = is_other[labels]
+    return np.asarray(in_cube & ~others & ~((labels == 0) & cv2.dilate(others.view(np.uint8), _BLOCK).view(bool)))
+
+
+def _filled(z: Map, is_hand: np.ndarray, is_hole: np.ndarray) -> tuple[Map, np.ndarray]:
+    """Fill the holes that the hand surrounds, with the mean of their neighbours."""
+    share, total = (cv2.blur(np.where(is_hand, each, np.float32(0)), (5, 5)) for each in (np.float32(1), z))
+    gaps = is_hole & (share > 0.7)
+    return np.divide(total, share, out=z.copy(), where=gaps), is_hand | gaps
+
+
+@dataclass(frozen=True, eq=False)
+class Crop:
+    """`frame_camera` is the sensor's. Everything else is in the solvers' space, mirrored for a left hand."""
+
+    codes: Codes
+    centre: Point
+    frame_camera: Camera
+    is_left: bool
+
+    @cached_property
+    def from_frame(self) -> Float[np.ndarray, "3 3"]:
+        return crop_from_frame(self.centre, self.frame_camera)
+
+    @cached_property
+    def K(self) -> Camera:
+        return np.asarray(self.from_frame @ self.frame_camera * self.mirror)
+
+    @property
+    def mirror(self) -> Float[np.ndarray, "3"]:
+        """The factors between camera space and the solvers' space."""
+        return np.array([-1.0 if self.is_left else 1.0, 1, 1])
+
+    @cached_property
+    def is_hand(self) -> Bool[np.ndarray, "160 160"]:
+        return self.codes >= _FIRST_STEP
+
+    @cached_property
+    def depth(self) -> Map:
+        """The hand's surface, and infinity elsewhere."""
+        front = np.float32(self.centre[2] - CUBE_MM / 2 - _FIRST_STEP * _STEP_MM)
+        return np.where(self.is_hand, self.codes * np.float32(_STEP_MM) + front, np.float32(np.inf))
+
+    @cached_property
+    def nearest(self) -> Map:
+        """The least depth around each pixel: the space in front of it is certainly empty."""
+        return np.asarray(cv2.erode(self.depth, _BLOCK))
+
+    @cached_property
+    def outside_px(self) -> Map:
+        """The distance to the nearest pixel that is hand, or could hide one."""
+        reach = np.ones((2 * _HOLE_REACH_PX + 1,) * 2, np.uint8)
+        is_close = cv2.dilate(self.is_hand.view(np.uint8), reach).view(bool)
+        is_empty = (self.codes == _EMPTY) | ((self.codes == _HOLE) & ~is_close)
+        return np.minimum(cv2.distanceTransform(is_empty.view(np.uint8), cv2.DIST_L2, 5), CROP_PX)
+
+    @cached_property
+    def cloud(self) -> Float32[np.ndarray, "3 points"]:
+        """An even sample of the surface."""
+        rows, columns = np.divmod(np.flatnonzero(self.is_hand & _SAMPLED), CROP_PX)
+        points = unproject(np.column_stack([columns, rows]), self.depth[rows, columns], self.K)
+        return np.ascontiguousarray(points.T, np.float32)
+
+    @cached_property
+    def grey(self) -> UInt8[np.ndarray, "160 160"]:
+        """Near is bright, and the background is black."""
+        return np.where(self.is_hand, 255 - self.codes // 5, 0).astype(np.uint8)
+
+    def to_crop(self, frame_pixels: Float[np.ndarray, "points 2"]) -> Float[np.ndarray, "points 2"]:
+        return np.asarray(frame_pixels * self.from_frame.diagonal()[:2] + self.from_frame[:2, 2])
+
+    def to_frame(self, pixels: Float[np.ndarray, "points 2"]) -> Float[np.ndarray, "points 2"]:
+        return np.asarray((pixels - self.from_frame[:2, 2]) / self.from_frame.diagonal()[:2])
+
+    def surface_at(self, pixels: Float[np.ndarray, "points 2"]) -> Float[np.ndarray, " points"]:
+        """The depth at pixels, or beside them if they fall on a hole or just miss; else infinity."""
+        exact = sample(self.depth, pixels)
+        return np.where(np.isfinite(exact), exact, sample(self._widened, pixels))
+
+    @cached_property
+    def _widened(self) -> Map:
+        return np.asarray(cv2.erode(self.nearest, _BLOCK))
+
+
+def sample(values: np.ndarray, pixels: Float[np.ndarray, "points 2"]) -> np.ndarray:
+    """The values at the nearest pixels of a crop."""
+    columns, rows = np.rint(pixels).clip(0, CROP_PX - 1).astype(int).T
+    return np.asarray(values[rows, columns])

@@ -1,0 +1,228 @@
+"""An annotation project on disk, format version 1.
+
+`project.json` describes the sequence, and is written last. `frames.sqlite` holds each frame's crop, the
+person's marks and the latest solution; every change to it is one transaction.
+"""
+
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from pydantic import BaseModel, ValidationError
+
+from handmill.annotation.crop import Crop, cut
+from handmill.annotation.locate import Camera, Point
+from handmill.annotation.marks import Marks
+from handmill.annotation.rig import Pose, Shape
+from handmill.annotation.sequence import Depth, DepthFile
+from handmill.annotation.similarity import Descriptors, describe
+from handmill.errors import UsageError
+from handmill.hand.model import HandModel, load_model
+from handmill.storage.folder import Folder
+
+FORMAT_VERSION = 1
+INFO, DATABASE = "project.json", "frames.sqlite"
+
+# Arrays are little-endian float64, the descriptor float16, and the crop a 16-bit PNG of `crop.cut`.
+_TABLES = """
+CREATE TABLE frames (frame INTEGER PRIMARY KEY, path TEXT NOT NULL, layer INTEGER);
+CREATE TABLE hands (frame INTEGER PRIMARY KEY, by_person INTEGER NOT NULL, centre BLOB, descriptor BLOB, crop BLOB);
+CREATE TABLE marks (frame INTEGER PRIMARY KEY, marks TEXT NOT NULL);
+CREATE TABLE poses (frame INTEGER PRIMARY KEY, pose BLOB NOT NULL, uncertainty_mm REAL NOT NULL, fits INTEGER NOT NULL);
+CREATE TABLE shape (solved_for TEXT NOT NULL, betas BLOB NOT NULL, skin_mm BLOB NOT NULL);
+"""
+
+
+class Info(BaseModel):
+    """`id` comes from the frames' content. `references` are the frames to annotate, most useful first."""
+
+    format_version: int = FORMAT_VERSION
+    id: str
+    title: str
+    frames: int
+    width: int
+    height: int
+    intrinsics: tuple[float, float, float, float]
+    unit_mm: float | None
+    fps: float
+    is_left: bool
+    model: Path | None
+    references: list[int]
+
+
+class _Version(BaseModel):
+    format_version: int
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A row for each frame with a hand. Where `fits` is false, the pose does not explain the depth."""
+
+    shape: Shape
+    frames: Int[np.ndarray, " rows"]
+    poses: Float[np.ndarray, "rows 36"]
+    uncertainty_mm: Float[np.ndarray, " rows"]
+    fits: Bool[np.ndarray, " rows"]
+
+    def pose_of(self, frame: int) -> Pose | None:
+        rows = np.flatnonzero(self.frames == frame)
+        return self.poses[rows[0]] if len(rows) else None
+
+
+@dataclass(frozen=True)
+class StoredHand:
+    """A frame's crop, ready to be stored. Without a centre, the frame shows no hand."""
+
+    centre: bytes | None = None
+    descriptor: bytes | None = None
+    png: bytes | None = None
+
+    @classmethod
+    def of(cls, depth: Depth, centre: Point | None, K: Camera) -> "StoredHand":
+        if centre is None or not (crop := Crop(cut(depth, centre, K), centre, K, False)).cloud.size:
+            return cls()
+        return cls(_blob(centre), _blob(describe(crop), "<f2"), cv2.imencode(".png", crop.codes)[1].tobytes())
+
+
+def camera_of(intrinsics: tuple[float, float, float, float]) -> Camera:
+    fx, fy, cx, cy = intrinsics
+    return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], float)
+
+
+class Database:
+    """The frames, marks and solution. Threads may share it, and other processes may open it too."""
+
+    def __init__(self, path: Path, *, create: bool = False) -> None:
+        self._path, self._lock = path, threading.RLock()
+        if not (create or path.is_file()):
+            raise UsageError(f"{path} is missing")
+        self._connection = sqlite3.connect(path, timeout=60, check_same_thread=False)
+        if create:
+            self._connection.executescript(_TABLES)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def select(self, query: str, *values: Any) -> list[Any]:
+        with self.transaction() as connection:
+            return connection.execute(query, values).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._lock, self._connection:
+                yield self._connection
+        except sqlite3.DatabaseError as error:
+            raise UsageError(f"cannot use {self._path}: {error}") from None
+
+    def save_hands(self, hands: Iterable[tuple[int, StoredHand]], by_person: int | None = None) -> None:
+        """`by_person` is the frame on which a person has said where the hand is."""
+        rows = ((frame, frame == by_person, hand.centre, hand.descriptor, hand.png) for frame, hand in hands)
+        with self.transaction() as connection:
+            connection.executemany("REPLACE INTO hands VALUES (?, ?, ?, ?, ?)", rows)
+
+    def hands(self) -> tuple[Int[np.ndarray, " frames"], Descriptors]:
+        """The frames that show a hand, and what it looks like."""
+        rows = self.select("SELECT frame, descriptor FROM hands WHERE centre IS NOT NULL ORDER BY frame")
+        descriptors = np.frombuffer(b"".join(row[1] for row in rows), "<f2").reshape(-1, 512)
+        return np.array([row[0] for row in rows], int), descriptors.astype(np.float32)
+
+
+class Project:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.expanduser().resolve()
+        self.info = _read_info(self.folder)
+        self.K = camera_of(self.info.intrinsics)
+        self.database = Database(self.folder / DATABASE)
+
+    def __enter__(self) -> "Project":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.database.close()
+
+    @cached_property
+    def model(self) -> HandModel:
+        return load_model(self.info.model)
+
+    def update(self, **changes: Any) -> None:
+        write_info(self.folder, info := self.info.model_copy(update=changes))
+        self.info = info
+
+    def depth(self, frame: int) -> Depth:
+        """The whole frame. Only moving a crop needs it; all else works without the original files."""
+        ((path, layer),) = self.database.select("SELECT path, layer FROM frames WHERE frame = ?", frame)
+        return DepthFile(self.folder / path, layer).read(self.info.unit_mm)
+
+    def crop(self, frame: int) -> Crop | None:
+        ((centre, png),) = self.database.select("SELECT centre, crop FROM hands WHERE frame = ?", int(frame))
+        if centre is None:
+            return None
+        codes = cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_UNCHANGED)
+        return Crop(np.asarray(codes), _array(centre), self.K, self.info.is_left)
+
+    def is_located_by_person(self, frame: int) -> bool:
+        return bool(self.database.select("SELECT 1 FROM hands WHERE frame = ? AND by_person", frame))
+
+    def marks(self) -> dict[int, Marks]:
+        rows = self.database.select("SELECT frame, marks FROM marks ORDER BY frame")
+        return {frame: Marks.model_validate_json(marks) for frame, marks in rows}
+
+    def save_marks(self, frame: int, marks: Marks) -> None:
+        with self.database.transaction() as connection:
+            connection.execute("REPLACE INTO marks VALUES (?, ?)", (frame, marks.model_dump_json(exclude_none=True)))
+
+    def solution(self) -> Solution | None:
+        """The latest solution, unless it was for another hand model or side."""
+        shapes = self.database.select("SELECT betas, skin_mm FROM shape WHERE solved_for = ?", self._solved_for)
+        if not shapes:
+            return None
+        frames, poses, uncertainty, fits = zip(*self.database.select("SELECT * FROM poses ORDER BY frame"), strict=True)
+        shape, stacked = Shape(*map(_array, shapes[0])), _array(b"".join(poses)).reshape(len(frames), -1)
+        return Solution(shape, np.array(frames), stacked, np.array(uncertainty), np.array(fits, bool))
+
+    def save_solution(self, solution: Solution) -> None:
+        shape = self._solved_for, _blob(solution.shape.betas), _blob(solution.shape.skin_mm)
+        scores = solution.uncertainty_mm.tolist(), solution.fits.tolist()
+        rows = zip(solution.frames.tolist(), map(_blob, solution.poses), *scores, strict=True)
+        with self.database.transaction() as connection:
+            connection.execute("DELETE FROM shape")
+            connection.execute("DELETE FROM poses")
+            connection.execute("INSERT INTO shape VALUES (?, ?, ?)", shape)
+            connection.executemany("INSERT INTO poses VALUES (?, ?, ?, ?)", rows)
+
+    @property
+    def _solved_for(self) -> str:
+        return f"{'left' if self.info.is_left else 'right'} {self.model.sha256}"
+
+
+def write_info(folder: Path, info: Info) -> None:
+    Folder.at(folder).write(INFO, info.model_dump_json(indent=1).encode())
+
+
+def _read_info(folder: Path) -> Info:
+    try:
+        content = (folder / INFO).read_bytes()
+        if (version := _Version.model_validate_json(content).format_version) > FORMAT_VERSION:
+            raise UsageError(f"{folder} has format version {version}, which needs a newer handmill")
+        return Info.model_validate_json(content)
+    except (FileNotFoundError, NotADirectoryError):
+        raise UsageError(f"{folder} is not an annotation project: start one with `handmill annotate new`") from None
+    except ValidationError:
+        raise UsageError(f"{folder / INFO} is damaged, or is not handmill's") from None
+
+
+def _blob(array: np.ndarray, kind: str = "<f8") -> bytes:
+    return np.asarray(array, kind).tobytes()
+
+
+def _array(blob: bytes) -> np.ndarray:
+    return np.frombuffer(blob, "<f8").astype(float)

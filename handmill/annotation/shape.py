@@ -1,0 +1,59 @@
+"""The person's bone lengths and skin, learnt from the reference frames together with their poses."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from jaxtyping import Float
+from scipy import linalg, sparse
+from scipy.sparse import csgraph
+
+from handmill.annotation.descent import DAMPING, POINT, SLOPE, Term, gather, linearise, weighted_system
+from handmill.annotation.rig import JOINTS, Pose, Rig, Shape, stepped
+from handmill.hand.model import HandModel
+
+MOST_FRAMES = 80
+_BETAS = 10
+_SKIN_MODES = 120
+_SKIN_SIGMA_MM = 0.15  # of each mode, at a typical vertex
+_STEPS = 10
+
+
+def learn_shape(model: HandModel, poses: Sequence[Pose], terms: Sequence[Sequence[Term]]) -> Rig:
+    """Gauss-Newton over the shape and all poses, with each frame's pose eliminated (Schur's complement)."""
+    values, rig = np.zeros(_BETAS + _SKIN_MODES), Rig(model)
+    for _ in range(_STEPS):
+        hessian, gradient, responses = np.eye(len(values)), values.copy(), []
+        for pose, frame_terms in zip(poses, terms, strict=True):
+            reduced, response = _eliminate_pose(rig, pose, frame_terms)
+            hessian, gradient = hessian + reduced[:, :-1], gradient + reduced[:, -1]
+            responses.append(response)
+        step = -np.linalg.solve(hessian, gradient)
+        poses = [stepped(pose, -each @ np.append(step, 1)) for pose, each in zip(poses, responses, strict=True)]
+        values = values + step
+        rig = Rig(model, Shape(values[:_BETAS], _skin_modes(model)[JOINTS:] @ values[_BETAS:]))
+    return rig
+
+
+def _eliminate_pose(rig: Rig, pose: Pose, terms: Sequence[Term]) -> tuple[np.ndarray, np.ndarray]:
+    """The frame's Hessian and gradient in the shape alone, and how its pose follows a step in the shape."""
+    posed = rig.posed(pose)
+    rows = gather(terms, posed)
+    _, gradient, hessian = linearise(rig, pose, posed, rows)
+    system, weights, _ = weighted_system(rows, posed.points, posed.hinges, rig.reach)
+    points, slopes = rows[:, POINT].astype(int), rows[:, SLOPE] * weights[:, None]
+    moves = np.stack([rig.posed(pose, rig.rest + each).points - posed.points for each in rig.beta_directions])
+    by_skin = np.vecdot(slopes, posed.normals[points])[:, None] * _skin_modes(rig.model)[points]
+    by_shape = np.hstack([np.einsum("brx,rx->rb", moves[:, points], slopes), by_skin])
+    coupling = by_shape.T @ system
+    response = np.linalg.solve(hessian + DAMPING, np.column_stack([coupling[:, :-1].T, gradient]))
+    return np.column_stack([by_shape.T @ by_shape, coupling[:, -1]]) - coupling[:, :-1] @ response, response
+
+
+@lru_cache(maxsize=2)
+def _skin_modes(model: HandModel) -> Float[np.ndarray, "799 modes"]:
+    """The smoothest functions on the mesh, in millimetres for one standard deviation."""
+    count, (starts, ends) = len(model.v_template), (model.faces.ravel(), np.roll(model.faces, 1, 1).ravel())
+    edges = sparse.coo_array((np.ones(len(starts)), (starts, ends)), (count, count)).toarray()
+    modes = linalg.eigh(csgraph.laplacian(np.maximum(edges, edges.T)), subset_by_index=(0, _SKIN_MODES - 1))[1]
+    return np.pad(modes * np.sqrt(count) * _SKIN_SIGMA_MM, ((JOINTS, 0), (0, 0)))

@@ -1,0 +1,110 @@
+"""The model's skin against the depth pixels.
+
+Each measured point should lie on the skin, and no skin should lie where the sensor saw through.
+"""
+
+import numpy as np
+from numba import njit
+
+from handmill.annotation.crop import CROP_PX, MM_PER_PX, Crop
+from handmill.annotation.descent import KNEE, POINT, RESIDUAL, ROW_SIZE, Rows, Term
+from handmill.annotation.rig import JOINTS, Posed
+
+SIGMA_MM = 3.0
+_KNEE = 1.5
+_FACET_MM = 5.0  # how far from a vertex its tangent plane stands for the skin
+_FACING = 0.2  # the greatest cosine between a visible vertex's normal and the line of sight
+_EDGE_PX = 0.7  # the outline lies this far beyond the centres of the hand's pixels
+_FREE_MARGIN_MM = 3.0
+# The model has no forearm. Points in a cone behind the wrist cost what a fair fit does, and pull on nothing.
+_ARM_RADIUS_MM, _ARM_SPREAD, _ARM_RESIDUAL = 45.0, 1.5, 0.6
+
+
+def surface_term(crop: Crop) -> Term:
+    def term(posed: Posed) -> Rows:
+        measured = _measured_rows(posed.points, posed.normals, posed.forearm, crop.cloud)
+        return np.concatenate([measured, _trespass_rows(posed.points, crop.K, crop.nearest, crop.outside_px)])
+
+    return term
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _measured_rows(points: np.ndarray, normals: np.ndarray, forearm: np.ndarray, cloud: np.ndarray) -> Rows:
+    rows = np.zeros((cloud.shape[1], ROW_SIZE))
+    for row, vertex in enumerate(_nearest_vertices(points, normals, cloud)):
+        rows[row, POINT], rows[row, KNEE] = vertex, _KNEE
+        along, across = _split(_offset(cloud, row, points[0]), forearm)
+        if along > 0 and across < _ARM_RADIUS_MM + _ARM_SPREAD * along:
+            rows[row, RESIDUAL] = _ARM_RESIDUAL
+            continue
+        offset, normal = _offset(cloud, row, points[vertex]), normals[vertex]
+        height, sideways = _split(offset, normal)
+        beyond = max(sideways - _FACET_MM, 0)
+        distance = np.sqrt(height**2 + beyond**2) + 1e-9
+        for i in range(3):
+            gap = height * normal[i] + beyond * (offset[i] - height * normal[i]) / (sideways + 1e-9)
+            rows[row, 1 + i] = -gap / distance / SIGMA_MM
+        rows[row, RESIDUAL] = distance / SIGMA_MM
+    return rows
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _nearest_vertices(points: np.ndarray, normals: np.ndarray, cloud: np.ndarray) -> np.ndarray:
+    """For each measured point, the nearest vertex that faces the camera."""
+    xs, ys, zs = cloud[0], cloud[1], cloud[2]
+    least, nearest = np.full(len(xs), 1e30, np.float32), np.full(len(xs), JOINTS, np.int32)
+    for vertex in range(JOINTS, len(points)):
+        x, y, z = np.float32(points[vertex, 0]), np.float32(points[vertex, 1]), np.float32(points[vertex, 2])
+        if normals[vertex, 0] * x + normals[vertex, 1] * y + normals[vertex, 2] * z < _FACING * z:
+            for index in range(len(xs)):
+                dx, dy, dz = xs[index] - x, ys[index] - y, zs[index] - z
+                squared = dx * dx + dy * dy + dz * dz
+                nearest[index] = np.int32(vertex) if squared < least[index] else nearest[index]
+                least[index] = min(squared, least[index])
+    return nearest
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _trespass_rows(points: np.ndarray, K: np.ndarray, nearest: np.ndarray, outside_px: np.ndarray) -> Rows:
+    """A row for each vertex that lies outside the hand's outline, or in front of its surface."""
+    rows, count = np.zeros((len(points), ROW_SIZE)), 0
+    for vertex in range(JOINTS, len(points)):
+        z = max(points[vertex, 2], 1.0)
+        u, v = K[0, 0] * points[vertex, 0] / z + K[0, 2], K[1, 1] * points[vertex, 1] / z + K[1, 2]
+        u, v = min(max(u, 0), CROP_PX - 1.01), min(max(v, 0), CROP_PX - 1.01)
+        distance, du, dv = _bilinear(outside_px, u, v)
+        ahead = nearest[int(v + 0.5), int(u + 0.5)] - _FREE_MARGIN_MM - z
+        if distance > _EDGE_PX:
+            x, y = du * K[0, 0] / z * MM_PER_PX, dv * K[1, 1] / z * MM_PER_PX
+            slope = x, y, -(x * points[vertex, 0] + y * points[vertex, 1]) / z
+            gap = (distance - _EDGE_PX) * MM_PER_PX
+        elif 0 < ahead < np.inf:
+            slope, gap = (0.0, 0.0, -1.0), ahead
+        else:
+            continue
+        rows[count, POINT], rows[count, RESIDUAL], rows[count, KNEE] = vertex, gap / SIGMA_MM, _KNEE
+        for i in range(3):
+            rows[count, 1 + i] = slope[i] / SIGMA_MM
+        count += 1
+    return rows[:count]
+
+
+@njit(inline="always")
+def _bilinear(values: np.ndarray, u: float, v: float) -> tuple[float, float, float]:
+    """The value between pixels, and its two slopes."""
+    column, row = int(u), int(v)
+    a, b, c, d = values[row, column], values[row, column + 1], values[row + 1, column], values[row + 1, column + 1]
+    top, bottom = a + (b - a) * (u - column), c + (d - c) * (u - column)
+    return top + (bottom - top) * (v - row), (b - a) + (d - c - b + a) * (v - row), bottom - top
+
+
+@njit(inline="always")
+def _offset(cloud: np.ndarray, index: int, origin: np.ndarray) -> tuple[float, float, float]:
+    return cloud[0, index] - origin[0], cloud[1, index] - origin[1], cloud[2, index] - origin[2]
+
+
+@njit(inline="always")
+def _split(vector: tuple, axis: np.ndarray) -> tuple[float, float]:
+    """A vector's length along a unit axis, and across it."""
+    along = vector[0] * axis[0] + vector[1] * axis[1] + vector[2] * axis[2]
+    return along, np.sqrt(max(vector[0] ** 2 + vector[1] ** 2 + vector[2] ** 2 - along**2, 0))
