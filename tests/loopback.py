@@ -37,7 +37,7 @@ class Server(ThreadingHTTPServer):
     def fail(self, name, fault, times=math.inf):
         """Answer the next requests for a file with a fault.
 
-        A fault is an HTTP status, "cut" (close the connection at the file's middle) or "stall" (go silent there).
+        A fault is an HTTP status, "cut" (hang up at the file's middle) or "stall" (go silent there).
         """
         self._faults[name] = (fault, times)
 

@@ -1,6 +1,5 @@
 """Downloads links and lists playlists with yt-dlp."""
 
-import io
 import json
 import logging
 import re
@@ -11,8 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from handmill.errors import PermanentError, SourceError, UsageError
-from handmill.media import links
+from handmill.errors import PermanentError, SourceError
+from handmill.media import cookies, links
 from handmill.media.failures import classify
 from handmill.media.sources import Source, link_source
 
@@ -24,7 +23,6 @@ MAX_BYTES = 50 * 10**9
 Info = dict[str, Any]
 
 _RECEIPT = "download.json"
-_COOKIE = re.compile(r"[^\t]+\t(TRUE|FALSE)\t[^\t]*\t(TRUE|FALSE)\t[\d.]*\t[^\t]*\t[^\t]*")
 _FILE_AT_ADDRESS = re.compile(r"https?://([^/]*@)?(localhost|[\d.]+)(:\d+)?/[^?]*\.(mp4|mkv|webm|mov)(\?.*)?")
 _YT_DLP = {
     # No sound, and H.264 up to 1080 lines on the shorter side, which is the cheapest to decode.
@@ -224,7 +222,9 @@ def _session(
     listener = _Listener(on_progress)
     hooks = {"logger": listener, "progress_hooks": [listener.progress]}
     network = {"proxy": options.proxy, "socket_timeout": options.timeout_s}
-    params = _YT_DLP | hooks | network | {"cookiefile": _cookies(options.cookies)}
+    params = (
+        _YT_DLP | hooks | network | {"cookiefile": options.cookies and cookies.checked_copy(options.cookies)}
+    )
     try:
         with _youtube_dl(source, params) as ydl:
             yield ydl
@@ -243,24 +243,3 @@ def _youtube_dl(source: Source, params: Info) -> Any:
     ydl = YoutubeDL(params, auto_init=False)
     ydl.get_info_extractor("Generic")
     return ydl
-
-
-def _cookies(path: Path | None) -> io.StringIO | None:
-    """A checked copy of the cookie file: yt-dlp writes to the one that it is given, and prints bad lines."""
-    if path is None:
-        return None
-    try:
-        lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-    except OSError as error:
-        raise UsageError(f"the cookie file {path} cannot be read ({error.strerror})") from None
-    cookies = ["# Netscape HTTP Cookie File"]
-    for number, line in enumerate(lines, start=1):
-        cookie = line.removeprefix("#HttpOnly_")
-        if _COOKIE.fullmatch(cookie) and not cookie.startswith("#"):
-            domain, _, rest = cookie.split("\t", 2)
-            cookies.append(f"{domain}\t{str(domain.startswith('.')).upper()}\t{rest}")
-        elif cookie.strip() and not cookie.startswith("#"):
-            raise UsageError(
-                f"{path}, line {number}: not a cookie in Netscape format (seven tab-separated fields)"
-            )
-    return io.StringIO("\n".join(cookies) + "\n")

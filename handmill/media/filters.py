@@ -19,6 +19,8 @@ _TONE_MAP = (
     "zscale=min=bt2020nc:pin=bt2020:t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,"
     "tonemap=mobius:param=0.5:peak=4.93:desat=0,zscale=t=bt709,format=gbrp,"
 )
+# `scale` converts neither primaries nor transfer curves, yet it refuses the rare ones.
+_IGNORE_CURVE = "setparams=color_primaries=unknown:color_trc=unknown,"
 
 
 def select_frames(pts: Int64[np.ndarray, " frames"], is_chosen: Bool[np.ndarray, " frames"]) -> str:
@@ -26,16 +28,16 @@ def select_frames(pts: Int64[np.ndarray, " frames"], is_chosen: Bool[np.ndarray,
 
 
 def drop_packets(pts: Int64[np.ndarray, " packets"], is_dropped: Bool[np.ndarray, " packets"]) -> str:
-    """A bitstream filter: `noise` is the one that drops packets by a formula, and it adds none at amount 0."""
+    """Only the `noise` filter drops packets by a formula. At amount 0 it adds no noise."""
     return f"noise=amount=0:drop='{_is_chosen(pts, is_dropped)}'"
 
 
 def to_bgr(video: Video) -> str:
     """Square pixels in standard dynamic range. If the shape changes mid-stream, black bars keep the size."""
     width, height = video.width, video.height
-    tone_map = _TONE_MAP if re.search("smpte2084|arib-std-b67", video.pixel_format) else ""
+    to_sdr = _TONE_MAP if re.search("smpte2084|arib-std-b67", video.pixel_format) else _IGNORE_CURVE
     size = f"w='min({width},round({height}*dar))':h='min({height},round({width}/dar))'"
-    return f"{tone_map}scale={size}:in_color_matrix={_matrix(video)},format=bgr24,pad={width}:{height}:-1:-1"
+    return f"{to_sdr}scale={size}:in_color_matrix={_matrix(video)},format=bgr24,pad={width}:{height}:-1:-1"
 
 
 def _matrix(video: Video) -> str:

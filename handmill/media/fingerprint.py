@@ -19,9 +19,9 @@ _MOMENT = np.dtype([("time_s", "<f4"), ("grey", "u1", _SIDE * _SIDE)])
 
 # Differences and motion are in grey levels.
 _SAME_TIME_S = 0.06
-_MAX_DIFFERENCE = 20.0
+_MAX_DIFFERENCE = 32.0
 _MIN_MOTION = 0.5
-_MAX_UNSHARED_MOTION = 0.4
+_MAX_UNSHARED_MOTION = 0.5
 
 
 def thumbnail(frame: Frame) -> UInt8[np.ndarray, "16 16"]:

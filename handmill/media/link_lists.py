@@ -77,12 +77,14 @@ def _split_line(line: str, recognise: Callable[[str], str | None]) -> list[str]:
     if links:
         return links
     for whole in (line, bare, re.sub(r"^([-*•]|\d+[.)])\s+", "", bare)):
-        if recognise(whole) and not (" " in whole and "youtu" in whole.split()[0]):
+        if recognise(whole) and not re.match(r"\S*youtu\S*\s", whole):
             return [whole]
     words = [_trim(word) for word in re.split(r"[\s,;]+", bare)]
     if all(map(recognise, words)):
         return words
-    return [words[0] if recognise(words[0]) else bare]
+    # The first word of a missing file's path may happen to be a folder, or look like an id.
+    has_title = (recognise(words[0]) or "").startswith("http") and not re.search(r"\.\w{3,4}$", bare)
+    return [words[0] if has_title else bare]
 
 
 def _without_punctuation(link: str) -> str:

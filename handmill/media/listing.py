@@ -84,7 +84,7 @@ def list_packets(path: Path) -> Listing:
 
 
 def list_frames(path: Path) -> Listing:
-    """Decodes every frame. The encoder reports the times, as a muxer would rewrite those that run backwards."""
+    """Decodes every frame. The encoder reports the times: a muxer would mend those that run backwards."""
     report = {"stats_enc_pre": "pipe:1", "stats_enc_pre_fmt": "#tb 0: {tb}\n0,0,{pts},0,"}
     video = process.open_video(path, bsf=process.FROM_FIRST_KEYFRAME)
     return _list(video.output("-", f="null", **process.SAME_TIMES, **report))

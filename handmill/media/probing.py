@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float64, Int64
 
-from handmill.errors import PermanentError, SourceError
+from handmill.errors import PermanentError
 from handmill.media import listing, process
 from handmill.media.listing import Listing
 from handmill.media.packets import Packets
@@ -53,10 +53,6 @@ class Video:
 def probe(path: Path) -> Video:
     """Size, rate and frame times. Raises PermanentError for a file that is not a whole video."""
     path = Path(path).absolute()
-    try:
-        path.open("rb").close()
-    except OSError as error:
-        raise SourceError(f"the video cannot be opened ({error.strerror})") from None
     table = listing.list_packets(path)
     if cause := _truncation(path, table):
         raise PermanentError(f"the video is truncated or damaged ({cause})")
@@ -120,7 +116,7 @@ def _frames(path: Path, table: Listing) -> tuple[Int64[np.ndarray, " frames"], F
 
 
 def _seekable_packets(table: Listing) -> Packets | None:
-    """The packets, if the file itself gives each a time of its own: that time then names it after any seek."""
+    """The packets, if the file gives each a time of its own: that time then names it after any seek."""
     pts, is_key = table.pts(), table.flagged(listing.KEY)
     if table.container not in _STORES_PTS or "Non-monotonic DTS" in table.log:
         return None

@@ -1,6 +1,7 @@
 """Runs ffmpeg so that it can neither hang a run nor outlive it."""
 
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -27,13 +28,15 @@ SAME_TIMES = {"fps_mode": "passthrough", "enc_time_base": "filter"}
 FROM_FIRST_KEYFRAME = "noise=amount=0:drop='not(st(0,max(ld(0),key)))'"
 """A packet filter. A recording that begins between keyframes is whole from its first keyframe on."""
 
+# The log lines after which pictures are wrong. Other errors are logged after sound seeks too.
 DECODER_DAMAGE = re.compile(
     "corrupt decoded frame|error while decoding MB|Could not find ref with POC"
     "|Decoding error|Error submitting packet to decoder"
 )
-"""The log lines after which pictures are wrong. Other errors are logged after sound seeks too."""
 
 _PIPE_BYTES = 1 << 20
+_SCRATCH_BYTES = 1 << 20
+_INTERRUPTED = 255
 # Formats that hold their own pictures. Playlists (HLS, DASH, concat) would open other files or hosts.
 _CONTAINERS = (
     "mov,matroska,mpegts,flv,avi,mpeg,asf,ogg,mxf,nut,ivf,dv,gif,yuv4mpegpipe,h264,hevc,obu,m4v,mpegvideo"
@@ -48,6 +51,10 @@ def open_video(path: Path, **options: Any) -> Any:
 
     It is decoded on one thread, which costs the least CPU; callers decode several parts at once.
     """
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        raise SourceError(f"the video cannot be opened ({error.strerror})") from None
     formats = f"{_CONTAINERS},{_AUDIO_FORMATS}"
     allowed = {"protocol_whitelist": "file", "format_whitelist": formats}
     return ffmpeg.input(f"file:{path}", copyts=None, threads=1, **allowed, **options)["V:0"]
@@ -68,6 +75,7 @@ class Ffmpeg:
         self._process = started.result()
         self._stdin = cast(IO[bytes], self._process.stdin)
         self._stdout = cast(Any, self._process.stdout)
+        self._unread_log = log_path.open("rb")
         _widen(self._stdout)
 
     def read_into(self, buffer: memoryview, extra_s: float = 0.0) -> bool:
@@ -99,11 +107,27 @@ class Ffmpeg:
             status = self._process.wait()
         if status < 0:
             raise SourceError(f"ffmpeg was killed by signal {-status}, perhaps for lack of memory")
+        if status == _INTERRUPTED:
+            raise SourceError("ffmpeg was interrupted")
+        if status and (
+            lack := re.search("Cannot allocate memory|Resource temporarily unavailable", self.log())
+        ):
+            raise SourceError(f"ffmpeg ran out of resources ({lack[0]})")
         return status == 0
 
     def log(self) -> str:
         """What ffmpeg has logged so far; each line names its level in square brackets."""
+        _check_room(self._log_path.parent)
         return self._log_path.read_text(encoding="utf-8", errors="replace")
+
+    def new_damage(self) -> str | None:
+        """The decoder's first complaint about a picture since the last call."""
+        _check_room(self._log_path.parent)
+        start = self._unread_log.tell()
+        text = self._unread_log.read()
+        self._unread_log.seek(start + text.rfind(b"\n") + 1)  # A line in the making is read again.
+        found = DECODER_DAMAGE.search(text.decode(errors="replace"))
+        return found[0] if found else None
 
     def first_error(self) -> str:
         found = _ERROR.search(self.log())
@@ -113,6 +137,7 @@ class Ffmpeg:
         self._stopping.set()
         self._guard.join()
         self._stdout.close()
+        self._unread_log.close()
         with suppress(BrokenPipeError):
             self._stdin.close()
 
@@ -147,6 +172,7 @@ class Ffmpeg:
 @contextmanager
 def scratch() -> Iterator[Path]:
     """A folder for the small files that one ffmpeg reads and writes."""
+    _check_room(tempfile.gettempdir())
     with tempfile.TemporaryDirectory(prefix="handmill-ffmpeg-") as folder:
         yield Path(folder)
 
@@ -159,6 +185,12 @@ def run(graph: Any, folder: Path) -> Iterator[Ffmpeg]:
         yield process
     finally:
         process.stop()
+
+
+def _check_room(folder: str | Path) -> None:
+    """On a full disk ffmpeg's reports are lost silently, and a video would be misjudged."""
+    if shutil.disk_usage(folder).free < _SCRATCH_BYTES:
+        raise SourceError(f"the disk is full ({folder})")
 
 
 @cache

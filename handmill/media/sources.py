@@ -81,7 +81,7 @@ def link_source(text: str) -> Source:
 
 
 def content_digest(path: Path) -> str:
-    """SHA-256 of a file up to 1 MiB; of a larger one's size and 32 blocks spread from its start to its end."""
+    """SHA-256 of a file up to 1 MiB; of a larger one's size and 32 blocks spread from start to end."""
     size = path.stat().st_size
     with path.open("rb") as file:
         if size <= _SAMPLES * _SAMPLE_BYTES:

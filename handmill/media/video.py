@@ -53,17 +53,19 @@ def read_frames(video: Video, indices: Iterable[int]) -> Iterator[Frame]:
     if len(wanted) and (wanted[0] < 0 or wanted[-1] >= len(video.pts) or (np.diff(wanted) <= 0).any()):
         raise ValueError(f"frame indices must ascend within 0 to {len(video.pts) - 1}")
     done = 0
-    if video.packets is not None and len(wanted):
+    # A stream may flag as disposable a frame that others need, or as a keyframe one that is not whole.
+    for packets in [video.packets, video.packets.without_skipping(), None] if video.packets else [None]:
         try:
-            for run in _runs(video, video.packets, wanted):
-                with closing(_decode(video, run, video.packets)) as frames:
+            for run in _runs(video, packets, wanted[done:]):
+                with closing(_decode(video, run, packets)) as frames:
                     for frame in frames:
                         yield frame
                         done += 1
+            return
         except PermanentError as error:
-            logger.debug("Decoding %s from its start, as skipping failed: %s", video.path.name, error)
-    if done < len(wanted):
-        yield from _decode(video, wanted[done:], None)
+            if packets is None:
+                raise
+            logger.debug("Decoding more of %s, as a shortcut failed: %s", video.path.name, error)
 
 
 def write_video(path: Path, frames: Iterable[UInt8[np.ndarray, "height width 3"]], fps: float) -> None:
@@ -103,8 +105,10 @@ def _encoder(path: Path, first: UInt8[np.ndarray, "height width 3"], fps: float)
     return raw.output(f"file:{path}", f="mp4", vf=filters.BGR_TO_BT709, **h264, **same_bytes)
 
 
-def _runs(video: Video, packets: Packets, wanted: Indices) -> list[Indices]:
+def _runs(video: Video, packets: Packets | None, wanted: Indices) -> list[Indices]:
     """Split the wanted frames wherever seeking to the next one is cheaper than decoding up to it."""
+    if packets is None or not len(wanted):
+        return [wanted] if len(wanted) else []
     keyframes = np.searchsorted(video.pts, packets.keyframes(video.pts[wanted]))
     return np.split(wanted, np.flatnonzero(keyframes[1:] - wanted[:-1] > _SEEK_PAYS_FRAMES) + 1)
 
@@ -147,8 +151,8 @@ def _decode(video: Video, wanted: Indices, packets: Packets | None) -> Generator
                     raise PermanentError(
                         f"the video is damaged: it ends before frame {index} ({decoder.first_error()})"
                     )
-                if damage := process.DECODER_DAMAGE.search(decoder.log()):
-                    raise PermanentError(f"the video is damaged near frame {index} ({damage[0]})")
+                if damage := decoder.new_damage():
+                    raise PermanentError(f"the video is damaged near frame {index} ({damage})")
                 if reported.readline() != b"%d\n" % video.pts[index]:
                     raise PermanentError(f"the video is damaged: frame {index} cannot be decoded")
                 if is_wanted:

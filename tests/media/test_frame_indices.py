@@ -1,6 +1,7 @@
 """A frame's index is the one that a full sequential decode gives it, however it was reached."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -88,7 +89,7 @@ def test_any_subset_has_the_pixels_of_a_full_decode(name, tmp_path, caplog):
         assert [frame.index for frame in frames] == list(indices)
         assert [burnt_number(frame.bgr) - first for frame in frames] == list(indices)
         assert all(np.array_equal(frame.bgr, truth[frame.index]) for frame in frames)
-    fell_back = any("from its start" in message for message in caplog.messages)
+    fell_back = any("shortcut failed" in message for message in caplog.messages)
     assert not fell_back or name in ("intra_refresh.mkv", "hevc_layers.mp4"), caplog.text
 
 
@@ -105,6 +106,15 @@ def test_scattered_frames(open_gop, indices):
     frames = list(read_frames(video, indices))
     assert [burnt_number(frame.bgr) for frame in frames] == indices
     assert all(np.array_equal(frame.bgr, truth[frame.index]) for frame in frames)
+
+
+def test_a_stream_whose_flags_mislead_is_still_read_exactly(open_gop):
+    video, truth = open_gop
+    all_disposable = replace(video.packets, is_reference=video.packets.is_key)
+    all_keyframes = replace(video.packets, is_key=np.ones(250, bool))
+    for packets in (all_disposable, all_keyframes):
+        frames = list(read_frames(replace(video, packets=packets), [100, 123, 201]))
+        assert len(frames) == 3 and all(np.array_equal(frame.bgr, truth[frame.index]) for frame in frames)
 
 
 @pytest.mark.parametrize("indices", [[3, 2], [2, 2], [-1], [250]])

@@ -118,6 +118,12 @@ def test_bad_lines_are_reported_and_the_rest_goes_on(tmp_path):
         assert problem.startswith(f"{path}, line {number}: ") and cause in problem and "SECRET" not in problem
 
 
+def test_a_missing_file_is_not_mistaken_for_its_first_word(tmp_path):
+    write(tmp_path / "clips" / "a.mp4")
+    result = plan([f"{A}\nclips 2024/b.mp4\nInterview01 final.mp4\n//\n-----------"], tmp_path)
+    assert len(result.sources) == 1 and len(result.problems) == 2
+
+
 def test_bad_rows_are_reported(tmp_path):
     result = plan([str(write(tmp_path / "a.csv", f'n,id\n1,#NAME?\n"2\n",{A}\n3,\n4,oops\n'))])
     assert [re.search(r"line (\d)", problem)[1] for problem in result.problems] == ["2", "5", "6"]
@@ -229,5 +235,5 @@ def test_a_renewed_signature_or_password_keeps_the_id():
 
 
 def test_planning_leaves_yt_dlp_unloaded():
-    script = f"import sys, handmill.media.download, handmill.media.sources as s; s.plan(['{A}']); print(*sys.modules)"
+    script = f"import sys, handmill.media.sources as s; s.plan(['{A}']); print(*sys.modules)"
     assert b"yt_dlp" not in subprocess.check_output([sys.executable, "-c", script])

@@ -4,7 +4,9 @@ import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
+import ffmpeg
 import numpy as np
 import psutil
 import pytest
@@ -42,7 +44,7 @@ def clip(tmp_path_factory):
 @pytest.fixture(scope="module")
 def endless(tmp_path_factory):
     """More pixels than pipes and queues hold, so that ffmpeg is still running after the first frame."""
-    return encode(tmp_path_factory.mktemp("clip") / "a.mp4", "-s 640x480 -preset ultrafast", range(60))
+    return encode(tmp_path_factory.mktemp("clip") / "a.mp4", "-s 320x240 -preset ultrafast", range(240))
 
 
 @pytest.mark.parametrize(
@@ -208,7 +210,7 @@ def test_a_playlist_opens_no_other_file_or_host(tmp_path):
 
 
 def test_a_hung_ffmpeg_is_killed_but_a_slow_caller_is_waited_for(endless, monkeypatch):
-    frames = read_frames(probe(endless), range(60))
+    frames = read_frames(probe(endless), range(240))
     next(frames)
     monkeypatch.setattr(process, "STALL_S", 0.3)
     time.sleep(0.7)
@@ -219,17 +221,38 @@ def test_a_hung_ffmpeg_is_killed_but_a_slow_caller_is_waited_for(endless, monkey
     assert caught.type is SourceError and not ffmpeg_children()
 
 
-def test_a_killed_ffmpeg_is_a_passing_failure(endless):
-    frames = read_frames(probe(endless), range(60))
-    next(frames)
-    ffmpeg_children()[0].kill()
-    with pytest.raises(SourceError, match="killed by signal 9") as caught:
-        list(frames)
+@pytest.mark.parametrize(("number", "cause"), [(signal.SIGKILL, "signal 9"), (signal.SIGINT, "interrupted")])
+def test_a_signal_to_ffmpeg_is_a_passing_failure(tmp_path, number, cause):
+    with process.run(
+        ffmpeg.input("color", f="lavfi", re=None).output("pipe:", f="framecrc"), tmp_path
+    ) as run:
+        assert run.read_into(memoryview(bytearray(1)))
+        ffmpeg_children()[0].send_signal(number)
+        with pytest.raises(SourceError, match=cause) as caught:
+            run.finish()
     assert caught.type is SourceError
 
 
+def test_a_full_disk_is_a_passing_failure(clip, monkeypatch):
+    frames = read_frames(probe(clip), range(60))
+    next(frames)
+    monkeypatch.setattr(process.shutil, "disk_usage", lambda folder: SimpleNamespace(free=0))
+    with pytest.raises(SourceError, match="the disk is full") as caught:
+        next(frames)
+    assert caught.type is SourceError
+
+
+@pytest.mark.parametrize(
+    "tags",
+    ["colour_primaries=0:transfer_characteristics=0", "matrix_coefficients=3", "transfer_characteristics=9"],
+)
+def test_reserved_and_rare_colour_tags_are_read(clip, tmp_path, tags):
+    run_ffmpeg("-i", clip, f"-c copy -bsf:v h264_metadata={tags}", tmp_path / "a.mp4")
+    assert np.abs(first_frame(tmp_path / "a.mp4").astype(int) - picture(0)).mean() < 8
+
+
 def test_ffmpeg_ends_with_its_generator(endless):
-    frames = read_frames(probe(endless), range(60))
+    frames = read_frames(probe(endless), range(240))
     next(frames)
     assert len(ffmpeg_children()) == 1
     del frames
@@ -240,7 +263,7 @@ def test_ffmpeg_ends_with_its_generator(endless):
 def test_even_a_hung_ffmpeg_ends_with_a_killed_parent(endless):
     script = (
         "import sys; from handmill.media.video import *\n"
-        "frames = read_frames(probe(sys.argv[1]), range(60)); next(frames); print(flush=True); input()"
+        "frames = read_frames(probe(sys.argv[1]), range(240)); next(frames); print(flush=True); input()"
     )
     with subprocess.Popen(
         [sys.executable, "-c", script, endless], stdin=subprocess.PIPE, stdout=subprocess.PIPE
