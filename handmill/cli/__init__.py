@@ -19,6 +19,7 @@ _COMMANDS = {
     "collect": ("collect", "Turn links, videos and photos into a dataset."),
     "demo": ("collect", "Collect from a synthetic clip."),
     "status": ("status", "Show each source's state, and the hands lost at each filter."),
+    "view": ("view", "Browse, review and correct a dataset."),
     "fit": ("fit", "Fit meshes to keypoints."),
     "serve": ("serve", "Start a Prefect server, the deployments and a worker."),
 }

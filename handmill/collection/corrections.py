@@ -38,7 +38,7 @@ def correct(model: HandModel, track: pa.Table, row: int, pins: Pins, review: Rev
     if placed.get(row) and not pins and verdicts.get(ids[row]) == "accept":
         del verdicts[ids[row]]
     placed = {at: each for at, each in (placed | {row: pins}).items() if each}
-    free = [at for at in _reach(track, row) if at not in placed and verdicts.get(ids[at]) != "accept"]
+    free = [at for at in reach(track, row) if at not in placed and verdicts.get(ids[at]) != "accept"]
     followed = _followed(track, placed)
     for at in free:
         corrections.pop(ids[at], None)
@@ -52,7 +52,8 @@ def correct(model: HandModel, track: pa.Table, row: int, pins: Pins, review: Rev
     return Review(verdicts=verdicts, corrections=corrections)
 
 
-def _reach(track: pa.Table, row: int) -> list[int]:
+def reach(track: pa.Table, row: int) -> list[int]:
+    """The rows to which a correction of this one can spread, itself among them."""
     time_s = to_numpy(track, "timestamp")
     near = (np.abs(time_s - time_s[row]) <= REACH_S + 1e-3) & (
         np.abs(np.arange(len(track)) - row) <= REACH_FRAMES
@@ -68,8 +69,8 @@ def _followed(track: pa.Table, placed: Mapping[int, Pins]) -> dict[int, Pins]:
     ]
     offers = []
     for row, pins in placed.items():
-        reach = _reach(track, row)
-        for path in (range(row, reach[-1] + 1), range(row, reach[0] - 1, -1)):
+        near = reach(track, row)
+        for path in (range(row, near[-1] + 1), range(row, near[0] - 1, -1)):
             moved = spread(pins, [views[at] for at in path if views[at].jpeg])
             offers += [(abs(at - row), at, each) for at, each in zip(path[1:], moved, strict=False)]
     followed: dict[int, Pins] = {}

@@ -7,6 +7,7 @@ it in the same wrong place as in the frame before. Otherwise it spreads no furth
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -47,7 +48,7 @@ class View:
 
 def spread(pins: Pins, views: Sequence[View]) -> Iterator[Pins]:
     """The pins of the first view in each of the following ones, for as long as any can be followed."""
-    for before, after in zip(views, views[1:], strict=False):
+    for before, after in pairwise(views):
         if not (pins := _step(pins, before, after)):
             return
         yield pins

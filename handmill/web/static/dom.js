@@ -64,7 +64,8 @@ export function keys(bindings, isActive = () => true) {
     const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
     const shift = event.shiftKey && /^[a-z ]/i.test(key) ? "shift+" : "";
     const action = bindings[`${event.ctrlKey || event.metaKey ? "ctrl+" : ""}${shift}${key}`];
-    if (!action || event.defaultPrevented) return;
+    const pressesButton = [" ", "Enter"].includes(key) && event.target.matches("button:focus-visible");
+    if (!action || event.defaultPrevented || pressesButton) return;
     event.preventDefault();
     action(event);
   }

@@ -1,0 +1,78 @@
+"""Hands as the page draws them, read from the row groups that hold them."""
+
+import base64
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from handmill.collection.crops import to_crop
+from handmill.collection.labels import corrected, label_vertices
+from handmill.errors import UsageError
+from handmill.hand.model import HandModel
+from handmill.storage.reviews import Review
+from handmill.storage.schema import SCORES, to_numpy
+from handmill.storage.tables import take_rows
+from handmill.web.index import REASON, VERDICT, Index
+
+_FACTS = ["sample_id", "frame_index", "timestamp", "track_id", "is_left", "origin", "valid", *SCORES]
+_ARRAYS = ("image", "crop", "K", "keypoints", "confidence", "joints_2d", "joints_3d")
+_OF_SOURCE = {"id", "title", "uri", "uploader", "licence", "split", "kind"}
+
+
+def read_hands(index: Index, rows: np.ndarray) -> Iterator[tuple[np.ndarray, pa.Table]]:
+    """The uncorrected rows of each batch in turn, ascending."""
+    for batch, own, places in index.by_batch(rows):
+        try:
+            hands = pa.concat_tables(take_rows(index.dataset.folder, batch.hands, places))
+        except (OSError, pa.ArrowInvalid) as error:
+            raise UsageError(f"cannot read {batch.hands} ({error}); run handmill verify") from None
+        if hands["sample_id"].to_pylist() != index.ids_of(own):
+            raise UsageError("a run is changing these hands; try again in a moment")
+        yield own, hands
+
+
+def described(
+    index: Index, model: HandModel | None, rows: np.ndarray, stored: pa.Table, review: Review
+) -> Iterator[dict[str, Any]]:
+    """Points are in crop pixels. `camera` takes camera space there, and `to_crop` the frame's pixels."""
+    hands = corrected(stored, review.corrections)
+    arrays = zip(*(to_numpy(hands, name) for name in _ARRAYS), strict=True)
+    for row, facts, vertices, (jpeg, crop, K, keypoints, confidence, joints, joints_3d) in zip(
+        rows, hands.select(_FACTS).to_pylist(), _meshes(model, hands), arrays, strict=True
+    ):
+        correction = review.corrections.get(facts["sample_id"])
+        is_annotated = index.batches[index.batch[row]].origin == "annotate"
+        yield facts | {
+            "source": index.sources[index.source[row]].model_dump(include=_OF_SOURCE),
+            "reason": REASON[index.reason[row]],
+            "verdict": VERDICT[index.verdict[row]],
+            "is_annotated": is_annotated,
+            "can_correct": bool(jpeg and model) and not is_annotated,
+            "pins": correction.pins if correction else {},
+            "image": jpeg and f"data:image/jpeg;base64,{_base64(jpeg)}",
+            "to_crop": crop,
+            "camera": crop @ K,
+            "keypoints": to_crop(np.where(confidence[:, None] > 0, keypoints, np.nan), crop),
+            "joints": to_crop(joints, crop),
+            "joints_3d": joints_3d,
+            "vertices": None
+            if vertices is None
+            else _base64(to_crop(vertices, crop).astype("<f4").tobytes()),
+        }
+
+
+def _meshes(model: HandModel | None, hands: pa.Table) -> list[np.ndarray | None]:
+    if "vertices" in hands.column_names:
+        meshes = to_numpy(hands, "vertices")
+    elif model is None:
+        return [None] * len(hands)
+    else:
+        with np.errstate(invalid="ignore"):
+            meshes = label_vertices(model, hands)
+    return [mesh if np.isfinite(mesh).all() else None for mesh in meshes]
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()

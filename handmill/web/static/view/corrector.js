@@ -1,0 +1,139 @@
+// The screen on which a person moves a hand's joints. The server refits as they drag; Save makes it last.
+
+import { $, api, fill, keys, latest, set, toast } from "../dom.js";
+import { JointEditor } from "../joints.js";
+import { JOINT_NAMES } from "../skeleton.js";
+import { Turntable } from "../turntable.js";
+import { Tile, decoded, in3d, paintHand } from "./hands.js";
+import { counted } from "./words.js";
+
+const WITH_MESH = { mesh: true, keypoints: false };
+const HINT = "Drag the joints that are wrong. Tab picks one, arrows nudge it, Backspace releases it.";
+
+export class Corrector {
+  #hand = null;
+  #pins = {}; // in frame pixels, by joint
+  #history = [];
+  #turntable = new Turntable($("#refitted-3d"));
+  #editor = new JointEditor($("#editor"), {
+    onselect: (joint) => fill($("#joint-name"), joint === null ? HINT : `${JOINT_NAMES[joint]}. ${HINT}`),
+    onmove: (joint, point) => this.#refit(this.#pinned(joint, point)),
+    ondrop: (joint, point) => this.#pin(this.#pinned(joint, point)),
+  });
+
+  /** `onsave` gets the ids of the hands that may have changed. */
+  constructor(onsave) {
+    this.onsave = onsave;
+    const pick = (step) => this.#editor.select(((this.#editor.selected ?? -Math.max(step, 0)) + step + 21) % 21);
+    const actions = {
+      Escape: () => this.#close(),
+      Enter: () => this.#save(),
+      Tab: () => pick(1),
+      "shift+Tab": () => pick(-1),
+      Backspace: () => this.#release(this.#editor.selected),
+      Delete: () => this.#release(this.#editor.selected),
+      z: () => this.#undo(),
+      "ctrl+z": () => this.#undo(),
+    };
+    for (const [key, [dx, dy]] of Object.entries({ Left: [-1, 0], Right: [1, 0], Up: [0, -1], Down: [0, 1] })) {
+      actions[`Arrow${key}`] = () => this.#editor.nudge(dx, dy);
+      actions[`shift+Arrow${key}`] = () => this.#editor.nudge(5 * dx, 5 * dy);
+    }
+    keys(actions, () => this.isOpen);
+    set($("#cancel"), { onclick: actions.Escape });
+    set($("#save"), { onclick: actions.Enter });
+    set($("#unpin"), { onclick: () => this.#pin({}) });
+    addEventListener("beforeunload", (event) => this.isOpen && this.#history.length && event.preventDefault());
+  }
+
+  get isOpen() {
+    return this.#hand !== null;
+  }
+
+  open(hand) {
+    if (!hand.can_correct || !hand.picture) return toast("Correcting needs a colour picture and the hand model.");
+    [this.#hand, this.#history, this.#pins] = [hand, [], hand.pins];
+    $("#corrector").hidden = false;
+    const { width, height } = hand.picture;
+    this.#editor.show({ image: hand.image, width, height, box: [0.06 * width, 0.06 * height, 0.88 * width], joints: [] });
+    this.#editor.select(null);
+    this.#show(hand);
+    fill($("#neighbours"));
+    fill($("#spread-title"), "Starting the solver");
+    this.#refit(this.#pins);
+  }
+
+  #close() {
+    this.#hand = null;
+    $("#corrector").hidden = true;
+  }
+
+  #pinned(joint, point) {
+    return { ...this.#pins, [joint]: transformed(inverse(this.#hand.to_crop), point) };
+  }
+
+  #pin(pins) {
+    this.#history.push(this.#pins);
+    this.#refit((this.#pins = pins));
+  }
+
+  #release(joint) {
+    const { [joint]: released, ...pins } = this.#pins;
+    if (released) this.#pin(pins);
+  }
+
+  #undo() {
+    if (this.#history.length) this.#refit((this.#pins = this.#history.pop()));
+  }
+
+  #refit = latest(async (pins) => {
+    const own = this.#hand;
+    if (!own) return;
+    const hands = await Promise.all((await api("/api/correction", { id: own.sample_id, pins })).map(decoded));
+    if (own !== this.#hand) return;
+    this.#show(hands.find((hand) => hand.sample_id === own.sample_id));
+    this.#showNeighbours(hands);
+  });
+
+  async #save() {
+    const { sample_id: id } = this.#hand;
+    if (!this.#history.length) return this.#close();
+    const hands = await api("/api/correction", { id, pins: this.#pins, save: true });
+    this.#close();
+    toast(Object.keys(this.#pins).length ? `Saved. ${spreadOf(hands)}.` : "The correction is taken back.");
+    this.onsave(hands.map((hand) => hand.sample_id), id);
+  }
+
+  #show(hand) {
+    const middle = [hand.picture.width / 2, hand.picture.height / 2];
+    const joints = hand.joints.map((fitted, joint) =>
+      joint in this.#pins ? transformed(hand.to_crop, this.#pins[joint]) : (fitted ?? hand.keypoints[joint] ?? middle),
+    );
+    const classes = joints.map((_, joint) => (joint in this.#pins ? "pinned" : ""));
+    this.#editor.show({ joints, classes, ghost: this.#hand.valid && this.#hand.joints });
+    paintHand($("#refitted"), hand, 0.75, WITH_MESH);
+    this.#turntable.show(in3d(hand));
+  }
+
+  #showNeighbours(hands) {
+    const tiles = hands.map((hand) => new Tile({ "aria-selected": `${hand.sample_id === this.#hand.sample_id}` }));
+    fill($("#neighbours"), tiles.map((tile) => tile.node));
+    hands.forEach((hand, at) => {
+      const offset_s = hand.timestamp - this.#hand.timestamp;
+      tiles[at].show(hand, offset_s ? `${offset_s > 0 ? "+" : ""}${+offset_s.toFixed(2)} s` : null, WITH_MESH);
+    });
+    $("#neighbours [aria-selected=true]").scrollIntoView({ inline: "center" });
+    fill($("#spread-title"), spreadOf(hands));
+  }
+}
+
+function spreadOf(hands) {
+  const moved = hands.filter((hand) => hand.origin === "propagated").length;
+  return moved ? `${counted(moved, "neighbour")} changed too` : "No neighbour changed";
+}
+
+const transformed = (affine, [x, y]) => affine.map(([a, b, c]) => a * x + b * y + c);
+
+function inverse([[a, b, c], [d, e, f]]) {
+  return [[e, -b, b * f - c * e], [-d, a, c * d - a * f]].map((row) => row.map((value) => value / (a * e - b * d)));
+}

@@ -1,0 +1,118 @@
+// Hands fetched from the server and kept for a while, and their pictures.
+
+import { api, el, fill, set } from "../dom.js";
+import { paintMesh, paintSkeleton } from "../paint.js";
+
+const A_REQUEST = 12;
+const MOST_KEPT = 1500;
+const CROP_PX = 256;
+
+/** What is drawn over a crop. `faces` are the dataset's. */
+export const overlay = { mesh: true, keypoints: false, faces: [] };
+
+const requested = new Map();
+const ready = new Map();
+
+/** A hand if it has arrived. */
+export const handAt = (id) => ready.get(id);
+
+/** A promise for each hand. */
+export function load(ids) {
+  const missing = ids.filter((id) => !requested.has(id));
+  for (let start = 0; start < missing.length; start += A_REQUEST) {
+    const some = missing.slice(start, start + A_REQUEST);
+    const answer = api("/api/hands", { ids: some });
+    answer.catch(() => forget(some));
+    some.forEach((id, at) => requested.set(id, answer.then((hands) => decoded(hands[at])).then(keep)));
+  }
+  const promises = ids.map((id) => requested.get(id));
+  ids.forEach((id, at) => requested.delete(id) && requested.set(id, promises[at])); // the map is in order of use
+  forget([...requested.keys()].slice(0, -MOST_KEPT));
+  return promises;
+}
+
+export function forget(ids = [...requested.keys()]) {
+  for (const id of ids) {
+    requested.delete(id);
+    ready.delete(id);
+  }
+}
+
+function keep(hand) {
+  ready.set(hand.sample_id, hand);
+  return hand;
+}
+
+export async function decoded(hand) {
+  const bytes = (base64) => Uint8Array.fromBase64?.(base64) ?? Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
+  const points = (list) => list.map((point) => (point.includes(null) ? null : point));
+  const picture = hand.image && Object.assign(new Image(), { src: hand.image });
+  return {
+    ...hand,
+    picture: await picture?.decode().then(() => picture, () => null),
+    vertices: hand.vertices && new Float32Array(bytes(hand.vertices).buffer),
+    keypoints: points(hand.keypoints),
+    joints: points(hand.joints),
+  };
+}
+
+/** The hand for a Turntable. A label's x and y are pixels and its z is to scale, so rays restore its shape. */
+export function in3d({ vertices, camera, joints_3d, valid, is_left }) {
+  if (!vertices) return valid ? { joints: joints_3d } : null;
+  const unprojected = vertices.map((value, at) => {
+    const axis = at % 3;
+    return axis === 2 ? value : ((value - camera[axis][2]) / camera[axis][axis]) * vertices[at - axis + 2];
+  });
+  return { vertices: unprojected, faces: overlay.faces, isLeft: is_left };
+}
+
+/** Fill the canvas with the middle of the crop; `share` of it spans the canvas's shorter side. */
+export function paintHand(canvas, hand, share, { mesh, keypoints } = overlay) {
+  const density = Math.max(1.5, devicePixelRatio);
+  const [width, height] = [canvas.clientWidth * density, canvas.clientHeight * density];
+  const context = Object.assign(canvas, { width, height }).getContext("2d");
+  const [across, down] = hand.picture ? [hand.picture.width, hand.picture.height] : [CROP_PX, CROP_PX];
+  const scale = Math.min(width / across, height / down) / (hand.is_annotated ? 1 : share);
+  const corner = [(width - scale * across) / 2, (height - scale * down) / 2, 0];
+  const place = (value, axis) => (value + 0.5) * scale + corner[axis];
+  context.imageSmoothingQuality = "high";
+  if (hand.picture) context.drawImage(hand.picture, corner[0], corner[1], scale * across, scale * down);
+  const skeleton = (points) => paintSkeleton(context, points.map((point) => point?.map(place)), 0.5 + Math.min(width, height) / 170);
+  if (mesh && hand.vertices) {
+    const vertices = hand.vertices.map((value, at) => place(value, at % 3));
+    paintMesh(context, vertices, overlay.faces, { isLeft: hand.is_left, opacity: keypoints ? 0.6 : 0.82 });
+  }
+  if (keypoints) skeleton(hand.keypoints);
+  else if (mesh && !hand.vertices) skeleton(hand.valid ? hand.joints : hand.keypoints);
+}
+
+/** A small picture of a hand with its verdict, its origin and a note. */
+export class Tile {
+  #note = null;
+
+  constructor(attributes) {
+    this.canvas = el("canvas");
+    this.badges = el("div");
+    this.node = el("div.tile", attributes, this.canvas, this.badges);
+  }
+
+  show(hand, note = this.#note, overlays = overlay) {
+    [this.hand, this.#note] = [hand, note];
+    paintHand(this.canvas, hand, 0.66, overlays);
+    this.mark();
+  }
+
+  mark() {
+    if (!this.hand) return;
+    const { verdict, origin, sample_id } = this.hand;
+    set(this.node, { "data-id": sample_id, "data-verdict": verdict, "data-origin": origin });
+    fill(
+      this.badges,
+      verdict && el("span.mark", {}, verdict === "accept" ? "✓" : "✕"),
+      isRevised(origin) && el("span.origin", {}, origin),
+      this.#note && el("span.note.clip", {}, this.#note),
+    );
+  }
+}
+
+export const isRevised = (origin) => origin === "corrected" || origin === "propagated";

@@ -1,0 +1,180 @@
+"""What the dataset browser asks of the server."""
+
+from collections import defaultdict
+from functools import lru_cache
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, Field
+from starlette.routing import Route
+
+from handmill.errors import UsageError
+from handmill.filtering.thresholds import FILTERS, REASONS
+from handmill.hand.model import HandModel
+from handmill.settings import Thresholds
+from handmill.storage.reviews import Review, Verdict
+from handmill.web.hands import described, read_hands
+from handmill.web.index import ORIGIN, REASON, VERDICT, Index
+from handmill.web.library import Library
+from handmill.web.search import Query
+from handmill.web.server import route
+
+PAGE = "view.html"
+_LARGEST_PAGE = 1000
+_TRACK_REACH = 1500
+
+Pixel = Annotated[float, Field(ge=-1e6, le=1e6)]
+
+
+class Page(BaseModel):
+    """Pages of one `visit` come from one selection, so that reviewing a hand does not shift the rest."""
+
+    query: Query = Query()
+    visit: float = 0
+    start: int = Field(0, ge=0)
+    size: int = Field(60, ge=1, le=_LARGEST_PAGE)
+
+
+class One(BaseModel):
+    id: str
+
+
+class Several(BaseModel):
+    ids: list[str] = Field(max_length=_LARGEST_PAGE)
+
+
+class Verdicts(BaseModel):
+    verdicts: dict[str, Verdict | None]
+
+
+class Edit(One):
+    """`pins` are in frame pixels. Without `save`, the result is only shown."""
+
+    pins: dict[Annotated[int, Field(ge=0, le=20)], tuple[Pixel, Pixel]]
+    save: bool = False
+
+
+class Viewer:
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._selection = lru_cache(4)(self._select)
+        self._model: HandModel | None = None
+        self._notice: str | None = None
+        try:
+            self._model = library.index.dataset.model
+        except UsageError as error:
+            self._notice = f"Meshes are not shown, because the dataset's hand model cannot be loaded: {error}"
+
+    def routes(self) -> list[Route]:
+        return [
+            route("/api/dataset", self.dataset),
+            route("/api/status", self.status),
+            route("/api/search", self.search, Query),
+            route("/api/page", self.page, Page),
+            route("/api/hands", self.hands, Several),
+            route("/api/track", self.track, One),
+            route("/api/verdicts", self.judge, Verdicts),
+            route("/api/correction", self.correct, Edit),
+        ]
+
+    def dataset(self) -> dict[str, Any]:
+        search = self._library.search
+        dataset, thresholds = search.index.dataset, search.index.thresholds
+        scores = [
+            vars(each)
+            | {"low": search.axes[each.score].low, "high": search.axes[each.score].high}
+            | {
+                "threshold": thresholds.get(each.setting),
+                "help": Thresholds.model_fields[each.setting].description,
+            }
+            for each in FILTERS
+        ]
+        return self.status() | {
+            "uri": dataset.folder.uri,
+            "found": len(search.index),
+            "frames": sum(source.frames for source in dataset.ledger),
+            "faces": dataset.faces.ravel(),
+            "reasons": REASONS,
+            "scores": scores,
+            "is_filtered": any(batch.origin == "collect" for batch in search.index.batches),
+            "notice": self._notice,
+        }
+
+    def status(self) -> dict[str, Any]:
+        library = self._library
+        return {"is_settled": library.is_settled, "problem": library.problem, "edition": library.edition}
+
+    def search(self, query: Query) -> dict[str, Any]:
+        return self._library.search.run(query)[1]
+
+    def page(self, page: Page) -> dict[str, Any]:
+        ids, rows, summary = self._selection(page.query.model_dump_json(), page.visit, self._library.edition)
+        return summary | {"ids": ids.take(rows[page.start : page.start + page.size]).to_pylist()}
+
+    def hands(self, wanted: Several) -> list[dict[str, Any]]:
+        index = self._library.index
+        hands = {
+            hand["sample_id"]: hand
+            for rows, table in read_hands(index, index.rows_of(wanted.ids))
+            for hand in described(index, self._model, rows, table, index.review_of(_sources(index, rows)))
+        }
+        return [hands[name] for name in wanted.ids]
+
+    def track(self, hand: One) -> list[dict[str, Any]]:
+        index = self._library.index
+        rows = index.track_around(index.rows_of([hand.id])[0], _TRACK_REACH)
+        return [
+            {"sample_id": name, "timestamp": index.timestamp[row], "reason": REASON[index.reason[row]]}
+            | {"verdict": VERDICT[index.verdict[row]], "origin": ORIGIN[index.origin[row]]}
+            for name, row in zip(index.ids_of(rows), rows, strict=True)
+        ]
+
+    def judge(self, given: Verdicts) -> dict[str, Verdict | None]:
+        """Null takes a verdict back. Returns the verdicts that these replace."""
+        index = self._library.index
+        by_source = defaultdict(list)
+        for name, source_id in zip(
+            given.verdicts, _sources(index, index.rows_of(list(given.verdicts))), strict=True
+        ):
+            by_source[source_id].append(name)
+        before: dict[str, Verdict | None] = {}
+
+        def change(source_id: str, review: Review) -> Review:
+            for name in by_source[source_id]:
+                before[name] = review.verdicts.pop(name, None)
+                if verdict := given.verdicts[name]:
+                    review.verdicts[name] = verdict
+            return review
+
+        self._library.revise(by_source, change)
+        return before
+
+    def correct(self, edit: Edit) -> list[dict[str, Any]]:
+        """The hand and its neighbours in the track, as the correction leaves them."""
+        from handmill.collection import corrections  # loads the solver
+
+        index = self._library.index
+        row = index.rows_of([edit.id])[0]
+        rows, track = next(read_hands(index, index.track_around(row, 2 * corrections.REACH_FRAMES)))
+        place, source_ids = int(np.searchsorted(rows, row)), _sources(index, rows[:1])
+        if not (model := self._model) or not self.hands(Several(ids=[edit.id]))[0]["can_correct"]:
+            raise UsageError("correcting needs the hand's colour picture and the dataset's hand model")
+
+        def change(_: str, review: Review) -> Review:
+            return corrections.correct(model, track, place, edit.pins, review)
+
+        if edit.save:
+            self._library.revise(source_ids, change)
+        review = self._library.index.review_of(source_ids)
+        near = corrections.reach(track, place)
+        shown = review if edit.save else change("", review)
+        return list(described(index, model, rows[near], track.take(near), shown))
+
+    def _select(self, query: str, _visit: float, _edition: int) -> tuple[Any, np.ndarray, dict[str, Any]]:
+        search = self._library.search
+        rows, summary = search.run(asked := Query.model_validate_json(query))
+        return search.index.ids, search.in_order(rows, asked), summary
+
+
+def _sources(index: Index, rows: np.ndarray) -> list[str]:
+    return [index.sources[number].id for number in index.source[rows]]
