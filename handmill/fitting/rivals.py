@@ -12,7 +12,7 @@ from jaxtyping import Float, Int, Shaped
 from handmill.fitting.kernels.records import STATE
 from handmill.fitting.solver import Solver
 
-_ROUNDS = ((24, 3),)  # how many candidates take how many steps
+_ROUNDS = ((16, 2),)  # how many candidates take how many steps
 _ROUNDS_3D = ((2, 10),)
 _TEMPERATURE = 2.5  # the posterior is too sure of itself, since its prior comes from few people
 _DEPTH_TRUST = 1.0
@@ -71,7 +71,7 @@ def _starts(solver: Solver, targets: np.ndarray, count: int) -> tuple[np.ndarray
     found = solver.search(targets)
     hands, _, sectors = found.shape
     misfit = found["misfit"].reshape(hands, -1)
-    chosen = np.argsort(misfit, kind="stable")[:, :count]
+    chosen = np.argsort(misfit)[:, :count]
     starts, components = found.reshape(hands, -1)[np.arange(hands)[:, None], chosen], chosen // sectors
     states = np.zeros(starts.shape, STATE)
     for name in ("quaternion", "shift", "scale"):

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from handmill.fitting.detectors import DetectorProfile
 from handmill.fitting.kernels.descent import DESCEND
-from handmill.fitting.kernels.records import COMPONENT, SOLUTION, START, STATE, TARGET, size, table
+from handmill.fitting.kernels.records import COMPONENT, SOLUTION, START, STATE, TARGET, table
 from handmill.fitting.kernels.search import SEARCH
 from handmill.hand.hinges import finger_axes, rest_joints
 from handmill.hand.model import HandModel
@@ -40,7 +40,7 @@ class Solver:
         problems = np.arange(states.size)
         inputs = (
             self.rig,
-            *(np.ascontiguousarray(table(states)[:, : size(STATE)]), problems),
+            *(table(states), problems),
             *(table(targets), problems // states.shape[1]),
             *(table(self.components), components.astype(np.intp).ravel()),
             steps,

@@ -5,6 +5,8 @@ its middle joint, and flexion at its last. These are intrinsic z, y and x rotati
 axes: x points back along the finger, y out of the nail, and z completes them.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
@@ -18,20 +20,22 @@ _HINGES = [0, 1, 2, 3, 4, 6]
 _THUMB_ROLL = np.radians(60)  # how far the thumb's nail is turned from the back of the hand
 
 
+@lru_cache(maxsize=8)
 def rest_joints(model: HandModel) -> Float[np.ndarray, "21 11 3"]:
     """The joints of the flat hand: at mean shape, then their motion for each beta."""
     joints = np.concatenate([model.joint_template[..., None], model.joint_shapedirs], axis=-1)
     tips = np.concatenate([model.v_template[model.tips, :, None], model.shapedirs[model.tips]], axis=-1)
-    return np.concatenate([joints, tips], dtype=float)[list(TO_OPENPOSE)].mT
+    return _read_only(np.concatenate([joints, tips], dtype=float)[list(TO_OPENPOSE)].mT)
 
 
+@lru_cache(maxsize=8)
 def finger_axes(model: HandModel) -> Float[np.ndarray, "5 3 3"]:
     """Each finger's x, y and z axis, as rows."""
     joints = rest_joints(model)[:, 0]
     x = _unit(joints[TIPS - 3] - joints[TIPS])
     z = _unit(np.cross(x, [0, 1, 0]))
     z[0] = Rotation.from_rotvec(_THUMB_ROLL * x[0]).apply(z[0])
-    return np.stack([x, np.cross(z, x), z], axis=1)
+    return _read_only(np.stack([x, np.cross(z, x), z], axis=1))
 
 
 def pose_from_angles(
@@ -56,6 +60,11 @@ def angles_from_pose(
     local = hand_pose.reshape(-1, 15, 3)[:, _POSE_JOINTS] @ axes.mT
     euler = Rotation.from_rotvec(local.reshape(-1, 3)).as_euler("ZYX")
     return euler.reshape(-1, 5, 9)[..., _HINGES].reshape(-1, 30)
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

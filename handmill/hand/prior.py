@@ -16,7 +16,7 @@ from handmill.hand.model import HandModel
 
 CORPUS = Path(__file__).parent / "assets" / "pose_corpus.npz"
 
-_COMPONENTS = 48
+_COMPONENTS = 32
 _POOLED_POSES = 30  # a component's covariance counts that of all components as this many poses
 _GLOBAL_SHARE = 0.1  # of the whole corpus's covariance, added to each component's: other people differ
 _LEAST_SPREAD = 0.04  # radians

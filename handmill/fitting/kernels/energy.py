@@ -2,7 +2,7 @@
 
 The unknowns are a small rotation, the shift, the scale's logarithm, the angles and the betas: unknown `i`
 moves value `i + 1` of the state. The equations are a lower triangle, row by row, with the gradient as one
-more row. Five further rows hold the derivatives of the fingertips' depths.
+more row.
 """
 
 import math
@@ -12,15 +12,16 @@ from numba.extending import register_jitable
 
 from handmill.fitting.kernels import kinematics
 from handmill.fitting.kernels.kinematics import FIRST_ANGLE, FIRST_BETA, SCALE, SHIFT
-from handmill.fitting.kernels.lanes import ONE, ZERO, Memory, Real, after, if_less
+from handmill.fitting.kernels.lanes import ONE, ZERO, Real, any_less, if_less
+from handmill.fitting.kernels.memory import Memory, after
 from handmill.fitting.kernels.records import ANGLES, BETAS, HINGES, JOINTS, STATE, TARGET, offsets, size
-from handmill.fitting.kernels.vectors import Vector, add_turned, cross, load, store, subtract
+from handmill.fitting.kernels.vectors import Vector, add_turned, cross, dot, load, store, subtract
 
 _, WEIGHTS, DEPTH_WEIGHTS, _PERSPECTIVE, _SCALE_STIFFNESS, _POSE_STIFFNESS, _SHAPE_STIFFNESS, _SHAPE = (
     offsets(TARGET)
 )
 UNKNOWNS = size(STATE) - 1
-EQUATION_ROWS = UNKNOWNS + 6
+EQUATION_ROWS = UNKNOWNS + 1
 
 # A finger's Jacobian has 12 rows. Its columns are the rigid unknowns, its hinges, the betas and the residual.
 _RIGID = FIRST_ANGLE - 1
@@ -121,25 +122,69 @@ def add_points(
     rig: np.ndarray, state: Memory, posed: Memory, target: Memory, jacobian: Memory, equations: Memory
 ) -> None:
     """Add the targets' terms a finger at a time, since a finger's points depend on no other's hinges."""
-    wrist_motion, motion = after(jacobian, 12 * _COLUMNS), after(jacobian, 12 * _COLUMNS + 3 * BETAS)
-    for joint in range(JOINTS):
-        finger, level = divmod(joint - 1, 4) if joint else (0, 0)
-        frame = kinematics.frame_of(posed, joint)
-        for beta in range(BETAS):
-            nothing = state[0] * ZERO
-            parent = load(motion if level else wrist_motion, beta) if joint else (nothing, nothing, nothing)
-            moved = add_turned(parent, frame, load(rig, joint * kinematics.BONE_VECTORS + 1 + beta))
-            store(motion if joint else wrist_motion, beta, moved)
-        rows = after(jacobian, 3 * level)
-        _point_motions(posed, joint, finger, level, motion if joint else wrist_motion, rows)
-        if level == 3:
-            for column in range(_COLUMNS - 1):
-                equations[row(UNKNOWNS + 1 + finger) + _unknown(column, finger)] = rows[12 * column + 2]
-        _project_motions(state, posed, target, joint, rows)
-        if joint == 0:
-            _accumulate_wrist(jacobian, equations)
-        elif level == 3:
-            _accumulate_finger(jacobian, finger, equations)
+    wrist_by_shape, by_shape = after(jacobian, 12 * _COLUMNS), after(jacobian, 12 * _COLUMNS + 3 * BETAS)
+    for i in range(3 * BETAS):
+        wrist_by_shape[i] = ZERO
+    _add_bone(rig, posed, 0, wrist_by_shape, wrist_by_shape)
+    _differentiate(state, posed, target, 0, wrist_by_shape, jacobian)
+    _accumulate_wrist(jacobian, equations)
+    for finger in range(5):
+        depth_weight = state[0] * ZERO
+        for level in range(4):
+            joint = 1 + 4 * finger + level
+            _add_bone(rig, posed, joint, by_shape if level else wrist_by_shape, by_shape)
+            _differentiate(state, posed, target, joint, by_shape, after(jacobian, 3 * level))
+            depth_weight += target[DEPTH_WEIGHTS + joint]
+        _accumulate_finger(jacobian, finger, any_less(ZERO, depth_weight), equations)
+
+
+@register_jitable
+def _add_bone(rig: np.ndarray, posed: Memory, joint: int, parent_by_shape: Memory, by_shape: Memory) -> None:
+    """How each beta moves a joint."""
+    first = kinematics.POSED_AXES + 3 * joint
+    axes = load(posed, first), load(posed, first + 1), load(posed, first + 2)
+    for beta in range(BETAS):
+        bone = load(rig, joint * kinematics.BONE_VECTORS + 1 + beta)
+        store(by_shape, beta, add_turned(load(parent_by_shape, beta), axes, bone))
+
+
+@register_jitable
+def _differentiate(
+    state: Memory, posed: Memory, target: Memory, joint: int, by_shape: Memory, rows: Memory
+) -> None:
+    """A point's three rows of the Jacobian, from how each unknown moves it in metres."""
+    seen, error, zoom, across, along = _observe(state, posed, target, joint)
+    weight = math.sqrt(target[WEIGHTS + joint] * math.sqrt(math.sqrt(across)) / across)
+    depth_weight = math.sqrt(target[DEPTH_WEIGHTS + joint] * math.sqrt(math.sqrt(along)) / along)
+    gain, slant = weight * zoom * state[SCALE], -weight * zoom * state[SCALE] * target[_PERSPECTIVE]
+    lens = gain, (slant * seen[0], slant * seen[1], depth_weight * state[SCALE])
+    x, y, z = point = load(posed, joint)
+    nothing = x * ZERO
+    _project(lens, (nothing, -z, y), rows, 0)
+    _project(lens, (z, nothing, -x), rows, 1)
+    _project(lens, (-y, x, nothing), rows, 2)
+    store(rows, 4 * (SHIFT - 1), (weight * zoom, nothing, nothing))
+    store(rows, 4 * SHIFT, (nothing, weight * zoom, nothing))
+    store(rows, 4 * (SHIFT + 1), (nothing, nothing, depth_weight))
+    _project(lens, point, rows, SCALE - 1)
+    finger, level = kinematics.finger_and_level(joint)
+    for pivot in range(level):
+        lever = subtract(point, load(posed, kinematics.POSED_JOINTS + joint - level + pivot))
+        for hinge in range(kinematics.hinges_before(pivot), kinematics.hinges_before(pivot + 1)):
+            axis = load(posed, kinematics.POSED_HINGES + finger * HINGES + hinge)
+            _project(lens, cross(axis, lever), rows, _RIGID + hinge)
+    for hinge in range(kinematics.hinges_before(level), HINGES):
+        store(rows, 4 * (_RIGID + hinge), (nothing, nothing, nothing))
+    for beta in range(BETAS):
+        _project(lens, load(by_shape, beta), rows, _RIGID + HINGES + beta)
+    store(rows, 4 * (_COLUMNS - 1), (weight * error[0], weight * error[1], depth_weight * error[2]))
+
+
+@register_jitable
+def _project(lens: tuple[Real, Vector], motion: Vector, rows: Memory, column: int) -> None:
+    gain, by_depth = lens
+    x, y, z = motion
+    store(rows, 4 * column, (gain * x + by_depth[0] * z, gain * y + by_depth[1] * z, by_depth[2] * z))
 
 
 @register_jitable
@@ -150,70 +195,34 @@ def _unknown(column: int, finger: int) -> int:
 
 
 @register_jitable
-def _point_motions(
-    posed: Memory, joint: int, finger: int, level: int, by_shape: Memory, rows: Memory
-) -> None:
-    """How each unknown moves a point of the turned hand, in metres."""
-    x, y, z = point = load(posed, joint)
-    nothing = x * ZERO
-    for column in range(_COLUMNS):
-        store(rows, 4 * column, (nothing, nothing, nothing))
-    store(rows, 0, (nothing, -z, y))
-    store(rows, 4, (z, nothing, -x))
-    store(rows, 8, (-y, x, nothing))
-    store(rows, 4 * (SCALE - 1), point)
-    for pivot in range(level):
-        lever = subtract(point, load(posed, kinematics.POSED_JOINTS + 1 + 4 * finger + pivot))
-        for hinge in range(kinematics.hinges_before(pivot), kinematics.hinges_before(pivot + 1)):
-            axis = load(posed, kinematics.POSED_HINGES + finger * HINGES + hinge)
-            store(rows, 4 * (_RIGID + hinge), cross(axis, lever))
-    for beta in range(BETAS):
-        store(rows, 4 * (_RIGID + HINGES + beta), load(by_shape, beta))
-
-
-@register_jitable
-def _project_motions(state: Memory, posed: Memory, target: Memory, joint: int, rows: Memory) -> None:
-    """Turn a point's motions into the weighted derivatives of its residual."""
-    seen, error, zoom, across, along = _observe(state, posed, target, joint)
-    weight = math.sqrt(target[WEIGHTS + joint] * math.sqrt(math.sqrt(across)) / across)
-    depth_weight = math.sqrt(target[DEPTH_WEIGHTS + joint] * math.sqrt(math.sqrt(along)) / along)
-    gain, depth_gain = weight * zoom * state[SCALE], depth_weight * state[SCALE]
-    slant_x, slant_y = seen[0] * target[_PERSPECTIVE], seen[1] * target[_PERSPECTIVE]
-    for column in range(_COLUMNS - 1):
-        x, y, z = load(rows, 4 * column)
-        store(rows, 4 * column, (gain * (x - slant_x * z), gain * (y - slant_y * z), depth_gain * z))
-    rows[12 * (SHIFT - 1)] = rows[12 * SHIFT + 1] = weight * zoom
-    rows[12 * (SHIFT + 1) + 2] = depth_weight
-    store(rows, 4 * (_COLUMNS - 1), (weight * error[0], weight * error[1], depth_weight * error[2]))
-
-
-@register_jitable
 def _accumulate_wrist(jacobian: Memory, equations: Memory) -> None:
     for i in range(_COLUMNS):
-        x, y, z = load(jacobian, 4 * i)
-        line = after(equations, row(_unknown(i, 0)))
-        for j in range(i + 1):
-            other = after(jacobian, 12 * j)
-            line[_unknown(j, 0)] += x * other[0] + y * other[1] + z * other[2]
+        if not _RIGID <= i < _RIGID + HINGES:
+            column, line = load(jacobian, 4 * i), after(equations, row(_unknown(i, 0)))
+            for j in range(min(i + 1, _RIGID)):
+                line[j] += dot(column, load(jacobian, 4 * j))
+            for j in range(_RIGID + HINGES, i + 1):
+                line[j + ANGLES - HINGES] += dot(column, load(jacobian, 4 * j))
 
 
 @register_jitable
-def _accumulate_finger(jacobian: Memory, finger: int, equations: Memory) -> None:
+def _accumulate_finger(jacobian: Memory, finger: int, with_depth: bool, equations: Memory) -> None:
     for i in range(_COLUMNS):
-        a, b, c, d = (
-            load(jacobian, 4 * i),
-            load(jacobian, 4 * i + 1),
-            load(jacobian, 4 * i + 2),
-            load(jacobian, 4 * i + 3),
-        )
-        line = after(equations, row(_unknown(i, finger)))
+        line, own = after(equations, row(_unknown(i, finger))), after(jacobian, 12 * i)
+        xs, ys, zs = _four(own, 0), _four(own, 1), _four(own, 2)
         for j in range(i + 1):
             other = after(jacobian, 12 * j)
-            near = _add_dot(_add_dot(line[_unknown(j, finger)], a, other, 0), b, other, 1)
-            line[_unknown(j, finger)] = _add_dot(_add_dot(near, c, other, 2), d, other, 3)
+            total = _add_four(_add_four(line[_unknown(j, finger)], xs, other, 0), ys, other, 1)
+            line[_unknown(j, finger)] = _add_four(total, zs, other, 2) if with_depth else total
 
 
 @register_jitable
-def _add_dot(total: Real, vector: Vector, memory: Memory, index: int) -> Real:
-    x, y, z = load(memory, index)
-    return total + vector[0] * x + vector[1] * y + vector[2] * z
+def _four(column: Memory, axis: int) -> tuple[Real, Real, Real, Real]:
+    """One axis of a finger's four points."""
+    return column[axis], column[3 + axis], column[6 + axis], column[9 + axis]
+
+
+@register_jitable
+def _add_four(total: Real, values: tuple, column: Memory, axis: int) -> Real:
+    a, b, c, d = _four(column, axis)
+    return total + values[0] * a + values[1] * b + values[2] * c + values[3] * d

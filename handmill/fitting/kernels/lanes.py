@@ -22,12 +22,11 @@ from numba.extending import intrinsic, lower_builtin, models, overload, register
 
 WIDTH = 16
 Real: TypeAlias = Any
-Memory: TypeAlias = Any  # indexable Reals: a float32 array, or a pointer to lanes
 
 # A Python float would turn CUDA's arithmetic into float64.
 ZERO, HALF, ONE, TWO = np.float32([0, 0.5, 1, 2])
 
-_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
+VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 
 
 class _Lanes(types.Type):
@@ -39,18 +38,17 @@ class _Lanes(types.Type):
 
 
 LANES = _Lanes("lanes")
-_POINTER = types.CPointer(LANES)
 
 
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: types.Type) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, VECTOR)
 
 
 @lower_cast(types.float32, LANES)
 def _broadcast(context: Any, builder: Any, source: types.Type, target: types.Type, value: Any) -> Any:
-    first = builder.insert_element(_VECTOR(ir.Undefined), value, cgutils.int32_t(0))
+    first = builder.insert_element(VECTOR(ir.Undefined), value, cgutils.int32_t(0))
     return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, WIDTH)(None))
 
 
@@ -69,7 +67,7 @@ def _arithmetic(instruction: str) -> Callable:
 
 
 def _square_root(builder: Any, value: Any) -> Any:
-    kind = ir.FunctionType(_VECTOR, [_VECTOR])
+    kind = ir.FunctionType(VECTOR, [VECTOR])
     return builder.call(
         cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{WIDTH}f32"), [value]
     )
@@ -87,7 +85,7 @@ _define(math.sqrt, 1, _square_root)
 
 
 def if_less(a: Real, b: Real, then: Real, otherwise: Real) -> Real:
-    """The only conditional. A NaN in `a` or `b` gives `otherwise`."""
+    """A choice for each problem. A NaN in `a` or `b` gives `otherwise`."""
     return then if a < b else otherwise
 
 
@@ -95,69 +93,20 @@ _define(if_less, 4, _select_less)
 overload(if_less, strict=False)(lambda *arguments: None if LANES in arguments else if_less)
 
 
-def after(memory: Memory, offset: int) -> Memory:
-    """The memory from `offset` on."""
-    return memory[offset:]
+def any_less(a: Real, b: Real) -> bool:
+    """Whether `a < b` for this problem or one that runs beside it. Only for skipping work without effect."""
+    return a < b
 
 
 @intrinsic
-def _advance(context: Any, pointer: types.Type, offset: types.Type) -> Any:
-    return _POINTER(_POINTER, types.intp), lambda _, builder, __, values: builder.gep(values[0], values[1:])
-
-
-@overload(after, strict=False)
-def _after(memory: types.Type, offset: types.Type) -> Callable:
-    return (lambda memory, offset: _advance(memory, offset)) if memory == _POINTER else after
-
-
-def gather(table: np.ndarray, rows: np.ndarray, problem: int, memory: Memory) -> None:
-    """Copy a problem's row of `table` into memory."""
-    for column in range(table.shape[1]):
-        memory[column] = table[rows[problem], column]
-
-
-def _gather_lanes(table: np.ndarray, rows: np.ndarray, problem: int, memory: Memory) -> None:
-    floats = _as_floats(memory)
-    for lane in range(WIDTH):
-        row = table[rows[min(problem + lane, len(rows) - 1)]]  # spare lanes repeat the last problem
-        for column in range(len(row)):
-            floats[column * WIDTH + lane] = row[column]
-
-
-@overload(gather, strict=False)
-def _gather(table: types.Type, rows: types.Type, problem: types.Type, memory: types.Type) -> Callable:
-    return _gather_lanes if memory == _POINTER else gather
-
-
-def scatter(memory: Memory, count: int, table: np.ndarray, problem: int, first: int) -> None:
-    """Copy `count` values into a problem's row of `table`, from column `first` on."""
-    for column in range(count):
-        table[problem, first + column] = memory[column]
-
-
-def _scatter_lanes(memory: Memory, count: int, table: np.ndarray, problem: int, first: int) -> None:
-    floats = _as_floats(memory)
-    for lane in range(min(WIDTH, len(table) - problem)):
-        for column in range(count):
-            table[problem + lane, first + column] = floats[column * WIDTH + lane]
-
-
-@overload(scatter, strict=False)
-def _scatter(memory: types.Type, count: Any, table: Any, problem: Any, first: Any) -> Callable:
-    return _scatter_lanes if memory == _POINTER else scatter
-
-
-@intrinsic
-def _as_floats(context: Any, pointer: types.Type) -> Any:
+def _any_lane_less(context: Any, a: types.Type, b: types.Type) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.bitcast(values[0], ir.FloatType().as_pointer())
+        mask = builder.bitcast(builder.fcmp_ordered("<", *values), ir.IntType(WIDTH))
+        return builder.icmp_unsigned("!=", mask, mask.type(0))
 
-    return types.CPointer(types.float32)(_POINTER), emit
+    return types.boolean(LANES, LANES), emit
 
 
-@intrinsic
-def lanes_at(context: Any, address: types.Type) -> Any:
-    """The memory at an address, which must be a multiple of the size of one `Real`."""
-    return _POINTER(types.intp), lambda _, builder, __, values: builder.inttoptr(
-        values[0], _VECTOR.as_pointer()
-    )
+@overload(any_less, strict=False)
+def _any_less(a: types.Type, b: types.Type) -> Callable:
+    return (lambda a, b: _any_lane_less(a, b)) if LANES in (a, b) else any_less

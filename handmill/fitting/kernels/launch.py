@@ -10,7 +10,8 @@ from typing import Any
 import numba
 import numpy as np
 
-from handmill.fitting.kernels.lanes import WIDTH, lanes_at
+from handmill.fitting.kernels.lanes import WIDTH
+from handmill.fitting.kernels.memory import lanes_at
 
 _CUDA_THREADS = 64
 

@@ -57,7 +57,6 @@ SOLUTION = _record(
     cost=(),
     misfit=(),
     sharpness=(),
-    tip_depth_variance=(),
     shape_factor=BETAS * (BETAS + 1) // 2,
 )
 

@@ -6,14 +6,16 @@ import numpy as np
 from numba.extending import register_jitable
 
 from handmill.fitting.kernels.energy import DEPTH_WEIGHTS, WEIGHTS
-from handmill.fitting.kernels.lanes import ONE, ZERO, Memory, Real, after, gather, if_less, scatter
+from handmill.fitting.kernels.lanes import ONE, WIDTH, ZERO, Real, if_less
 from handmill.fitting.kernels.launch import Kernel
+from handmill.fitting.kernels.memory import Memory, after, gather, scatter
 from handmill.fitting.kernels.records import JOINTS, START, TARGET, size
 from handmill.fitting.kernels.vectors import Vector, add_scaled, compose, dot, load, rotate, store
 
 _START_SIZE = size(START)
 _MOMENTS = size(TARGET)
-_BEST = _MOMENTS + 21
+_FOUND = _MOMENTS + 21
+SECTORS = 4
 _TINY = np.float32(1e-12)
 
 
@@ -21,15 +23,16 @@ _TINY = np.float32(1e-12)
 def search(problem: int, memory: Memory, inputs: tuple, starts: np.ndarray) -> None:
     """`views` is (sectors, views, 13): the rows of a rotation matrix, then its quaternion."""
     targets, target_rows, poses, views = inputs
-    gather(targets, target_rows, problem, memory)
+    gather(targets, target_rows, problem, memory, _MOMENTS)
     centre, depth_share, energy = _centre_targets(memory)
-    moments, best = after(memory, _MOMENTS), after(memory, _BEST)
+    moments, found = after(memory, _MOMENTS), after(memory, _FOUND)
     for pose in range(len(poses)):
         _measure(poses[pose], memory, moments)
-        for sector in range(len(views)):
+        for sector in range(SECTORS):
+            best = after(found, sector * _START_SIZE)
             _best_view(views[sector], moments, depth_share, best)
             _as_start(best, load(moments, 6), centre, energy)
-            scatter(best, _START_SIZE, starts, problem, (pose * len(views) + sector) * _START_SIZE)
+        scatter(found, SECTORS * _START_SIZE, starts, problem, pose * SECTORS * _START_SIZE)
 
 
 @register_jitable
@@ -114,4 +117,4 @@ def _as_start(best: Memory, pose_centre: Vector, centre: Vector, energy: Real) -
     best[7], best[8] = scale, energy - explained
 
 
-SEARCH = Kernel(search, _BEST + _START_SIZE)
+SEARCH = Kernel(search, _FOUND + SECTORS * _START_SIZE + WIDTH)

@@ -5,7 +5,8 @@ import math
 import numpy as np
 from numba.extending import register_jitable
 
-from handmill.fitting.kernels.lanes import HALF, ONE, TWO, Memory, Real
+from handmill.fitting.kernels.lanes import HALF, ONE, TWO, Real
+from handmill.fitting.kernels.memory import Memory
 
 Vector = tuple[Real, Real, Real]
 Quaternion = tuple[Real, Real, Real, Real]  # w, x, y, z
@@ -23,6 +24,11 @@ def load(memory: Memory, index: int) -> Vector:
 @register_jitable
 def store(memory: Memory, index: int, vector: Vector) -> None:
     memory[3 * index], memory[3 * index + 1], memory[3 * index + 2] = vector
+
+
+@register_jitable
+def scaled(factor: Real, a: Vector) -> Vector:
+    return factor * a[0], factor * a[1], factor * a[2]
 
 
 @register_jitable
@@ -46,10 +52,9 @@ def cross(a: Vector, b: Vector) -> Vector:
 
 
 @register_jitable
-def add_turned(origin: Vector, frame: Memory, local: Vector) -> Vector:
-    """`origin` plus a vector that is given along a frame's three axes."""
-    for_x = add_scaled(origin, local[0], load(frame, 0))
-    return add_scaled(add_scaled(for_x, local[1], load(frame, 1)), local[2], load(frame, 2))
+def add_turned(origin: Vector, axes: tuple[Vector, Vector, Vector], local: Vector) -> Vector:
+    """`origin` plus a vector that is given along three axes."""
+    return add_scaled(add_scaled(add_scaled(origin, local[0], axes[0]), local[1], axes[1]), local[2], axes[2])
 
 
 @register_jitable
