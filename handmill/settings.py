@@ -9,7 +9,15 @@ import tomllib
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from handmill.errors import UsageError
 
@@ -33,6 +41,12 @@ class Section(BaseModel):
                 hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(cls.model_fields)}"
                 raise ValueError(f"there is no setting {name!r}; {hint}")
         return values
+
+    @field_validator("*")
+    @classmethod
+    def _anchor_paths(cls, value: Any) -> Any:
+        """A cluster's workers have other working directories."""
+        return value.expanduser().absolute() if isinstance(value, Path) else value
 
     @classmethod
     def load(cls, config: Path | str | None = None, **overrides: Any) -> Self:

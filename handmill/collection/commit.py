@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
+from handmill.collection.carry import carrying_reviewed
 from handmill.collection.curate import settle
 from handmill.storage.dataset import Dataset
 from handmill.storage.folder import Folder
@@ -22,6 +23,7 @@ def commit(dataset: Dataset, batch: Batch) -> None:
     """Enter a batch with the ledger's next number, in place of any earlier rows of its sources."""
     if batch.detector and batch.detector not in dataset.info.detectors:
         dataset.update(detectors=[*dataset.info.detectors, batch.detector])
-    settle(dataset, dataset.ledger.forget({source.id for source in batch.sources}))
-    dataset.ledger.save(batch)
-    settle(dataset, [batch])
+    with carrying_reviewed(dataset, batch):
+        settle(dataset, dataset.ledger.forget({source.id for source in batch.sources}))
+        dataset.ledger.save(batch)
+        settle(dataset, [batch])

@@ -19,6 +19,7 @@ from handmill.collection.roster import Roster
 from handmill.collection.summary import Summary
 from handmill.media.sources import Plan, Source, plan
 from handmill.settings import Curating, Detecting, Fitting, Settings
+from handmill.sharing.card import write_card
 from handmill.storage.dataset import Dataset
 from handmill.storage.ledger import Batch
 from handmill.tasks.batches import fit_batch, refilter, write_batch
@@ -52,6 +53,13 @@ def collect(
     settings: Settings = Settings(),  # noqa: B008  (it is frozen)
 ) -> State[Summary]:
     """Turn videos and photos into a curated dataset of 3D hand meshes. A rerun does only what is new."""
+    summary = _collect(sources, out, settings)
+    log.info("%s", summary.headline)
+    return (Completed if summary.ok else Failed)(message=summary.headline, data=summary)
+
+
+def _collect(sources: str, out: str, settings: Settings) -> Summary:
+    """Apart from the flow, which Dask pickles by value with every global that it names."""
     called = caller.get(None) or Caller(plan([sources]))
     for problem in called.plan.problems:
         log.warning("%s", problem)
@@ -64,9 +72,7 @@ def collect(
                 settings=settings.only(Detecting) | settings.only(Fitting) | settings.only(Curating)
             )
             run = _Run(dataset, workers, Job(dataset.folder.uri, dataset.claim, settings, detector), called)
-            summary = run.complete()
-    log.info("%s", summary.headline)
-    return (Completed if summary.ok else Failed)(message=summary.headline, data=summary)
+            return run.complete()
 
 
 class _Run:
@@ -84,6 +90,7 @@ class _Run:
             pause_flow_run(timeout=LONGEST_PAUSE_S, poll_interval=2, key=f"refused-{self.roster.done}")
             self.roster.to_do += len(sources)
         write_contact_sheet(self.dataset)
+        write_card(self.dataset)
         self.progress.show(1)
         show_summary(summary := self.roster.summary(self.called.plan.problems), self.dataset)
         return summary

@@ -71,6 +71,17 @@ class Dataset:
         return cls(folder, _read_info(folder))
 
     @classmethod
+    def create(cls, location: str | Path, info: Info) -> "Dataset":
+        """Open to read, after making an empty dataset if there is none."""
+        folder = Folder.at(location)
+        try:
+            if not folder.exists(INFO):
+                _create(folder, info)
+        except OSError as error:
+            raise UsageError(f"cannot write a dataset to {folder.uri}: {error}") from None
+        return cls.open(location)
+
+    @classmethod
     @contextmanager
     def edit(cls, location: str | Path) -> Iterator["Dataset"]:
         """Open to write, as the only writer, and clear away what a killed one left half-written."""
@@ -86,18 +97,14 @@ class Dataset:
     @contextmanager
     def create_or_edit(cls, location: str | Path, model_path: Path | None = None) -> Iterator["Dataset"]:
         """Like `edit`, for hands of the given model. Creates the dataset if there is none."""
-        model, folder = load_model(model_path), Folder.at(location)
+        model = load_model(model_path)
         described = ModelInfo(
             name=model.name,
             sha256=model.sha256,
             licence=model.licence,
             path=model_path and Path(model_path).expanduser().resolve(),
         )
-        try:
-            if not folder.exists(INFO):
-                _create(folder, Info(model=described))
-        except OSError as error:
-            raise UsageError(f"cannot write a dataset to {folder.uri}: {error}") from None
+        folder = cls.create(location, Info(model=described)).folder
         with cls.edit(location) as dataset:
             dataset.require_model(model)
             dataset.update(model=described)

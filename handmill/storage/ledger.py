@@ -57,7 +57,7 @@ class Batch(BaseModel):
 
     number: int
     sources: list[SourceRecord]
-    origin: Literal["collect", "annotate", "predict"] = "collect"
+    origin: Literal["collect", "annotate", "predict", "restore"] = "collect"
     detector: dict[str, Any] = {}
     fitted_with: str | None = None
     curated_with: dict[str, Any] | None = None

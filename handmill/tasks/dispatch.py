@@ -10,12 +10,12 @@ from typing import Any
 
 from prefect.futures import PrefectFuture
 
+from handmill.collection.downloads import site_of
 from handmill.collection.extract import Extraction, failure
 from handmill.collection.job import Job
 from handmill.errors import BotCheckError, RateLimitError, SourceError
 from handmill.media.sources import Source
 from handmill.tasks.extract import Outcome, extract_sources
-from handmill.tasks.pacing import site_of
 from handmill.tasks.workers import Threads, state_of
 
 PHOTOS_A_TASK = 200

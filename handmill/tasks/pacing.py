@@ -4,23 +4,17 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
-from urllib.parse import urlsplit
 
 from httpx import HTTPStatusError
 from prefect import get_client
 from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
 from prefect.exceptions import ObjectAlreadyExists
 
+from handmill.collection.downloads import pace_of, site_of
 from handmill.collection.job import Job
-from handmill.media.download import is_youtube
 from handmill.media.sources import Source
 
-YOUTUBE_PACE_S = 12.0  # YouTube allows a guest about 300 videos an hour
 _POLL_S = 0.5
-
-
-def site_of(source: Source) -> str | None:
-    return urlsplit(source.uri).hostname if source.kind in ("link", "playlist") else None
 
 
 @dataclass(frozen=True)
@@ -31,9 +25,7 @@ class Pace:
 
     @classmethod
     def of(cls, job: Job, source: Source) -> "Pace":
-        default_s = YOUTUBE_PACE_S if is_youtube(source) else 0
-        pace_s = default_s if job.settings.pace_s is None else job.settings.pace_s
-        return cls(job, f"handmill-{site_of(source)}", pace_s)
+        return cls(job, f"handmill-{site_of(source)}", pace_of(source, job.settings.pace_s))
 
     def wait_for_turn(self) -> None:
         if not self.pace_s:
