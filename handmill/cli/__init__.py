@@ -20,6 +20,10 @@ _COMMANDS = {
     "demo": ("collect", "Collect from a synthetic clip."),
     "status": ("status", "Show each source's state, and the hands lost at each filter."),
     "view": ("view", "Browse, review and correct a dataset."),
+    "export": ("sharing", "Write the samples in another format, or as labels without pictures."),
+    "restore": ("sharing", "Make a dataset from published labels and their videos."),
+    "verify": ("sharing", "Find missing, damaged or foreign files."),
+    "remove": ("sharing", "Take one source out, completely."),
     "fit": ("fit", "Fit meshes to keypoints."),
     "serve": ("serve", "Start a Prefect server, the deployments and a worker."),
 }

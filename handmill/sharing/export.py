@@ -1,0 +1,93 @@
+"""A dataset's samples in other formats."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from handmill.collection.curate import settle
+from handmill.errors import UsageError
+from handmill.sharing import labels
+from handmill.sharing.finder import Finder, Report
+from handmill.sharing.formats import coco, obj, video, youtube3dhands
+from handmill.sharing.frames import frames_by_source
+from handmill.sharing.options import Fetching, Format
+from handmill.sharing.shards import samples_by_source
+from handmill.sharing.verify import unfinished_batches
+from handmill.storage.dataset import INFO, SHARDS, Dataset
+from handmill.storage.folder import STAGING, Folder
+
+# What each format puts into its folder.
+_NAMES = {
+    "youtube3dhands": youtube3dhands.NAMES,
+    "coco": coco.NAMES,
+    "obj": obj.NAMES,
+    "video": video.NAMES,
+    "labels": labels.NAMES,
+}
+
+
+def export(
+    location: str | Path,
+    form: Format,
+    out: str | Path,
+    copies: Sequence[str] = (),
+    options: Fetching = Fetching(),  # noqa: B008  (it is frozen)
+    on_source: Callable[[Report], None] = lambda _: None,
+) -> None:
+    """Write the samples into the folder `out`. `on_source` hears how whole frames were come by."""
+    dataset, folder = _finished(location), Folder.at(out)
+    batches, records = dataset.ledger.batches, [source for source in dataset.ledger if source.kept]
+    if not records:
+        raise UsageError(f"{dataset.folder.uri} has no samples")
+    if folder.exists(INFO) or f"{folder.uri}/".startswith(f"{dataset.folder.uri}/{SHARDS}/"):
+        raise UsageError(f"{folder.uri} belongs to a dataset; use another --out")
+    sources = samples_by_source(dataset.folder, batches)
+    with _filling(folder, _NAMES[form]) as scratch:
+        finder = Finder(records, copies, options, scratch)
+        if form == "labels":
+            labels.write_labels(dataset, folder)
+        elif form == "coco":
+            coco.write(sources, folder)
+        elif form == "obj":
+            obj.write(sources, folder, dataset.faces)
+        elif form == "youtube3dhands":
+            youtube3dhands.write(frames_by_source(dataset.folder, sources, finder, on_source), folder)
+        else:
+            moving = (samples for samples in sources if samples.source.kind != "photo")
+            video.write(frames_by_source(dataset.folder, moving, finder, on_source), folder, dataset.faces)
+            if any(record.kind == "photo" for record in records):
+                again = samples_by_source(dataset.folder, batches)
+                video.write_photos(
+                    (each for each in again if each.source.kind == "photo"), folder, dataset.faces
+                )
+
+
+def _finished(location: str | Path) -> Dataset:
+    """The dataset, once its shards follow the latest verdicts and removals."""
+    dataset = Dataset.open(location)
+    if unfinished_batches(dataset):
+        with Dataset.edit(location) as dataset:
+            settle(dataset, unfinished_batches(dataset))
+    return dataset
+
+
+@contextmanager
+def _filling(out: Folder, names: Sequence[str]) -> Iterator[Folder]:
+    """Nothing in `out` is replaced, and a failure leaves nothing behind. Yields a place for downloads."""
+    if taken := [name for name in names if out.exists(name)]:
+        raise UsageError(f"{out.uri} already holds {taken[0]}; delete that, or use another --out")
+    try:
+        out.make("")
+    except OSError as error:
+        raise UsageError(f"cannot write to {out.uri}: {error}") from None
+    try:
+        with TemporaryDirectory(dir=out.root if out.is_local else None, prefix=".") as scratch:
+            yield Folder.at(scratch)
+    except BaseException:
+        for name in names:
+            out.delete(name)
+        raise
+    finally:
+        if not out.entries(STAGING):
+            out.delete(STAGING)

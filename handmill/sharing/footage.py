@@ -1,0 +1,61 @@
+"""A video or photo as it is today, and labels brought to its size."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from jaxtyping import Float64
+
+from handmill.media.frame import Frame
+from handmill.media.photos import read_photo
+from handmill.media.sources import content_digest
+from handmill.media.video import probe, read_frames
+from handmill.storage.schema import to_numpy, to_table
+
+
+@dataclass(frozen=True)
+class Footage:
+    """`frames` reads those at the given ascending indices. A photo is one frame, with no rate or length."""
+
+    path: Path
+    digest: str
+    width: int
+    height: int
+    fps: float
+    duration_s: float
+    timestamps: Float64[np.ndarray, " frames"]
+    frames: Callable[[Iterable[int]], Iterator[Frame]]
+
+    @classmethod
+    def open(cls, path: Path, is_photo: bool) -> "Footage":
+        if is_photo:
+            photo = read_photo(path)
+            height, width = photo.bgr.shape[:2]
+            return cls(path, content_digest(path), width, height, 0, 0, np.zeros(1), lambda _: iter([photo]))
+        video = probe(path)
+        facts = (video.width, video.height, video.fps, video.duration_s, video.timestamps)
+        return cls(path, content_digest(path), *facts, partial(read_frames, video))
+
+
+def resized(samples: pa.Table, width: int, height: int) -> pa.Table:
+    """The labels of one source, for its frames at another size. Hands and crops stay what they were."""
+    scale = np.array([width / samples["width"][0].as_py(), height / samples["height"][0].as_py()])
+    if (scale == 1).all():
+        return samples
+    shift = (scale - 1) / 2  # the frame's corner stays in place, and it lies at (-0.5, -0.5)
+    new_from_old = np.array([[scale[0], 0, shift[0]], [0, scale[1], shift[1]], [0, 0, 1]])
+    keypoints, is_seen = to_numpy(samples, "keypoints"), to_numpy(samples, "confidence")[..., None] > 0
+    columns = {
+        "width": np.full(len(samples), width),
+        "height": np.full(len(samples), height),
+        "keypoints": np.where(is_seen, keypoints * scale + shift, keypoints),
+        "joints_2d": to_numpy(samples, "joints_2d") * scale + shift,
+        "vertices": to_numpy(samples, "vertices") * [*scale, scale[0]] + [*shift, 0],
+        "K": new_from_old @ to_numpy(samples, "K"),
+        "crop": to_numpy(samples, "crop") @ np.linalg.inv(new_from_old),
+        "size_px": to_numpy(samples, "size_px") * scale.mean(),
+    }
+    return to_table(samples.schema, columns, base=samples)

@@ -1,0 +1,124 @@
+"""Which frame of a copy each labelled frame has become, if any."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+import pyarrow as pa
+
+from handmill.errors import PermanentError
+from handmill.media.frame import Frame
+from handmill.sharing.comparison import Look, compare
+from handmill.sharing.footage import Footage, resized
+from handmill.sharing.shards import Samples, by_frame
+from handmill.storage.schema import to_table
+
+_MOST_MOVEMENT_PX = 0.7
+_ALIKE_DISTANCE = 0.7
+_STANDS_OUT = 0.5  # of its neighbours' distance
+_TIE = 1.15  # of the least distance
+# Times the mismatch that compression usually causes in this copy: for any frame, and for one that stands out.
+_NOISE_ALLOWED, _NOISE_ALLOWED_ALONE = 1.4, 2.5
+_MOST_CHANGED_SHARE = 0.2
+_LEAST_FOUND_SHARE = 0.4  # of the frames that the copy's rate leaves room for
+_MOST_STRETCH = 0.02
+
+
+@dataclass(frozen=True)
+class Match:
+    """`indices` takes labelled frames to the copy's, in order. `lost` are those that the copy lacks."""
+
+    samples: Samples
+    footage: Footage
+    indices: dict[int, int]
+    lost: list[int]
+
+    def frames(self) -> Iterator[tuple[Frame, pa.Table]]:
+        """Each frame that was found, and its hands with the copy's size, index and time."""
+        footage = self.footage
+        tables = (resized(table, footage.width, footage.height) for table in self.samples.tables())
+        found = (hands for index, hands in by_frame(tables) if index in self.indices)
+        for frame, hands in zip(footage.frames(self.indices.values()), found, strict=True):
+            place = {"frame_index": [frame.index] * len(hands), "timestamp": [frame.timestamp] * len(hands)}
+            yield frame, to_table(hands.schema, place, base=hands)
+
+
+@dataclass(frozen=True)
+class _Best:
+    """The closest of a labelled frame's looks, and how it sits among them."""
+
+    look: Look
+    ties: list[Look]
+    stands_out: bool
+    is_still: bool
+    is_changed: bool
+
+    @classmethod
+    def of(cls, looks: Sequence[Look], stride: int) -> "_Best":
+        """`stride` passes over the repeats of a frame in a copy of a higher rate."""
+        at, look = min(enumerate(looks), key=lambda each: each[1].distance)
+        beside = [looks[other] for other in (at - stride, at + stride) if 0 <= other < len(looks)]
+        steps = looks[max(at - stride + 1, 0) : at + stride + 1]
+        return cls(
+            look,
+            ties=[other for other in looks if other.distance <= _TIE * look.distance],
+            stands_out=look.distance < _STANDS_OUT * min((other.distance for other in beside), default=0),
+            is_still=max(other.step_px for other in steps) < _MOST_MOVEMENT_PX,
+            # A dropped frame lay between two others, and so is no further from them than they are apart.
+            is_changed=look.distance > max(_ALIKE_DISTANCE, *(other.step for other in steps)),
+        )
+
+    def accepted(self, noise_px: float) -> list[Look]:
+        """The frames that show the hands within a pixel of where they were labelled."""
+        most_px = math.hypot(_MOST_MOVEMENT_PX, _NOISE_ALLOWED * noise_px)
+        if self.stands_out:
+            most_px = max(most_px, _NOISE_ALLOWED_ALONE * noise_px)
+        if self.is_still and not self.is_changed:
+            most_px = max(most_px, _NOISE_ALLOWED_ALONE * _MOST_MOVEMENT_PX)
+        return [
+            look for look in self.ties if look.mismatch_px < most_px and look.shift_px < _MOST_MOVEMENT_PX
+        ]
+
+
+def match(samples: Samples, footage: Footage) -> Match:
+    """Find the labelled frames in a copy, or raise PermanentError if it shows something else."""
+    source = samples.source
+    if abs(footage.width / footage.height * source.height / source.width - 1) > _MOST_STRETCH:
+        shapes = f"{footage.width}x{footage.height}, and the labels are for {source.width}x{source.height}"
+        raise PermanentError(f"its shape differs: it is {shapes}")
+    speed = footage.fps / source.fps if source.fps and footage.fps else 1
+    stride = max(math.ceil(speed - 0.01), 1)
+    bests = {index: _Best.of(looks, stride) for index, looks in compare(samples, footage).items()}
+    noise_px = median([best.look.mismatch_px for best in bests.values() if best.stands_out] or [0])
+    indices = pair_in_order({index: best.accepted(noise_px) for index, best in bests.items()})
+    changed = sum(best.is_changed and index not in indices for index, best in bests.items())
+    is_sparse = len(indices) < _LEAST_FOUND_SHARE * min(speed, 1) * len(bests)
+    if is_sparse or changed > _MOST_CHANGED_SHARE * len(bests):
+        raise PermanentError(
+            f"its content differs: it has {len(indices):,} of {len(bests):,} labelled frames"
+        )
+    return Match(samples, footage, indices, [index for index in bests if index not in indices])
+
+
+def pair_in_order(options: Mapping[int, Sequence[Look]]) -> dict[int, int]:
+    """Give the most labelled frames a frame of their own, in order; among equals, the closest and nearest."""
+    chains: dict[int, tuple[float, Any]] = {-1: (0, None)}  # by last frame taken: the gain, and linked pairs
+    for labelled, looks in options.items():
+        for look in reversed(looks):  # so that none extends a chain that holds this labelled frame
+            gain, pairs = max((chain for last, chain in chains.items() if last < look.index), key=_gain)
+            longer = (gain + 3 - look.distance - min(abs(look.delay_s), 1), (labelled, look.index, pairs))
+            chains[look.index] = max(chains.get(look.index, longer), longer, key=_gain)
+        if len(chains) > 200:  # the older half lies before every later window
+            older = sorted(chains)[:100]
+            chains[-1] = max((chains.pop(last) for last in older), key=_gain)
+    pairs, backwards = max(chains.values(), key=_gain)[1], []
+    while pairs:
+        *pair, pairs = pairs
+        backwards.append(pair)
+    return dict(reversed(backwards))
+
+
+def _gain(chain: tuple[float, Any]) -> float:
+    return chain[0]

@@ -1,0 +1,145 @@
+"""From a labels-only copy and its videos back to an ordinary dataset."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from handmill.collection import crops
+from handmill.collection.commit import commit, write_hands
+from handmill.collection.contact_sheet import write_contact_sheet
+from handmill.collection.curate import settle
+from handmill.errors import BotCheckError, RateLimitError, SourceError, UsageError
+from handmill.filtering.scores import sharpness
+from handmill.hand.model import load_model
+from handmill.sharing.card import write_card
+from handmill.sharing.finder import Finder, Report
+from handmill.sharing.labels import Manifest
+from handmill.sharing.matching import Match
+from handmill.sharing.options import Fetching
+from handmill.sharing.public import public_info
+from handmill.sharing.shards import samples_by_source
+from handmill.storage.dataset import FACES, Dataset
+from handmill.storage.folder import Folder
+from handmill.storage.ledger import Batch, SourceRecord
+from handmill.storage.schema import HANDS, SAMPLES, to_numpy, to_table
+
+LOST = "lost_frames"
+
+
+def restore(
+    labels: str | Path,
+    out: str | Path,
+    copies: Sequence[str] = (),
+    options: Fetching = Fetching(),  # noqa: B008  (it is frozen)
+    on_source: Callable[[Report], None] = lambda _: None,
+) -> list[Report]:
+    """Restore the sources that `out` does not have yet, and report on each of those."""
+    published, folder = Folder.at(labels), Folder.at(out)
+    manifest, faces = Manifest.read(published), published.read(FACES)
+    finder = Finder(
+        (source for batch in manifest.batches for source in batch.sources), copies, options, folder
+    )
+    Dataset.create(out, public_info(manifest.info))
+    with Dataset.edit(out) as dataset:
+        if dataset.info.model.sha256 != manifest.info.model.sha256:
+            raise UsageError(f"{folder.uri} holds meshes of another hand model; use another --out")
+        folder.write(FACES, faces)
+        settle(dataset)
+        restorer = _Restorer(dataset, published, finder, on_source)
+        for batch in manifest.batches:
+            restorer.restore(batch)
+        write_card(dataset)
+        write_contact_sheet(dataset)
+    return restorer.reports
+
+
+class _Restorer:
+    def __init__(
+        self, dataset: Dataset, published: Folder, finder: Finder, on_source: Callable[[Report], None]
+    ) -> None:
+        self._dataset, self._published, self._finder, self._on_source = dataset, published, finder, on_source
+        self._has_model = dataset.info.model.path or load_model().sha256 == dataset.info.model.sha256
+        self.reports: list[Report] = []
+
+    def restore(self, published: Batch) -> None:
+        """Meshes are stored where they cannot be made again: a network's, and those of an absent model."""
+        if not any(map(self._is_wanted, published.sources)):
+            return
+        dataset, is_predicted = self._dataset, published.origin == "predict"
+        batch = Batch(
+            number=dataset.ledger.next_number,
+            sources=[],
+            origin="restore" if published.origin == "collect" else published.origin,
+            detector=published.detector,
+            fitted_with=published.fitted_with,
+        )
+        schema = HANDS if self._has_model and not is_predicted else HANDS.append(SAMPLES.field("vertices"))
+        sha256 = write_hands(dataset.folder, batch, self._hands(published, batch, schema), schema)
+        if batch.found:
+            batch.sha256[batch.hands] = sha256
+        else:
+            dataset.folder.delete(batch.hands)
+        commit(dataset, batch)
+
+    def _is_wanted(self, source: SourceRecord) -> bool:
+        known = self._dataset.ledger.get(source.id)
+        is_removed = self._dataset.has_removed(source.id) or self._dataset.has_removed(source.digest or "")
+        return not is_removed and (known is None or known.state in ("failed", "postponed"))
+
+    def _hands(self, published: Batch, batch: Batch, schema: pa.Schema) -> Iterator[pa.Table]:
+        """The hands of each source in turn, whose record then joins `batch`."""
+        for samples in samples_by_source(self._published, [published]):
+            if not self._is_wanted(source := samples.source):
+                continue
+            with self._finder.find(samples) as found:
+                if isinstance(found, SourceError):
+                    report = Report(_failed(source, found), error=found)
+                else:
+                    report = Report(_as_found(source, found), lost=found.lost)
+                    self._note_lost(report)
+                    yield from _cropped(found, report.source, schema)
+            batch.sources.append(report.source)
+            self.reports.append(report)
+            self._on_source(report)
+
+    def _note_lost(self, report: Report) -> None:
+        if report.lost:
+            content = json.dumps({"published_frame_indices": report.lost}).encode()
+            self._dataset.folder.write(f"{LOST}/{report.source.id}.json", content)
+
+
+def _as_found(source: SourceRecord, found: Match) -> SourceRecord:
+    facts = {
+        name: getattr(found.footage, name) for name in ("width", "height", "fps", "duration_s", "digest")
+    }
+    uri = source.uri if source.kind == "link" else str(found.footage.path)
+    counts = {"frames": len(found.indices), "found": 0, "kept": 0, "dropped": {}}
+    return source.model_copy(update=facts | counts | {"uri": uri})
+
+
+def _failed(source: SourceRecord, error: SourceError) -> SourceRecord:
+    """It keeps its split, for when it is restored after all."""
+    state = "postponed" if isinstance(error, BotCheckError | RateLimitError) else "failed"
+    counts: dict[str, Any] = {"frames": 0, "found": 0, "kept": 0, "dropped": {}}
+    return source.model_copy(update=counts | {"state": state, "cause": str(error)})
+
+
+def _cropped(found: Match, record: SourceRecord, schema: pa.Schema) -> Iterator[pa.Table]:
+    """Rows for the hands file, which are counted into the record."""
+    for frame, hands in found.frames():
+        pictures, count = [crops.cut(frame.bgr, crop) for crop in to_numpy(hands, "crop")], len(hands)
+        columns = {
+            "source_uri": [record.uri] * count,
+            "image": list(map(crops.encode, pictures)),
+            "sharpness": list(map(sharpness, pictures)),
+            "valid": [True] * count,
+            "detected_left": hands["is_left"],
+            "depth": np.full((count, 21), np.nan),
+            "world": np.full((count, 21, 3), np.nan),
+        }
+        record.found += count
+        yield to_table(schema, columns, base=hands)
