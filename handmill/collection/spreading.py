@@ -1,7 +1,8 @@
 """Where the joints that a person placed in one frame lie in the frames around it.
 
 A joint is followed from crop to crop by its appearance. Where that fails, it is still moved if the fit has
-it in the same wrong place as in the frame before. Otherwise it spreads no further.
+it in the same wrong place as in the frame before. It spreads no further where both fail, or
+where the fit has it right.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,8 +20,11 @@ from handmill.storage.reviews import Pins
 # In crop pixels, where a hand is about 128 across.
 _PATCH_PX = 17
 _ROUND_TRIP_PX = 1.5
-_LEAST_LIKENESS = 0.8
-_SAME_MISTAKE = 0.4  # how far the fitted joint may move against the hand, as a share of the correction
+_LEAST_LIKENESS = 0.85
+# As shares of the correction: a fitted joint this near the wrong place repeats the mistake, and one this
+# near the right place is trusted over the flow.
+_SAME_MISTAKE = 0.5
+_MENDED = 0.5
 
 Point = Float[np.ndarray, "2"]
 Grey = UInt8[np.ndarray, "side side"]
@@ -30,13 +34,13 @@ Grey = UInt8[np.ndarray, "side side"]
 class View:
     """One frame of a track. `joints` are the uncorrected fit's, in frame pixels."""
 
-    jpeg: bytes
+    jpeg: bytes | None
     crop: crops.Affine
     joints: Float[np.ndarray, "21 2"]
 
     @cached_property
     def grey(self) -> Grey:
-        return cv2.cvtColor(crops.decode(self.jpeg), cv2.COLOR_BGR2GRAY)
+        return cv2.cvtColor(crops.decode(self.jpeg or b""), cv2.COLOR_BGR2GRAY)
 
     def to_crop(self, points: np.ndarray) -> np.ndarray:
         return np.asarray(points @ self.crop[:, :2].T + self.crop[:, 2], np.float32)
@@ -56,7 +60,7 @@ def spread(pins: Pins, views: Sequence[View]) -> Iterator[Pins]:
 
 def _step(pins: Pins, before: View, after: View) -> Pins:
     old, new = before.to_crop(before.joints), after.to_crop(after.joints)
-    if not np.isfinite([old, new]).all():
+    if not (pins and before.jpeg and after.jpeg and np.isfinite([old, new]).all()):
         return {}
     motion = cv2.estimateAffinePartial2D(old, new, method=cv2.LMEDS)[0]
     if motion is None:
@@ -65,10 +69,11 @@ def _step(pins: Pins, before: View, after: View) -> Pins:
     followed = {}
     for joint, pin in pins.items():
         right, wrong = np.array([before.to_crop(np.array(pin)), old[joint]]) @ motion[:, :2].T + motion[:, 2]
-        if (found := _follow(right, aligned, after.grey)) is not None:
+        mistake, found = np.linalg.norm(right - wrong), _follow(right, aligned, after.grey)
+        if found is None and np.linalg.norm(new[joint] - wrong) < _SAME_MISTAKE * mistake:
+            found = new[joint] + right - wrong
+        if found is not None and np.linalg.norm(new[joint] - found) > _MENDED * mistake:
             followed[joint] = after.to_frame(found)
-        elif np.linalg.norm(new[joint] - wrong) < _SAME_MISTAKE * np.linalg.norm(right - wrong):
-            followed[joint] = after.to_frame(new[joint] + right - wrong)
     return followed
 
 

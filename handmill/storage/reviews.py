@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from handmill.errors import UsageError
 from handmill.storage.dataset import PARTS
@@ -12,14 +12,26 @@ from handmill.storage.folder import Folder
 
 REVIEWS = "reviews"
 Verdict = Literal["accept", "reject"]
-# Where joints belong, by their number, in frame pixels.
-Pins = dict[int, tuple[float, float]]
+# The `origin` of a hand that a person corrected, and of a neighbour to which that spread.
+CORRECTED, PROPAGATED = "corrected", "propagated"
+_Pixel = Annotated[float, Field(ge=-1e6, le=1e6)]
+Pins = dict[Annotated[int, Field(ge=0, le=20)], tuple[_Pixel, _Pixel]]
+
+
+class Edit(BaseModel):
+    """Where joints belong, by their number and in frame pixels, and whether the hand is of the other side."""
+
+    pins: Pins = {}
+    flipped: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.pins) or self.flipped
 
 
 class Correction(BaseModel):
-    """`columns` replace those of the hand's row. Only a hand that a person corrected has `pins`."""
+    """`columns` replace those of the hand's row. A neighbour's `edit` is empty."""
 
-    pins: Pins = {}
+    edit: Edit = Edit()
     columns: dict[str, Any]
 
 

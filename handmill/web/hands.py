@@ -11,7 +11,7 @@ from handmill.collection.crops import to_crop
 from handmill.collection.labels import corrected, label_vertices
 from handmill.errors import UsageError
 from handmill.hand.model import HandModel
-from handmill.storage.reviews import Review
+from handmill.storage.reviews import Edit, Review
 from handmill.storage.schema import SCORES, to_numpy
 from handmill.storage.tables import take_rows
 from handmill.web.index import REASON, VERDICT, Index
@@ -50,7 +50,7 @@ def described(
             "verdict": VERDICT[index.verdict[row]],
             "is_annotated": is_annotated,
             "can_correct": bool(jpeg and model) and not is_annotated,
-            "pins": correction.pins if correction else {},
+            "edit": correction.edit if correction else Edit(),
             "image": jpeg and f"data:image/jpeg;base64,{_base64(jpeg)}",
             "to_crop": crop,
             "camera": crop @ K,

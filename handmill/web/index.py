@@ -13,7 +13,7 @@ from handmill.filtering.thresholds import FILTERS, REASONS
 from handmill.storage.dataset import Dataset
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, Split
-from handmill.storage.reviews import Review, Verdict, read_reviews
+from handmill.storage.reviews import CORRECTED, PROPAGATED, Review, Verdict, read_reviews
 from handmill.storage.schema import OUTCOMES, SCORES, to_numpy
 from handmill.storage.tables import read_table
 
@@ -21,7 +21,7 @@ from handmill.storage.tables import read_table
 REASON = (None, *REASONS)
 VERDICT = (None, *get_args(Verdict))
 SPLIT = (None, *get_args(Split))
-ORIGIN = (None, "corrected", "propagated")
+ORIGIN = (None, CORRECTED, PROPAGATED)
 _COLUMNS = ["sample_id", "timestamp", "track_id", "is_left", "origin", "reason", *SCORES]
 
 

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from handmill.filtering.thresholds import FILTERS, NOT_FITTED, OVER_CAP, REASONS, REJECTED
 from handmill.storage.ledger import Split
 from handmill.storage.schema import SCORES
-from handmill.web.index import ORIGIN, REASON, SPLIT, VERDICT, Index
+from handmill.web.index import REASON, SPLIT, VERDICT, Index
 
 BINS = 32
 _SOURCES_LISTED = 200
@@ -48,6 +49,15 @@ class Query(BaseModel):
         return value
 
 
+class Selection(NamedTuple):
+    """`ids` and `causes` are those of all rows."""
+
+    rows: np.ndarray
+    ids: pa.Array
+    causes: np.ndarray
+    summary: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Axis:
     """A score's histogram. The outer bins also hold what lies beyond them, and bin BINS what has no score."""
@@ -78,8 +88,8 @@ class Search:
             each.score: Axis.of(index.scores[each.score], thresholds.get(each.setting)) for each in FILTERS
         }
 
-    def run(self, query: Query) -> tuple[np.ndarray, dict[str, Any]]:
-        """The selected rows, and their description. Each part of that ignores the filter that it offers."""
+    def run(self, query: Query) -> Selection:
+        """Each part of the summary ignores the filter that it offers."""
         index, now = self.index, self.causes({})
         causes = self.causes(query.thresholds) if query.thresholds else now
         kept, kept_now = causes == 0, now == 0
@@ -99,7 +109,7 @@ class Search:
         scope = in_traits & chosen[index.source]
         counted = scope & in_ranges
         rows = np.flatnonzero(counted & in_outcome)
-        return rows, {
+        summary = {
             "count": len(rows),
             "funnel": dict(
                 zip(("kept", *REASONS), np.bincount(causes[counted], minlength=len(REASON)), strict=True)
@@ -109,6 +119,7 @@ class Search:
             "histograms": {name: _histogram(axis, scope, kept) for name, axis in self.axes.items()},
             **self._sources(in_traits & in_ranges & in_outcome, titled, chosen),
         }
+        return Selection(rows, index.ids, causes, summary)
 
     def causes(self, thresholds: dict[str, float]) -> np.ndarray:
         """Why each hand is dropped, as its place in REASON; 0 if it is kept."""
@@ -145,7 +156,7 @@ class Search:
             mask &= index.is_left == (query.side == "left")
         if query.split:
             mask &= index.split == SPLIT.index(query.split)
-        if query.review in ORIGIN[1:]:
+        if query.review == "corrected":
             mask &= index.origin != 0
         elif query.review:
             mask &= index.verdict == VERDICT.index(None if query.review == "none" else query.review)

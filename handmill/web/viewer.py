@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -12,18 +12,16 @@ from handmill.errors import UsageError
 from handmill.filtering.thresholds import FILTERS, REASONS
 from handmill.hand.model import HandModel
 from handmill.settings import Thresholds
-from handmill.storage.reviews import Review, Verdict
+from handmill.storage.reviews import Edit, Review, Verdict
 from handmill.web.hands import described, read_hands
 from handmill.web.index import ORIGIN, REASON, VERDICT, Index
 from handmill.web.library import Library
-from handmill.web.search import Query
+from handmill.web.search import Query, Selection
 from handmill.web.server import route
 
 PAGE = "view.html"
 _LARGEST_PAGE = 1000
 _TRACK_REACH = 1500
-
-Pixel = Annotated[float, Field(ge=-1e6, le=1e6)]
 
 
 class Page(BaseModel):
@@ -47,10 +45,10 @@ class Verdicts(BaseModel):
     verdicts: dict[str, Verdict | None]
 
 
-class Edit(One):
-    """`pins` are in frame pixels. Without `save`, the result is only shown."""
+class Correcting(One):
+    """Without `save`, the result is only shown."""
 
-    pins: dict[Annotated[int, Field(ge=0, le=20)], tuple[Pixel, Pixel]]
+    edit: Edit
     save: bool = False
 
 
@@ -74,7 +72,7 @@ class Viewer:
             route("/api/hands", self.hands, Several),
             route("/api/track", self.track, One),
             route("/api/verdicts", self.judge, Verdicts),
-            route("/api/correction", self.correct, Edit),
+            route("/api/correction", self.correct, Correcting),
         ]
 
     def dataset(self) -> dict[str, Any]:
@@ -105,11 +103,13 @@ class Viewer:
         return {"is_settled": library.is_settled, "problem": library.problem, "edition": library.edition}
 
     def search(self, query: Query) -> dict[str, Any]:
-        return self._library.search.run(query)[1]
+        return self._library.search.run(query).summary
 
     def page(self, page: Page) -> dict[str, Any]:
-        ids, rows, summary = self._selection(page.query.model_dump_json(), page.visit, self._library.edition)
-        return summary | {"ids": ids.take(rows[page.start : page.start + page.size]).to_pylist()}
+        selection = self._selection(page.query.model_dump_json(), page.visit, self._library.edition)
+        rows = selection.rows[page.start : page.start + page.size]
+        causes = [REASON[cause] for cause in selection.causes[rows]]
+        return selection.summary | {"ids": selection.ids.take(rows).to_pylist(), "causes": causes}
 
     def hands(self, wanted: Several) -> list[dict[str, Any]]:
         index = self._library.index
@@ -149,31 +149,30 @@ class Viewer:
         self._library.revise(by_source, change)
         return before
 
-    def correct(self, edit: Edit) -> list[dict[str, Any]]:
+    def correct(self, asked: Correcting) -> list[dict[str, Any]]:
         """The hand and its neighbours in the track, as the correction leaves them."""
-        from handmill.collection import corrections  # loads the solver
+        from handmill.collection.corrections import REACH_FRAMES, correct, reach  # loads the solver
 
-        index = self._library.index
-        row = index.rows_of([edit.id])[0]
-        rows, track = next(read_hands(index, index.track_around(row, 2 * corrections.REACH_FRAMES)))
-        place, source_ids = int(np.searchsorted(rows, row)), _sources(index, rows[:1])
-        if not (model := self._model) or not self.hands(Several(ids=[edit.id]))[0]["can_correct"]:
+        index, model = self._library.index, self._model
+        if not model or not self.hands(Several(ids=[asked.id]))[0]["can_correct"]:
             raise UsageError("correcting needs the hand's colour picture and the dataset's hand model")
+        row = index.rows_of([asked.id])[0]
+        rows, track = next(read_hands(index, index.track_around(row, 2 * REACH_FRAMES)))
+        place, source_ids = int(np.searchsorted(rows, row)), _sources(index, rows[:1])
+        if asked.save:
+            self._library.revise(
+                source_ids, lambda _, review: correct(model, track, place, asked.edit, review)
+            )
+            review = self._library.index.review_of(source_ids)
+        else:
+            review = correct(model, track, place, asked.edit, index.review_of(source_ids))
+        near = reach(track, place)
+        return list(described(index, model, rows[near], track.take(near), review))
 
-        def change(_: str, review: Review) -> Review:
-            return corrections.correct(model, track, place, edit.pins, review)
-
-        if edit.save:
-            self._library.revise(source_ids, change)
-        review = self._library.index.review_of(source_ids)
-        near = corrections.reach(track, place)
-        shown = review if edit.save else change("", review)
-        return list(described(index, model, rows[near], track.take(near), shown))
-
-    def _select(self, query: str, _visit: float, _edition: int) -> tuple[Any, np.ndarray, dict[str, Any]]:
-        search = self._library.search
-        rows, summary = search.run(asked := Query.model_validate_json(query))
-        return search.index.ids, search.in_order(rows, asked), summary
+    def _select(self, query_json: str, _visit: float, _edition: int) -> Selection:
+        search, query = self._library.search, Query.model_validate_json(query_json)
+        selection = search.run(query)
+        return selection._replace(rows=search.in_order(selection.rows, query))
 
 
 def _sources(index: Index, rows: np.ndarray) -> list[str]:

@@ -7,7 +7,7 @@ export const FINGER_COLOURS = ["#f0645a", "#fabe32", "#5ad76e", "#3cb4f0", "#c87
 export const jointColour = (joint) => (joint ? FINGER_COLOURS[(joint - 1) >> 2] : "#e8eaee");
 
 const RIGHT = [120, 196, 250];
-const LEFT = [255, 190, 130];
+const LEFT = [214, 160, 255]; // neither side may look like skin
 const LIGHT = [-0.35, -0.5, -0.79];
 const layer = document.createElement("canvas");
 

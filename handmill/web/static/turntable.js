@@ -51,7 +51,7 @@ export class Turntable {
 
   #draw() {
     const { canvas } = this;
-    const density = Math.max(1.5, devicePixelRatio); // the browser's downscaling smooths the edges
+    const density = Math.max(2, devicePixelRatio); // the browser's downscaling smooths the edges
     canvas.width = canvas.clientWidth * density;
     canvas.height = canvas.clientHeight * density;
     const { vertices, faces, joints, isLeft, selected } = this.#hand ?? {};

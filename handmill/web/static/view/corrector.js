@@ -8,17 +8,19 @@ import { Tile, decoded, in3d, paintHand } from "./hands.js";
 import { counted } from "./words.js";
 
 const WITH_MESH = { mesh: true, keypoints: false };
+const UNEDITED = { pins: {}, flipped: false }; // pins are in frame pixels, by joint
 const HINT = "Drag the joints that are wrong. Tab picks one, arrows nudge it, Backspace releases it.";
 
 export class Corrector {
   #hand = null;
-  #pins = {}; // in frame pixels, by joint
+  #edit = UNEDITED;
   #history = [];
+  #isWarm = false;
   #turntable = new Turntable($("#refitted-3d"));
   #editor = new JointEditor($("#editor"), {
     onselect: (joint) => fill($("#joint-name"), joint === null ? HINT : `${JOINT_NAMES[joint]}. ${HINT}`),
     onmove: (joint, point) => this.#refit(this.#pinned(joint, point)),
-    ondrop: (joint, point) => this.#pin(this.#pinned(joint, point)),
+    ondrop: (joint, point) => this.#apply(this.#pinned(joint, point)),
   });
 
   /** `onsave` gets the ids of the hands that may have changed. */
@@ -32,6 +34,7 @@ export class Corrector {
       "shift+Tab": () => pick(-1),
       Backspace: () => this.#release(this.#editor.selected),
       Delete: () => this.#release(this.#editor.selected),
+      f: () => this.#apply({ ...this.#edit, flipped: !this.#edit.flipped }),
       z: () => this.#undo(),
       "ctrl+z": () => this.#undo(),
     };
@@ -42,7 +45,8 @@ export class Corrector {
     keys(actions, () => this.isOpen);
     set($("#cancel"), { onclick: actions.Escape });
     set($("#save"), { onclick: actions.Enter });
-    set($("#unpin"), { onclick: () => this.#pin({}) });
+    set($("#unpin"), { onclick: () => this.#apply(UNEDITED) });
+    set($("#flip"), { onclick: actions.f });
     addEventListener("beforeunload", (event) => this.isOpen && this.#history.length && event.preventDefault());
   }
 
@@ -52,15 +56,17 @@ export class Corrector {
 
   open(hand) {
     if (!hand.can_correct || !hand.picture) return toast("Correcting needs a colour picture and the hand model.");
-    [this.#hand, this.#history, this.#pins] = [hand, [], hand.pins];
+    [this.#hand, this.#history, this.#edit] = [hand, [], hand.edit];
     $("#corrector").hidden = false;
     const { width, height } = hand.picture;
     this.#editor.show({ image: hand.image, width, height, box: [0.06 * width, 0.06 * height, 0.88 * width], joints: [] });
     this.#editor.select(null);
     this.#show(hand);
     fill($("#neighbours"));
-    fill($("#spread-title"), "Starting the solver");
-    this.#refit(this.#pins);
+    fill($("#spread-title"), "Loading the track");
+    // The solver loads when it first has work, which should not be in the middle of a drag.
+    if (!this.#isWarm) api("/api/correction", { id: hand.sample_id, edit: { flipped: true } }).then(() => (this.#isWarm = true), () => {});
+    this.#refit(this.#edit);
   }
 
   #close() {
@@ -69,27 +75,29 @@ export class Corrector {
   }
 
   #pinned(joint, point) {
-    return { ...this.#pins, [joint]: transformed(inverse(this.#hand.to_crop), point) };
+    return { ...this.#edit, pins: { ...this.#edit.pins, [joint]: transformed(inverse(this.#hand.to_crop), point) } };
   }
 
-  #pin(pins) {
-    this.#history.push(this.#pins);
-    this.#refit((this.#pins = pins));
+  #apply(edit) {
+    this.#history.push(this.#edit);
+    this.#refit((this.#edit = edit));
   }
 
   #release(joint) {
-    const { [joint]: released, ...pins } = this.#pins;
-    if (released) this.#pin(pins);
+    const { [joint]: released, ...pins } = this.#edit.pins;
+    if (released) this.#apply({ ...this.#edit, pins });
   }
 
   #undo() {
-    if (this.#history.length) this.#refit((this.#pins = this.#history.pop()));
+    if (this.#history.length) this.#refit((this.#edit = this.#history.pop()));
   }
 
-  #refit = latest(async (pins) => {
+  #refit = latest(async (edit) => {
     const own = this.#hand;
     if (!own) return;
-    const hands = await Promise.all((await api("/api/correction", { id: own.sample_id, pins })).map(decoded));
+    $("#corrector").ariaBusy = "true";
+    const answer = await api("/api/correction", { id: own.sample_id, edit }).finally(() => ($("#corrector").ariaBusy = "false"));
+    const hands = await Promise.all(answer.map(decoded));
     if (own !== this.#hand) return;
     this.#show(hands.find((hand) => hand.sample_id === own.sample_id));
     this.#showNeighbours(hands);
@@ -98,19 +106,22 @@ export class Corrector {
   async #save() {
     const { sample_id: id } = this.#hand;
     if (!this.#history.length) return this.#close();
-    const hands = await api("/api/correction", { id, pins: this.#pins, save: true });
+    $("#corrector").ariaBusy = "true";
+    const hands = await api("/api/correction", { id, edit: this.#edit, save: true });
     this.#close();
-    toast(Object.keys(this.#pins).length ? `Saved. ${spreadOf(hands)}.` : "The correction is taken back.");
+    toast(hands.find((hand) => hand.sample_id === id).origin === "corrected" ? `Saved. ${spreadOf(hands)}.` : "The correction is taken back.");
     this.onsave(hands.map((hand) => hand.sample_id), id);
   }
 
   #show(hand) {
+    const { pins } = this.#edit;
     const middle = [hand.picture.width / 2, hand.picture.height / 2];
     const joints = hand.joints.map((fitted, joint) =>
-      joint in this.#pins ? transformed(hand.to_crop, this.#pins[joint]) : (fitted ?? hand.keypoints[joint] ?? middle),
+      joint in pins ? transformed(hand.to_crop, pins[joint]) : (fitted ?? hand.keypoints[joint] ?? middle),
     );
-    const classes = joints.map((_, joint) => (joint in this.#pins ? "pinned" : ""));
+    const classes = joints.map((_, joint) => (joint in pins ? "pinned" : ""));
     this.#editor.show({ joints, classes, ghost: this.#hand.valid && this.#hand.joints });
+    fill($("#side"), hand.is_left ? "Make it a right hand" : "Make it a left hand");
     paintHand($("#refitted"), hand, 0.75, WITH_MESH);
     this.#turntable.show(in3d(hand));
   }

@@ -77,15 +77,15 @@ export class Gallery {
     shown.then(() => setTimeout(async () => page === this.#page && load((await ask(start + size)).ids), 200));
   });
 
-  #show({ sort, outcome }) {
-    const { ids, start, size, count: all } = this.#page;
+  #show({ sort }) {
+    const { ids, causes, start, size, count: all } = this.#page;
     this.tiles = ids.map((_, at) => new Tile({ role: "option", onclick: () => this.#pick(start + at) }));
     fill(this.#node, ids.length ? this.tiles.map((tile) => tile.node) : el("p", {}, "No hands match."));
     fill($("#count"), counted(all, "hand"));
     fill($("#position"), `${count(all && start / size + 1)} / ${count(Math.ceil(all / size))}`);
-    const note = (hand) => (sort in hand && sort !== "source" ? rounded(hand[sort]) : outcome !== "lost" && hand.reason && label(hand.reason));
+    const note = (hand, at) => (["source", "random"].includes(sort) ? causes[at] && label(causes[at]) : rounded(hand[sort]));
     const tiles = this.tiles;
-    const paint = (hand, at) => tiles[at].node.isConnected && tiles[at].show(hand, note(hand));
+    const paint = (hand, at) => tiles[at].node.isConnected && tiles[at].show(hand, note(hand, at));
     ids.forEach((id, at) => handAt(id) && paint(handAt(id), at));
     return Promise.all(load(ids).map((hand, at) => tiles[at].hand ?? hand.then((loaded) => paint(loaded, at))));
   }

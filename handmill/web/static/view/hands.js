@@ -68,7 +68,7 @@ export function in3d({ vertices, camera, joints_3d, valid, is_left }) {
 
 /** Fill the canvas with the middle of the crop; `share` of it spans the canvas's shorter side. */
 export function paintHand(canvas, hand, share, { mesh, keypoints } = overlay) {
-  const density = Math.max(1.5, devicePixelRatio);
+  const density = Math.max(2, devicePixelRatio);
   const [width, height] = [canvas.clientWidth * density, canvas.clientHeight * density];
   const context = Object.assign(canvas, { width, height }).getContext("2d");
   const [across, down] = hand.picture ? [hand.picture.width, hand.picture.height] : [CROP_PX, CROP_PX];
@@ -80,7 +80,7 @@ export function paintHand(canvas, hand, share, { mesh, keypoints } = overlay) {
   const skeleton = (points) => paintSkeleton(context, points.map((point) => point?.map(place)), 0.5 + Math.min(width, height) / 170);
   if (mesh && hand.vertices) {
     const vertices = hand.vertices.map((value, at) => place(value, at % 3));
-    paintMesh(context, vertices, overlay.faces, { isLeft: hand.is_left, opacity: keypoints ? 0.6 : 0.82 });
+    paintMesh(context, vertices, overlay.faces, { isLeft: hand.is_left, opacity: keypoints ? 0.55 : 0.75 });
   }
   if (keypoints) skeleton(hand.keypoints);
   else if (mesh && !hand.vertices) skeleton(hand.valid ? hand.joints : hand.keypoints);

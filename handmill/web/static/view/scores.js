@@ -58,9 +58,9 @@ class Histogram {
     const plot = svg("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none" }, this.bars, this.brush, this.limit, this.marker);
     this.#brushOn(plot);
     const sort = () => change({ sort: score.score, descending: this.#query.sort === score.score ? !this.#query.descending : !this.#isFloor });
-    const title = el("button.grow.clip", { onclick: sort, title: "Sort by this score, worst first" }, label(score.score), this.value);
+    const title = el("button.clip", { onclick: sort, title: "Sort by this score, worst first" }, label(score.score));
     const sign = el("span.muted", { hidden: !hasThreshold }, this.#isFloor ? "≥" : "≤");
-    this.node = el("div.score", { "data-score": score.score }, el("div.row", {}, title, sign, this.field), plot, this.slider);
+    this.node = el("div.score", { "data-score": score.score }, el("div.row", {}, title, this.value, sign, this.field), plot, this.slider);
   }
 
   show(query, { kept, dropped }) {

@@ -5,7 +5,7 @@ const NAMES = {
   outside: "Outside frame",
   mean_confidence: "Confidence",
   joint_confidence: "Weakest joint",
-  reprojection_error: "Reprojection error",
+  reprojection_error: "Fit error, mm",
   uncertainty_mm: "Uncertainty, mm",
   over_cap: "Over the cap",
 };

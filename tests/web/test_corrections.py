@@ -1,0 +1,134 @@
+"""A correction, its spread, and people's work under later runs."""
+
+from unittest.mock import patch
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from handmill.collection.commit import write_hands
+from handmill.collection.curate import settle
+from handmill.collection.labels import label_vertices
+from handmill.hand.model import load_model
+from handmill.storage.dataset import Dataset
+from handmill.storage.ledger import Ledger
+from handmill.storage.reviews import Edit, carried_file
+from handmill.storage.schema import HANDS, SAMPLES, to_numpy, to_table
+from handmill.storage.tables import read_table
+from handmill.web.library import Library
+from handmill.web.viewer import Correcting, Verdicts, Viewer
+from tests.web.datasets import INDEX_TIP, add, bent, clip, detections, samples
+
+
+def review(out, verdicts=None, **edits):
+    """Give verdicts by id, then make corrections by frame, as at_4=Edit(...) for the source `bent`."""
+    with Library(out).kept_current() as library:
+        viewer = Viewer(library)
+        viewer.judge(Verdicts(verdicts=verdicts or {}))
+        for name, edit in edits.items():
+            viewer.correct(Correcting(id=f"bent-{int(name[3:]):06d}-0", edit=edit, save=True))
+    return samples(out)
+
+
+def true_tip(frame):
+    return Edit(pins={INDEX_TIP: clip().joints_2d[frame, INDEX_TIP].tolist()})
+
+
+def tip_error_px(row):
+    return np.linalg.norm(row["joints_2d"][INDEX_TIP] - clip().joints_2d[row["frame_index"], INDEX_TIP])
+
+
+def label(row):
+    return {name: value for name, value in row.items() if name != "track_id"}
+
+
+def test_a_correction_mends_its_frame_and_the_neighbours(out):
+    before, after = samples(out), review(out, {"bent-000006-0": "accept"}, at_4=true_tip(4))
+    own = after["bent-000004-0"]
+    assert own["origin"] == "corrected"
+    assert tip_error_px(own) < 1 < 10 < tip_error_px(before["bent-000004-0"])
+    assert np.allclose(
+        own["vertices"], label_vertices(load_model(), pa.Table.from_pylist([own], SAMPLES))[0], atol=0.01
+    )
+    for name in ("bent-000002-0", "bent-000003-0", "bent-000005-0", "bent-000007-0"):
+        assert after[name]["origin"] == "propagated"
+        assert tip_error_px(after[name]) < tip_error_px(before[name]) / 3
+        assert after[name]["reprojection_error"] >= before[name]["reprojection_error"]
+    untouched = [name for name in before if not name.startswith("bent")] + ["bent-000006-0"]
+    assert all(after[name] == before[name] for name in untouched)
+
+
+def test_neighbours_that_were_right_stay(tmp_path):
+    add(
+        tmp_path,
+        detections("bent", range(0, 27, 3), hands=lambda at, joints: [bent(joints) if at == 12 else joints]),
+    )
+    origins = [row["origin"] for row in review(tmp_path, at_12=true_tip(12)).values()]
+    assert origins == ["detected"] * 4 + ["corrected"] + ["detected"] * 4
+
+
+def test_corrections_do_not_undo_each_other_and_can_be_taken_back(out):
+    before, first = samples(out), review(out, at_4=true_tip(4))
+    assert review(out, at_5=true_tip(5))["bent-000004-0"] == first["bent-000004-0"]
+    assert review(out, at_5=Edit())["bent-000005-0"]["origin"] == "propagated"
+    assert review(out, at_4=Edit()) == before
+
+
+def test_the_side_can_be_changed(out):
+    after = review(out, at_4=Edit(flipped=True))
+    assert all(after[f"bent-00000{frame}-0"]["is_left"] for frame in range(10))
+
+
+def test_a_refit_leaves_a_correction_alone(out):
+    before = review(out, {"bent-000009-0": "reject"}, at_4=true_tip(4))
+    with Dataset.edit(out) as dataset:
+        batch = dataset.ledger.batch_of("bent")
+        hands = read_table(dataset.folder, batch.hands)
+        refitted = to_table(HANDS, {"betas": to_numpy(hands, "betas") + 1}, base=hands)
+        batch.sha256[batch.hands], batch.curated_with = write_hands(dataset.folder, batch, [refitted]), None
+        settle(dataset)
+    after = samples(out)
+    assert after["mirror-000000-0"] != before["mirror-000000-0"]
+    assert after["bent-000004-0"] == before["bent-000004-0"]
+    assert "bent-000009-0" not in after
+
+
+@pytest.mark.parametrize("frames", [range(0, 30, 2), range(1, 30, 2), []], ids=["seen", "skipped", "none"])
+def test_work_outlasts_detection_at_another_rate(out, frames):
+    before = review(out, {"bent-000008-0": "reject", "wave-000002-0": "accept"}, at_4=true_tip(4))
+    add(out, detections("wave", frames), detections("bent", frames))
+    after = samples(out)
+    assert label(after["bent-000004-0"]) == label(before["bent-000004-0"])
+    assert label(after["wave-000002-0"]) == label(before["wave-000002-0"])
+    assert "bent-000008-0" not in after
+    dataset = Dataset.open(out)
+    batch = dataset.ledger.batch_of("bent")
+    hands = read_table(dataset.folder, batch.hands).to_pylist()
+    places = [(row["source_id"] == "bent", row["frame_index"]) for row in hands]
+    assert places == sorted(set(places))
+    assert len(hands) == batch.found
+    assert len({(row["source_id"], row["track_id"]) for row in hands}) == 2
+    assert batch.sha256[batch.hands] == dataset.folder.sha256(batch.hands)
+
+
+def test_a_verdict_stays_with_its_hand_when_another_takes_its_number(out):
+    review(out, {"bent-000004-0": "reject"})
+    add(out, detections("bent", range(10), hands=lambda _, joints: [joints, joints - (200, 0)]))
+    (kept,) = [row for row in samples(out).values() if (row["source_id"], row["frame_index"]) == ("bent", 4)]
+    assert np.allclose(kept["keypoints"], clip().joints_2d[4] - (200, 0))
+
+
+def test_work_outlasts_a_run_that_dies_between_the_old_rows_and_the_new(out):
+    before, save = review(out, at_4=true_tip(4)), Ledger.save
+
+    def die_at_the_new_batch(ledger, batch):
+        if batch.number == 2:
+            raise KeyboardInterrupt
+        save(ledger, batch)
+
+    with patch.object(Ledger, "save", die_at_the_new_batch), pytest.raises(KeyboardInterrupt):
+        add(out, detections("bent", [20]))
+    assert "bent-000004-0" not in samples(out)
+    add(out, detections("bent", [20]))
+    assert label(samples(out)["bent-000004-0"]) == label(before["bent-000004-0"])
+    assert not (out / carried_file("bent")).exists()

@@ -1,0 +1,144 @@
+"""The viewer's answers against the curation's, and datasets in every state."""
+
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from moto.server import ThreadedMotoServer
+from pyarrow import fs
+
+from handmill.collection.curate import settle
+from handmill.collection.labels import label_vertices
+from handmill.collection.summary import Summary
+from handmill.errors import UsageError
+from handmill.hand.model import load_model
+from handmill.storage.dataset import Dataset
+from handmill.storage.reviews import Edit
+from handmill.storage.schema import HANDS, SAMPLES, to_table
+from handmill.web.library import Library
+from handmill.web.search import Query
+from handmill.web.viewer import Correcting, Page, Several, Verdicts, Viewer
+from tests.web.datasets import add, detections, samples
+
+
+def reject(viewer, *ids):
+    viewer.judge(Verdicts(verdicts=dict.fromkeys(ids, "reject")))
+
+
+@pytest.fixture(scope="module")
+def capped(standard_dataset, tmp_path_factory):
+    out = shutil.copytree(standard_dataset, tmp_path_factory.mktemp("capped") / "hands")
+    with Dataset.edit(out) as dataset:
+        dataset.update(settings=dataset.info.settings | {"max_per_video": 30, "selection": "random"})
+        settle(dataset)
+    return out, Viewer(Library(out))
+
+
+@given(st.fixed_dictionaries({"min_confidence": st.floats(0, 1), "min_size_px": st.floats(0, 300)}))
+def test_a_preview_counts_what_a_run_would_keep(capped, thresholds):
+    out, viewer = capped
+    funnel = viewer.search(Query(thresholds=thresholds))["funnel"]
+    with Dataset.edit(out) as dataset:
+        dataset.update(settings=dataset.info.settings | thresholds)
+        settle(dataset)
+        summary = Summary.of(dataset)
+    assert {name: count for name, count in funnel.items() if count or name == "kept"} == {
+        "kept": summary.kept
+    } | summary.dropped
+
+
+def test_pages_hold_still_while_their_hands_are_reviewed(out):
+    viewer, query = Viewer(Library(out)), Query(review="none", sort="mean_confidence", source="wave")
+    reject(viewer, *viewer.page(Page(query=query, size=5))["ids"])
+    assert viewer.page(Page(query=query, start=5, size=5))["ids"][0] == "wave-000015-0"
+    assert viewer.page(Page(query=query, visit=1))["ids"][0] == "wave-000015-0"
+
+
+def test_shards_wait_for_a_running_writer(out):
+    with Dataset.edit(out), Library(out).kept_current() as library:
+        reject(Viewer(library), "wave-000020-0")
+    assert "another run" in library.problem
+    assert "wave-000020-0" in samples(out)
+    with Library(out).kept_current() as library:
+        assert Viewer(library).search(Query())["count"] == 92
+    assert "wave-000020-0" not in samples(out)
+
+
+def test_browsing_writes_nothing(out):
+    before = {path: path.stat().st_mtime_ns for path in out.rglob("*")}
+    with Library(out).kept_current() as library:
+        viewer = Viewer(library)
+        viewer.hands(Several(ids=viewer.page(Page())["ids"]))
+        viewer.correct(Correcting(id="bent-000004-0", edit=Edit(flipped=True)))
+        library.catch_up()
+    assert {path: path.stat().st_mtime_ns for path in out.rglob("*")} == before
+
+
+def test_two_viewers_and_a_run_see_each_other(out):
+    first, second = Library(out), Library(out)
+    reject(Viewer(first), "wave-000020-0")
+    reject(Viewer(second), "wave-000021-0")
+    add(out, detections("later", range(4)))
+    first.catch_up()
+    assert Viewer(first).search(Query())["count"] == len(samples(out)) == 93 - 2 + 4
+    assert first.edition == 1
+
+
+def test_a_networks_own_mesh_is_shown_and_corrected(tmp_path):
+    schema = HANDS.append(SAMPLES.field("vertices"))
+
+    def with_meshes(table):
+        return to_table(schema, {"vertices": label_vertices(load_model(), table) + 50}, base=table)
+
+    out = add(tmp_path, detections("wave", [0]), origin="predict", schema=schema, change=with_meshes)
+    with Library(out).kept_current() as library:
+        viewer, before = Viewer(library), samples(out)["wave-000000-0"]
+        assert not viewer.dataset()["is_filtered"]
+        assert viewer.search(Query(thresholds={"min_confidence": 1}))["count"] == 1
+        edit = Edit(pins={0: before["joints_2d"][0]})
+        viewer.correct(Correcting(id="wave-000000-0", edit=edit, save=True))
+    after = samples(out)["wave-000000-0"]
+    assert np.allclose(
+        after["vertices"], label_vertices(load_model(), pa.Table.from_pylist([after], SAMPLES))[0], atol=0.01
+    )
+
+
+def test_without_its_hand_model_a_dataset_shows_joints(out):
+    with Dataset.edit(out) as dataset:
+        dataset.update(model=dataset.info.model.model_copy(update={"path": out / "MANO_RIGHT.pkl"}))
+    viewer = Viewer(Library(out))
+    (hand,) = viewer.hands(Several(ids=["wave-000020-0"]))
+    assert hand["vertices"] is None
+    assert np.isfinite(hand["joints"]).all()
+    assert "MANO_RIGHT.pkl" in viewer.dataset()["notice"]
+
+
+@pytest.mark.parametrize("name", ["outcomes/000000.parquet", "hands/000000.parquet", "reviews/wave.json"])
+def test_a_damaged_file_is_named(out, name):
+    (out / name).parent.mkdir(exist_ok=True)
+    (out / name).write_text("{")
+    with pytest.raises(UsageError, match=name):
+        Viewer(Library(out)).hands(Several(ids=["wave-000020-0"]))
+
+
+def test_a_dataset_on_s3_can_be_reviewed(out, monkeypatch):
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    try:
+        endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+        keys = dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "test")
+        for name, value in (keys | {"AWS_ENDPOINT_URL": endpoint, "AWS_REGION": "us-east-1"}).items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        s3 = fs.S3FileSystem(endpoint_override=endpoint, allow_bucket_creation=True)
+        s3.create_dir("bucket")
+        fs.copy_files(str(out), "bucket/hands", destination_filesystem=s3, use_threads=False)
+        with Library("s3://bucket/hands").kept_current() as library:
+            assert Viewer(library).hands(Several(ids=["bent-000000-0"]))[0]["image"]
+            reject(Viewer(library), "bent-000000-0")
+        assert Summary.of(Dataset.open("s3://bucket/hands")).kept == 92
+    finally:
+        server.stop()
