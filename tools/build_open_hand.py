@@ -30,6 +30,7 @@ KNUCKLES, MIDDLE_JOINTS, END_JOINTS, FINGERTIPS = (FINGERS[level::4] for level i
 MANO_JOINTS = np.argsort(TO_OPENPOSE)[:16]
 
 PADDING_MM = 0.9  # gives back the girth that smoothing and the coarser mesh take
+WRIST_TO_CREASE_MM = 8  # people who label pictures put the wrist nearer the palm than its pivot
 SIZE_DEVIATION = 0.07  # the first beta is the size alone
 SKIN_IMPORTANCE = 0.3  # of the skin against the joints, in choosing the next eight
 MARKER_DEVIATION = 0.5  # the last beta leads to a skeleton of markers, which lies two deviations away
@@ -166,9 +167,9 @@ def build(samples: dict[str, np.ndarray], poses: Path) -> dict[str, np.ndarray]:
     vertices, joints = rig.straighten(vertices, joints, weights)
     to_tracked = measured.flattened(measured.tracked_poses(poses), joints.mean(0)) - joints.mean(0)
     vertices += rig.follow_joints(vertices.mean(0), joints.mean(0), weights) @ to_tracked
-    joints += to_tracked
+    joints += to_tracked + shift([0], x=-WRIST_TO_CREASE_MM)
     of_skin, of_bones = shape_space(vertices, joints, weights, measured.marker_poses(poses))
-    skin, bones = vertices.mean(0) - moves[0], joints.mean(0) - moves[0]
+    skin, bones = vertices.mean(0) - joints[:, 0].mean(0), joints.mean(0) - joints[:, 0].mean(0)
     arrays = {
         "v_template": (skin / 1000).astype(np.float32),
         "shapedirs": (np.moveaxis(of_skin, 0, -1) / 1000).astype(np.float32),

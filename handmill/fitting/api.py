@@ -38,4 +38,6 @@ def fit(
     model = model if isinstance(model, HandModel) else load_model(None if model is None else Path(model))
     from handmill.fitting.batches import fit_hands  # loads Numba
 
-    return fit_hands(hands, model, solver, PROFILES[detector], device)
+    return fit_hands(
+        hands, model, solver, PROFILES[detector if solver == "fast" and not hands.in_3d else None], device
+    )

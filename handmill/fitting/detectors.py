@@ -1,25 +1,64 @@
 """What the fit knows about each detector: where it puts the joints, and how far off they usually are."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float
 
+from handmill.hand.skeleton import PALM, PARENTS, TIPS
+
+_ON_PALM = np.isin(np.arange(21), [*PALM, 1])
+_BONE_STARTS, _BONE_ENDS = np.where(_ON_PALM, 0, PARENTS), np.where(_ON_PALM, 9, np.arange(21))
+
 
 @dataclass(frozen=True, eq=False)
 class DetectorProfile:
-    """Errors are standard deviations along one axis, on a hand of average size, at confidence one.
+    """Noise is a standard deviation along one axis, on a hand of average size, at confidence one.
 
-    `offsets_m` lead from the model's joints to the detector's, along the axes of the bone that ends there.
+    `shortfall_m` is how much nearer to the forearm than the model's joint the detector puts its point: along
+    the bone that ends there, or along the palm for the wrist and the fingers' bases.
     """
 
-    noise_m: float
+    shortfall_m: Float[np.ndarray, " 21"]
+    noise_m: float = 0.0033
     depth_noise_m: float = 0.012
-    offsets_m: Float[np.ndarray, "21 3"] = field(default_factory=lambda: np.zeros((21, 3)))
 
+    def points(self, joints: Float[np.ndarray, "hands 21 3"]) -> Float[np.ndarray, "hands 21 3"]:
+        """Where a faultless detector of this kind would see these joints."""
+        bones = joints[:, _BONE_ENDS] - joints[:, _BONE_STARTS]
+        return joints - bones * (self.shortfall_m / np.sqrt(np.vecdot(bones, bones)))[..., None]
+
+
+# As printed by tools/measure_detector.py.
+_BUILTIN_MM = np.array(
+    [
+        -8,
+        -0.6,
+        -3.7,
+        4.9,
+        6.5,
+        -2.1,
+        1.1,
+        1.0,
+        5.7,
+        -1.3,
+        0.4,
+        1.4,
+        6.8,
+        -3.2,
+        -0.9,
+        1.9,
+        7.8,
+        -6.5,
+        -3.0,
+        -1.0,
+        5.3,
+    ]
+)
 
 PROFILES = {
-    None: DetectorProfile(noise_m=0.0035),
-    "builtin": DetectorProfile(noise_m=0.0035),
-    "openpose": DetectorProfile(noise_m=0.0035),
+    None: DetectorProfile(np.zeros(21)),
+    "builtin": DetectorProfile(_BUILTIN_MM / 1000),
+    # Not measured. It too learnt from people's clicks, which fall inside the fingertip and not on its end.
+    "openpose": DetectorProfile(np.isin(np.arange(21), TIPS) * _BUILTIN_MM / 1000, noise_m=0.003),
 }

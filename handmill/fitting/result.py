@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 from jaxtyping import Bool, Float, Float32
 
+from handmill.fitting.detectors import DetectorProfile
 from handmill.fitting.framing import Parameters, mirrored
 from handmill.fitting.hands import Hands
 from handmill.hand.camera import image_vertices, project
@@ -56,7 +57,9 @@ def blank_invalid(fit: Fit) -> None:
             column[invalid] = np.nan
 
 
-def described(model: HandModel, hands: Hands, right: Parameters, uncertainty_mm: np.ndarray) -> Fit:
+def described(
+    model: HandModel, detector: DetectorProfile, hands: Hands, right: Parameters, uncertainty_mm: np.ndarray
+) -> Fit:
     """Everything is computed from the float32 parameters, so that they reproduce it."""
     stored = right._replace(translation=mirrored(right.translation, hands.is_left))
     stored = Parameters(*(values.astype(np.float32) for values in stored))
@@ -65,7 +68,7 @@ def described(model: HandModel, hands: Hands, right: Parameters, uncertainty_mm:
     has_camera = np.isfinite(K).all(axis=(1, 2))
     labels = image_vertices(vertices, K)
     labels[~has_camera] = vertices[~has_camera]
-    error_mm = _error_mm(hands, joints, K)
+    error_mm = _error_mm(hands, detector.points(joints), K)
     in_front = ~has_camera | (joints[..., 2] > 0).all(axis=1)
     valid = in_front & np.isfinite(error_mm + uncertainty_mm)
     scores = error_mm, uncertainty_mm, _implausibility(model, stored)

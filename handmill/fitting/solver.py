@@ -62,7 +62,7 @@ def make_solver(model: HandModel, detector: DetectorProfile, device: str) -> Sol
     prior = pose_prior(model)
     components = np.empty(len(prior.means), COMPONENT)
     components["mean"], components["precision"] = prior.means, prior.precisions[:, *np.tril_indices(30)]
-    return Solver(prior, _rig(model, detector.offsets_m, prior), components, device)
+    return Solver(prior, _rig(model, detector.shortfall_m, prior), components, device)
 
 
 def palm_centre(model: HandModel) -> Float32[np.ndarray, "11 3"]:
@@ -70,13 +70,13 @@ def palm_centre(model: HandModel) -> Float32[np.ndarray, "11 3"]:
     return rest_joints(model)[PALM].mean(axis=0)
 
 
-def _rig(model: HandModel, offsets_m: np.ndarray, prior: PosePrior) -> Float32[np.ndarray, " values"]:
+def _rig(model: HandModel, shortfall_m: np.ndarray, prior: PosePrior) -> Float32[np.ndarray, " values"]:
     """See `kernels.kinematics`."""
     joints, axes = rest_joints(model), finger_axes(model)
     bones = joints - np.concatenate([palm_centre(model)[None], joints[PARENTS[1:]]])
     for finger, frame in enumerate(axes):
         bones[2 + 4 * finger : 5 + 4 * finger] @= frame.T
-    vectors = np.concatenate([bones, offsets_m[:, None]], axis=1)
+    vectors = np.concatenate([bones, shortfall_m[:, None, None] * [1, 0, 0]], axis=1)
     return np.concatenate([vectors.ravel(), axes.ravel(), prior.lower, prior.upper], dtype=np.float32)
 
 

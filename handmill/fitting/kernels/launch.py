@@ -11,7 +11,7 @@ import numba
 import numpy as np
 
 from handmill.fitting.kernels.lanes import WIDTH
-from handmill.fitting.kernels.memory import lanes_at
+from handmill.fitting.kernels.memory import after, lanes_at
 
 _CUDA_THREADS = 64
 
@@ -65,7 +65,7 @@ class Kernel:
         def run(inputs: tuple, out: np.ndarray) -> None:
             problem = cuda.grid(1)
             if problem < len(out):
-                solve(problem, cuda.local.array(memory_size, np.float32), inputs, out)
+                solve(problem, after(cuda.local.array(memory_size, np.float32), 0), inputs, out)
 
         return cuda.jit(run)
 

@@ -1,6 +1,6 @@
 """A problem's working memory, and the copies between it and tables that have one row a problem.
 
-On CUDA the memory is a thread's float32 array. On the CPU it is a pointer to lanes, so that a copy is a
+On CUDA the memory is a thread's own float32 values. On the CPU it is a pointer to lanes, so that a copy is a
 transposition. As in `lanes`, each primitive is the scalar version, followed by its overload.
 """
 
@@ -34,13 +34,17 @@ def after(memory: Memory, offset: int) -> Memory:
 
 
 @intrinsic
-def _advance(context: Any, pointer: types.Type, offset: types.Type) -> Any:
-    return _POINTER(_POINTER, types.intp), lambda _, builder, __, values: builder.gep(values[0], values[1:])
+def _advance(context: Any, memory: Any, offset: types.Type) -> Any:
+    """On CUDA too the result is a bare pointer, since a device function may not return an array."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start = context.make_helper(builder, memory, values[0]).data if hasattr(memory, "ndim") else values[0]
+        return builder.gep(start, values[1:])
+
+    return types.CPointer(memory.dtype)(memory, types.intp), emit
 
 
-@overload(after, strict=False)
-def _after(memory: types.Type, offset: types.Type) -> Callable:
-    return (lambda memory, offset: _advance(memory, offset)) if memory == _POINTER else after
+overload(after, strict=False)(lambda memory, offset: lambda memory, offset: _advance(memory, offset))
 
 
 def gather(table: np.ndarray, rows: np.ndarray, problem: int, memory: Memory, count: int) -> None:
