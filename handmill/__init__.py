@@ -7,11 +7,17 @@ if TYPE_CHECKING:
     from handmill.errors import UsageError
     from handmill.fitting.api import fit
     from handmill.flows.local import collect
+    from handmill.network.samples import HandDataset
 
-__all__ = ["UsageError", "collect", "fit"]
+__all__ = ["HandDataset", "UsageError", "collect", "fit"]
 
 # Each name is imported on first use: Prefect, Numba and torch take seconds to load.
-_HOMES = {"UsageError": "errors", "collect": "flows.local", "fit": "fitting.api"}
+_HOMES = {
+    "HandDataset": "network.samples",
+    "UsageError": "errors",
+    "collect": "flows.local",
+    "fit": "fitting.api",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,124 @@
+"""A run's one file: tensors and a JSON description, in safetensors' format, so loading runs no code."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Int64
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from handmill.errors import UsageError
+from handmill.hand.model import load_model
+from handmill.network.network import MeshNetwork
+from handmill.network.settings import Recipe
+from handmill.storage.dataset import ModelInfo
+
+CHECKPOINT = "checkpoint.safetensors"
+_KEY = "handmill"
+
+
+class Point(BaseModel):
+    """The mean losses since the previous point, and the errors on the validation split in view pixels."""
+
+    step: int
+    losses: dict[str, float]
+    val_error_px: float | None = None
+    val_mean_mesh_error_px: float | None = None
+
+
+class Description(BaseModel):
+    """`data_digest` stands for the training shards' content. `scaler` is the state of float16's scaling."""
+
+    hand_model: ModelInfo
+    recipe: Recipe
+    datasets: list[str]
+    data_digest: str
+    samples: int
+    steps: int
+    step: int = 0
+    history: list[Point] = []
+    scaler: dict[str, Any] = {}
+
+    @property
+    def is_finished(self) -> bool:
+        return self.step >= self.steps
+
+
+@dataclass
+class Checkpoint:
+    """`sources` are hashes of the ids trained on. `optimiser` is Adam's state, by parameter number."""
+
+    description: Description
+    network: MeshNetwork
+    sources: Int64[np.ndarray, " sources"]
+    optimiser: dict[int, dict[str, Tensor]]
+
+    @classmethod
+    def load(cls, run: Path, model_path: Path | None = None) -> "Checkpoint":
+        """`run` is the folder or the file. `model_path` is where MANO is now, if it has moved."""
+        description = read_description(run)
+        named = description.hand_model
+        model = load_model(model_path or named.path)
+        if model.sha256 != named.sha256:
+            raise UsageError(
+                f"{run} was trained with {named.name} ({named.sha256[:12]}), "
+                f"not with {model.name} ({model.sha256[:12]}); name that model with --model"
+            )
+        with safe_open(_file(run), "pt") as file:
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        levels = [faces.numpy() for _, faces in sorted(_under("levels.", tensors).items())]
+        network = MeshNetwork(description.recipe, model, levels)
+        network.load_state_dict(_under("network.", tensors))
+        optimiser: dict[int, dict[str, Tensor]] = {}
+        for name, tensor in _under("optimiser.", tensors).items():
+            number, _, moment = name.partition(".")
+            optimiser.setdefault(int(number), {})[moment] = tensor
+        return cls(description, network, tensors["sources"].numpy(), optimiser)
+
+    def save(self, run: Path) -> None:
+        """Replace the file in one step. A finished run keeps no optimiser."""
+        tensors = {f"network.{name}": tensor for name, tensor in self.network.state_dict().items()}
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise UsageError("the training has diverged; try a lower --learning-rate, with another --out")
+        tensors |= {f"levels.{level}": torch.tensor(faces) for level, faces in enumerate(self.network.levels)}
+        tensors["sources"] = torch.tensor(self.sources)
+        for number, state in ({} if self.description.is_finished else self.optimiser).items():
+            tensors |= {f"optimiser.{number}.{moment}": tensor for moment, tensor in state.items()}
+        packed = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+        with (partial := run / f".{CHECKPOINT}.partial").open("wb") as file:
+            file.write(save(packed, {_KEY: self.description.model_dump_json()}))
+            file.flush()
+            os.fsync(file)
+        partial.replace(run / CHECKPOINT)
+
+
+def read_description(run: Path) -> Description:
+    try:
+        with safe_open(_file(run), "pt") as file:
+            return Description.model_validate_json((file.metadata() or {}).get(_KEY, ""))
+    except (SafetensorError, ValidationError):
+        raise UsageError(f"{_file(run)} is damaged, or is not handmill's") from None
+
+
+def source_hashes(source_ids: Iterable[str]) -> Int64[np.ndarray, " sources"]:
+    """Enough to recognise a source, without naming it in a file that may be shared."""
+    return np.frombuffer(b"".join(hashlib.sha256(each.encode()).digest()[:8] for each in source_ids), "<i8")
+
+
+def _file(run: Path) -> Path:
+    run = run.expanduser()
+    if not (file := run if run.is_file() else run / CHECKPOINT).is_file():
+        raise UsageError(f"{run} is not a training run: it has no {CHECKPOINT}")
+    return file
+
+
+def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

@@ -1,0 +1,104 @@
+"""The training loop of one process, on any device."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader
+
+from handmill.collection.extract import CORES
+from handmill.network.checkpoint import Checkpoint
+from handmill.network.losses import Loss
+from handmill.network.network import MeshNetwork
+from handmill.network.samples import HandDataset, training_batches
+
+_TUNING_FROM = 0.5  # of the run: until then, spiral-tuned is spiral-fixed
+
+
+@dataclass(frozen=True)
+class Place:
+    """Which of the processes this is, and what it computes on."""
+
+    device: torch.device
+    rank: int = 0
+    processes: int = 1
+    workers: int | None = None
+
+
+def training_samples(datasets: list[str], size_px: int) -> HandDataset:
+    return HandDataset(datasets, "train", size_px=size_px, augment=True, mirror_left=True)
+
+
+def take_steps(checkpoint: Checkpoint, samples: HandDataset, place: Place) -> Iterator[dict[str, Tensor]]:
+    """Yield each remaining step's losses. At that moment the checkpoint is whole, and may be saved."""
+    state, device = checkpoint.description, place.device
+    network, loss = checkpoint.network.to(device).train(), Loss(checkpoint.network).to(device)
+    forward = _shared(network, place)
+    optimiser = _optimiser(network)
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": checkpoint.optimiser})
+    precision = low_precision(device)
+    scaler = torch.amp.GradScaler(device.type, enabled=precision == torch.float16)
+    if state.scaler:
+        scaler.load_state_dict(state.scaler)
+    for batch in _loader(checkpoint, samples, place):
+        progress = state.step / state.steps
+        for group in optimiser.param_groups:
+            group["lr"] = state.recipe.rate(progress) * (progress >= group["from_progress"])
+        with torch.autocast(device.type, precision, enabled=precision is not None):
+            output = forward(batch["image"].to(device, non_blocking=True))
+        terms = loss(output, batch["vertices"].to(device, non_blocking=True))
+        scaler.scale(torch.stack(list(terms.values())).sum()).backward()
+        scaler.step(optimiser)
+        scaler.update()
+        optimiser.zero_grad()
+        state.step += 1
+        checkpoint.optimiser = optimiser.state_dict()["state"]
+        if scaler.is_enabled():
+            state.scaler = scaler.state_dict()
+        yield {name: term.detach() for name, term in terms.items()}
+
+
+def low_precision(device: torch.device) -> torch.dtype | None:
+    """The type for mixed precision, where the hardware makes it pay."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
+
+
+def _shared(network: MeshNetwork, place: Place) -> nn.Module:
+    if place.processes == 1:
+        return network
+    if place.device.type == "cuda":  # a GPU's share of the batch is too small for statistics of its own
+        nn.SyncBatchNorm.convert_sync_batchnorm(network)
+    return DistributedDataParallel(network, broadcast_buffers=False)
+
+
+def _optimiser(network: MeshNetwork) -> torch.optim.Optimizer:
+    """Without weight decay, as in the paper's preset, AdamW is Adam."""
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for name, parameter in network.named_parameters():
+        decay = network.recipe.weight_decay if name.startswith("encoder.") and parameter.ndim > 1 else 0
+        start = _TUNING_FROM if name.startswith("decoder.pretrained.") else 0
+        groups.setdefault((decay, start), []).append(parameter)
+    return torch.optim.AdamW(
+        [
+            {"params": parameters, "weight_decay": decay, "from_progress": start}
+            for (decay, start), parameters in groups.items()
+        ],
+        fused=True,
+    )
+
+
+def _loader(checkpoint: Checkpoint, samples: HandDataset, place: Place) -> DataLoader:
+    state, on_gpu = checkpoint.description, place.device.type == "cuda"
+    share = slice(place.rank, None, place.processes)
+    steps = range(state.step, state.steps)
+    usual_workers = min(8, CORES // place.processes) if on_gpu else 0
+    return DataLoader(
+        samples,
+        batch_sampler=training_batches(samples, state.recipe.batch_size, state.recipe.seed, steps, share),
+        num_workers=usual_workers if place.workers is None else place.workers,
+        pin_memory=on_gpu,
+    )

@@ -1,0 +1,97 @@
+"""What a user chooses for a training run, and the recipe that follows. Importing this loads no torch."""
+
+import math
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from handmill.settings import Computing, Section
+
+Preset = Literal["small", "paper"]
+DecoderName = Literal["spiral", "spectral", "mano", "spiral-fixed", "spiral-tuned"]
+# A plain name. timm would take one with a prefix as a place to fetch from.
+_TIMM_NAME = r"^[A-Za-z0-9_.-]+$"
+
+
+class Recipe(Section):
+    """All that shapes the network and its training. A run resumes only under the same recipe.
+
+    `head` is how the encoder's features become the latent values. `widths` are the mesh decoder's channels
+    at its five levels, coarsest first.
+    """
+
+    encoder: str = Field(pattern=_TIMM_NAME)
+    pretrained: bool = True
+    head: Literal["pooled", "landmarks"]
+    decoder: DecoderName = "spiral"
+    widths: tuple[int, int, int, int, int]
+    size_px: int
+    epochs: int = 150
+    max_steps: int | None
+    batch_size: int = 32
+    learning_rate: float
+    weight_decay: float
+    schedule: Literal["stairs", "ramp"]
+    seed: int = 0
+
+    def steps(self, samples: int) -> int:
+        wanted = math.ceil(self.epochs * samples / self.batch_size)
+        return min(wanted, self.max_steps or wanted)
+
+    def rate(self, progress: float) -> float:
+        """The learning rate at a point of the run, from 0 to 1."""
+        if self.schedule == "stairs":
+            return self.learning_rate * 0.1 ** ((progress >= 90 / 150) + (progress >= 120 / 150))
+        return self.learning_rate * min(0.05 + progress / 0.05, 1, (1 - progress) / 0.7)
+
+
+PRESETS = {
+    "paper": Recipe(
+        encoder="resnet50.a1_in1k",
+        head="pooled",
+        widths=(256, 128, 64, 32, 16),
+        size_px=192,
+        max_steps=None,
+        learning_rate=1e-4,
+        weight_decay=0,
+        schedule="stairs",
+    ),
+    "small": Recipe(
+        encoder="resnet18.a1_in1k",
+        head="landmarks",
+        widths=(32, 16, 16, 8, 8),
+        size_px=96,
+        max_steps=3000,
+        learning_rate=2e-3,
+        weight_decay=0.05,
+        schedule="ramp",
+    ),
+}
+
+
+class Training(Computing):
+    """How to train. An unset value is the preset's."""
+
+    preset: Preset = Field("small", description="small: minutes on a CPU. paper: days on a GPU.")
+    decoder: DecoderName = Field("spiral", description="The paper's decoder, or one that it compares with.")
+    encoder: str | None = Field(None, pattern=_TIMM_NAME, description="A convolutional timm model.")
+    pretrained: bool = Field(True, description="Start the encoder from its weights on Hugging Face.")
+    encoder_weights: Path | None = Field(None, description="A .safetensors file in place of that download.")
+    epochs: int | None = Field(None, ge=1, le=100_000, description="Passes over the training split.")
+    max_steps: int | None = Field(None, ge=1, description="Fit the schedule into this many steps at most.")
+    batch_size: int | None = Field(None, ge=2, le=4096, description="Crops a step, over all processes.")
+    learning_rate: float | None = Field(None, gt=0, le=1, description="Adam's highest learning rate.")
+    seed: int = Field(0, ge=0, le=2**32, description="Seeds the weights, the order and the augmentation.")
+    processes: int = Field(1, ge=1, le=64, description="Processes that share each batch: one for each GPU.")
+    workers: int | None = Field(
+        None, ge=0, le=64, description="Loader processes for each of those: none on a CPU, up to 8 on a GPU."
+    )
+    checkpoint_s: float = Field(20, ge=0, le=86_400, description="Least seconds between checkpoints.")
+
+    @property
+    def recipe(self) -> Recipe:
+        chosen = self.model_dump(include=set(Recipe.model_fields), exclude_none=True)
+        if self.epochs and not self.max_steps:  # the preset's limit would cut short what was asked for
+            chosen["max_steps"] = None
+        return PRESETS[self.preset].model_copy(update=chosen)

@@ -1,0 +1,81 @@
+"""From a stored crop to the picture that the network sees, with the map that takes its labels along."""
+
+import cv2
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from handmill.collection.crops import CROP_PX, MARGIN, Picture
+from handmill.errors import UsageError
+
+Affine = Float[np.ndarray, "*batch 2 3"]
+Points = Float[np.ndarray, "*batch points axes"]
+
+VIEW_MARGIN = 1.4  # a view's side over the keypoints' extent
+_MAX_TURN_DEGREES = 50
+_MAX_ZOOM = 1.18
+_MAX_SHIFT = 0.06  # of the view's side
+_LUMA = np.array([0.299, 0.587, 0.114])
+
+
+def view_map(size_px: int, mirror: bool, random: np.random.Generator | None = None) -> Affine:
+    """From a stored crop's pixels to a view's. With `random`, the view is turned, zoomed and shifted."""
+    scale, turn, shift = size_px / CROP_PX * MARGIN / VIEW_MARGIN, 0.0, np.zeros(2)
+    if random:
+        scale *= _MAX_ZOOM ** random.uniform(-1, 1)
+        turn = np.radians(_MAX_TURN_DEGREES * random.uniform(-1, 1))
+        shift = size_px * _MAX_SHIFT * random.uniform(-1, 1, 2)
+    cosine, sine = np.cos(turn), np.sin(turn)
+    linear = scale * np.array([[cosine, -sine], [sine, cosine]]) * (-1 if mirror else 1, 1)
+    return np.column_stack([linear, (size_px - 1) / 2 + shift - linear.sum(axis=1) * (CROP_PX - 1) / 2])
+
+
+def cut_view(jpeg: bytes, view_from_crop: Affine, size_px: int) -> Picture:
+    """The view, in RGB."""
+    flags = cv2.IMREAD_COLOR
+    if _scale(view_from_crop) < 0.7:  # bilinear sampling would alias, and JPEG halves for less than nothing
+        flags = cv2.IMREAD_REDUCED_COLOR_2
+        view_from_crop = compose(view_from_crop, np.array([[2, 0, 0.5], [0, 2, 0.5]]))
+    if (bgr := cv2.imdecode(np.frombuffer(jpeg, np.uint8), flags)) is None:
+        raise UsageError("a sample's picture is damaged; `handmill verify` names the shard")
+    return cv2.cvtColor(cv2.warpAffine(bgr, view_from_crop, (size_px, size_px)), cv2.COLOR_BGR2RGB)
+
+
+def disturb(rgb: Picture, random: np.random.Generator) -> Picture:
+    """Other light and colours, and at times a blur or a patch in the way. No label moves."""
+    saturation = random.uniform(0.2, 1.5)
+    mixing = saturation * np.eye(3) + (1 - saturation) * _LUMA + random.normal(0, 0.06, (3, 3))
+    rgb = cv2.LUT(cv2.transform(rgb, mixing), _tone_curve(random))
+    size_px = len(rgb)
+    if random.random() < 0.3:
+        rgb = cv2.GaussianBlur(rgb, (5, 5), size_px * random.uniform(0.004, 0.014))
+    if random.random() < 0.3:
+        left, top = random.integers(0, size_px, 2)
+        width, height = random.integers(size_px // 8, size_px // 3, 2)
+        rgb[top : top + height, left : left + width] = random.integers(0, 256, 3)
+    return rgb
+
+
+def compose(second: Affine, first: Affine) -> Affine:
+    both = second[..., :2] @ first
+    both[..., 2] += second[..., 2]
+    return both
+
+
+def inverse(affine: Affine) -> Affine:
+    linear = np.linalg.inv(affine[..., :2])
+    return np.concatenate([linear, -linear @ affine[..., 2:]], axis=-1)
+
+
+def moved(points: Points, affine: Affine) -> Points:
+    """Points through a map that may turn and mirror. A third axis, the label's z, is scaled with them."""
+    xy = points[..., :2] @ affine[..., :2].mT + affine[..., None, :, 2]
+    return np.concatenate([xy, points[..., 2:] * _scale(affine)[..., None, None]], axis=-1)
+
+
+def _scale(affine: Affine) -> Float[np.ndarray, "*batch"]:
+    return np.hypot(affine[..., 0, 0], affine[..., 1, 0])
+
+
+def _tone_curve(random: np.random.Generator) -> UInt8[np.ndarray, "256"]:
+    gamma, gain, lift = 1.7 ** random.uniform(-1, 1), 1.35 ** random.uniform(-1, 1), random.uniform(-20, 20)
+    return (255 * gain * (np.arange(256) / 255) ** gamma + lift).clip(0, 255).astype(np.uint8)
