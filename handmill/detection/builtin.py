@@ -8,6 +8,7 @@ import hashlib
 import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from handmill.detection.finder import Finder
@@ -19,6 +20,7 @@ from handmill.media.frame import Frame
 
 _HELD_FRAMES = 5
 _CLOSE_UP_SHARE = 0.25
+_STEP_BACK = 1.7
 
 
 class BuiltinDetector:
@@ -68,6 +70,10 @@ def _search_thoroughly(finder: Finder, search: Search) -> None:
         finder.discover(windows)
         if any(sighting.size_px > _CLOSE_UP_SHARE * max(finder.frame.bgr.shape) for sighting in finder.found):
             break
+    if not finder.found:
+        # The palm network also misses a hand that fills its window.
+        (whole,) = search.scales[0]
+        finder.discover([replace(whole, side_px=whole.side_px * _STEP_BACK)])
     finder.polish()
 
 

@@ -15,10 +15,11 @@ from handmill.detection.sightings import Sighting
 from handmill.hand.skeleton import PALM
 from handmill.media.frame import Frame
 
-# Limits on a look's presence, on its misframing, and on a sighting's quality.
+# Limits on a look's presence, on its misframing, and on a sighting's quality. Between the last two lies
+# the default filter's threshold, so only there can a second look at a well-framed hand decide its fate.
 _PRESENT, _WORTH_REFRAMING, _SURELY_PRESENT = 0.5, 0.4, 0.85
-_FRAMED = 0.16
-_MIN_QUALITY, _HOPELESS, _SURE = 0.25, 0.68, 0.82
+_FRAMED = 0.18
+_MIN_QUALITY, _HOPELESS, _SURE = 0.25, 0.79, 0.89
 
 _MAX_REFRAMINGS = 2
 _POLISH_TURNS = (0.0, -0.3, 0.3)
@@ -112,8 +113,7 @@ def _is_settled(sighting: Sighting) -> bool:
         return False
     if len(sighting.looks) > 1:
         return True
-    if sighting.witness is None:
-        return last.presence > _SURELY_PRESENT and sighting.quality < _HOPELESS
-    is_same_side = (last.left > 0.5) == (sighting.witness.left > 0.5)
+    if sighting.witness is not None and (last.left > 0.5) != (sighting.witness.left > 0.5):
+        return False
     is_clear = sighting.quality > _SURE or sighting.quality < _HOPELESS
-    return last.presence > _PRESENT and is_same_side and is_clear
+    return is_clear and last.presence > (_PRESENT if sighting.witness else _SURELY_PRESENT)

@@ -17,7 +17,7 @@ _FINEST_PARENT_PX = 400
 _STEP_SHARE = 0.7
 _SCALE_TURNS = (1, 2, 1, 0)
 _MIN_CHANGE_SHARE = 0.004
-_PAUSES_S = (0.15, 0.35, 0.35, 0.55, 0.55, 0.75, 0.95)
+_PAUSES_S = (0.35, 0.55, 0.75, 0.95)
 """The wait before the next search, by the number of searches since a hand came or went."""
 _LOST_WINDOW_PER_REGION = 4.0
 

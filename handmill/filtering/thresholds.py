@@ -40,7 +40,9 @@ FILTERS = (
 REASONS = (NOT_FITTED, *(each.reason for each in FILTERS), OVER_CAP, REJECTED)
 
 _GENERAL = {"min_size_px": 32.0, "max_outside": 0.05}
-_DEFAULTS: dict[str | None, dict[str, float]] = {"builtin": _GENERAL | {"min_confidence": 0.3}}
+_DEFAULTS: dict[str | None, dict[str, float]] = {
+    "builtin": _GENERAL | {"min_confidence": 0.86, "min_joint_confidence": 0.5, "min_sharpness": 0.2}
+}
 
 
 def thresholds_for(detector: str | None, chosen: Thresholds) -> dict[str, float]:
