@@ -19,6 +19,7 @@ MM_PER_PX = CUBE_MM / CROP_PX
 _HOLE, _BLOCKED, _EMPTY = 0, 1, 2
 _FIRST_STEP, _STEP_MM = 3, 0.25
 _JUMP_MM = 30  # neighbouring pixels that differ by more lie on different surfaces
+_WIDEST_ARM_MM = 130
 _HOLE_REACH_PX = 3  # holes this near to the hand may be hand; those beyond are background
 
 Codes = UInt16[np.ndarray, "160 160"]
@@ -26,6 +27,11 @@ Map = Float32[np.ndarray, "160 160"]
 
 _BLOCK = np.ones((3, 3), np.uint8)
 _SAMPLED = np.add.outer(3 * np.arange(CROP_PX), np.arange(CROP_PX)) % 8 == 0
+
+
+def mirror(is_left: bool) -> Float[np.ndarray, "3"]:
+    """The factors between camera space and the solvers' space."""
+    return np.array([-1.0 if is_left else 1.0, 1, 1])
 
 
 def crop_from_frame(centre: Point, K: Camera) -> Float[np.ndarray, "3 3"]:
@@ -49,17 +55,19 @@ def cut(depth: Depth, centre: Point, K: Camera) -> Codes:
 
 
 def _without_others(z: Map, in_cube: np.ndarray) -> np.ndarray:
-    """Of the surfaces that run out of the crop, only the most central is the hand's."""
+    """A surface that runs out of the crop is the arm only if it is narrow there and reaches the middle."""
     labels = surfaces(z, in_cube, _JUMP_MM)
     middle = slice(CROP_PX // 3, -CROP_PX // 3)
     nearness = np.clip(z[middle, middle][in_cube[middle, middle]].min(initial=1e9) + 100 - z, 0, 100)
     votes = np.bincount(labels[middle, middle].ravel(), nearness[middle, middle].ravel(), labels.max() + 1)
     votes[0] = 0
-    is_other = np.zeros(len(votes), bool)
-    is_other[np.r_[labels[0], labels[-1], labels[:, 0], labels[:, -1]]] = True
+    contact_px = np.bincount(np.r_[labels[0], labels[-1], labels[:, 0], labels[:, -1]], minlength=len(votes))
+    is_other = (contact_px > _WIDEST_ARM_MM / MM_PER_PX) | ((contact_px > 0) & (votes == 0))
     is_other[[0, votes.argmax()]] = False
     others = is_other[labels]
-    return np.asarray(in_cube & ~others & ~((labels == 0) & cv2.dilate(others.view(np.uint8), _BLOCK).view(bool)))
+    return np.asarray(
+        in_cube & ~others & ~((labels == 0) & cv2.dilate(others.view(np.uint8), _BLOCK).view(bool))
+    )
 
 
 def _filled(z: Map, is_hand: np.ndarray, is_hole: np.ndarray) -> tuple[Map, np.ndarray]:
@@ -84,12 +92,7 @@ class Crop:
 
     @cached_property
     def K(self) -> Camera:
-        return np.asarray(self.from_frame @ self.frame_camera * self.mirror)
-
-    @property
-    def mirror(self) -> Float[np.ndarray, "3"]:
-        """The factors between camera space and the solvers' space."""
-        return np.array([-1.0 if self.is_left else 1.0, 1, 1])
+        return np.asarray(self.from_frame @ self.frame_camera * mirror(self.is_left))
 
     @cached_property
     def is_hand(self) -> Bool[np.ndarray, "160 160"]:
@@ -129,13 +132,19 @@ class Crop:
     def to_crop(self, frame_pixels: Float[np.ndarray, "points 2"]) -> Float[np.ndarray, "points 2"]:
         return np.asarray(frame_pixels * self.from_frame.diagonal()[:2] + self.from_frame[:2, 2])
 
-    def to_frame(self, pixels: Float[np.ndarray, "points 2"]) -> Float[np.ndarray, "points 2"]:
-        return np.asarray((pixels - self.from_frame[:2, 2]) / self.from_frame.diagonal()[:2])
-
     def surface_at(self, pixels: Float[np.ndarray, "points 2"]) -> Float[np.ndarray, " points"]:
         """The depth at pixels, or beside them if they fall on a hole or just miss; else infinity."""
         exact = sample(self.depth, pixels)
         return np.where(np.isfinite(exact), exact, sample(self._widened, pixels))
+
+    def surface_range(self, pixels: Float[np.ndarray, "points 2"]) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest depth around pixels, each infinite where the hand is not near."""
+        return sample(self._widened, pixels), sample(self._furthest, pixels)
+
+    @cached_property
+    def _furthest(self) -> Map:
+        furthest = cv2.dilate(np.where(self.is_hand, self.depth, np.float32(0)), _BLOCK)
+        return np.where(furthest > 0, furthest, np.float32(np.inf))
 
     @cached_property
     def _widened(self) -> Map:

@@ -21,7 +21,7 @@ POINT, SLOPE, RESIDUAL, KNEE, ROW_SIZE = 0, slice(1, 4), 4, 5, 6
 Rows = Float[np.ndarray, "rows 6"]
 Term = Callable[[Posed], Rows]
 
-PRIOR_WEIGHT = 0.5
+PRIOR_WEIGHT = 0.25
 _LIMIT_SIGMA = 0.08  # radians
 # Steps are held back as by a prior of these deviations about the present pose.
 DAMPING = np.diag(np.r_[np.full(3, 0.1), np.full(3, 10.0), np.full(30, 0.2)] ** -2.0)
@@ -42,7 +42,9 @@ class Solved(NamedTuple):
     cost: float
 
 
-def make_rows(points: Int[np.ndarray, " rows"], slopes: np.ndarray, residuals: np.ndarray, knee: float) -> Rows:
+def make_rows(
+    points: Int[np.ndarray, " rows"], slopes: np.ndarray, residuals: np.ndarray, knee: float
+) -> Rows:
     rows = np.empty((len(points), ROW_SIZE))
     rows[:, POINT], rows[:, SLOPE], rows[:, RESIDUAL], rows[:, KNEE] = points, slopes, residuals, knee
     return rows
@@ -63,7 +65,7 @@ def pull_joints(targets: Float[np.ndarray, "21 3"], sigma_mm: np.ndarray | float
 
 def descend(rig: Rig, pose: Pose, terms: Sequence[Term], steps: int) -> Solved:
     """The best pose met within `steps` steps. Rows change their points between steps, so the cost may rise."""
-    best, before = Solved(pose, np.inf), np.inf
+    best, before = Solved(pose, np.inf), np.full((JOINTS, 3), np.inf)
     for remaining in range(steps, -1, -1):
         posed = rig.posed(pose)
         cost, gradient, hessian = linearise(rig, pose, posed, gather(terms, posed))
@@ -71,7 +73,7 @@ def descend(rig: Rig, pose: Pose, terms: Sequence[Term], steps: int) -> Solved:
             best = Solved(pose, cost)
         if not remaining or np.abs(posed.joints - before).max() < _SETTLED_MM:
             break
-        pose, before = stepped(pose, -dposv(hessian + DAMPING, gradient)[1]), posed.joints  # type: ignore[assignment]
+        pose, before = stepped(pose, -dposv(hessian + DAMPING, gradient)[1]), posed.joints
     return best
 
 
@@ -103,7 +105,9 @@ def _add_prior(prior: PosePrior, angles: np.ndarray, gradient: np.ndarray, hessi
     nearest = costs.argmin()
     beyond = (angles - np.minimum(np.maximum(angles, prior.lower), prior.upper)) / _LIMIT_SIGMA
     gradient[ANGLES] += PRIOR_WEIGHT * pulls[nearest] + beyond / _LIMIT_SIGMA
-    hessian[ANGLES, ANGLES] += PRIOR_WEIGHT * prior.precisions[nearest] + np.diag((beyond != 0) / _LIMIT_SIGMA**2)
+    hessian[ANGLES, ANGLES] += PRIOR_WEIGHT * prior.precisions[nearest] + np.diag(
+        (beyond != 0) / _LIMIT_SIGMA**2
+    )
     return float(PRIOR_WEIGHT * costs[nearest] + beyond @ beyond)
 
 
@@ -117,7 +121,10 @@ def weighted_system(
         growth = 1 + (rows[row, RESIDUAL] / rows[row, KNEE]) ** 2
         cost += rows[row, KNEE] ** 2 * np.log(growth)
         weights[row] = weight = 1 / np.sqrt(growth)
-        point, slope = int(rows[row, POINT]), (weight * rows[row, 1], weight * rows[row, 2], weight * rows[row, 3])
+        point, slope = (
+            int(rows[row, POINT]),
+            (weight * rows[row, 1], weight * rows[row, 2], weight * rows[row, 3]),
+        )
         system[row, 0], system[row, 1], system[row, 2] = _torque(points, point, points[0], slope)
         system[row, 3], system[row, 4], system[row, 5] = slope
         system[row, POSE_SIZE] = weight * rows[row, RESIDUAL]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from handmill.annotation.crop import Crop
+from handmill.annotation.crop import Crop, mirror
 from handmill.annotation.descent import Solved, Term, best_of, descend
 from handmill.annotation.locate import unproject
 from handmill.annotation.marks import LEAST_DEPTH_MM, MOST_DEPTH_MM, MarkTerm
@@ -15,9 +15,14 @@ _FEWEST_PLACED = 6
 _STARTS = 4
 
 
-def lift(rig: Rig, crop: Crop, marks: MarkTerm, others: Sequence[Term], guesses: Sequence[Pose] = ()) -> Solved:
+def lift(
+    rig: Rig, crop: Crop, marks: MarkTerm, others: Sequence[Term], guesses: Sequence[Pose] = ()
+) -> Solved:
     """Meet the marks first, whose pull reaches far, and then the `others` as well."""
-    starts = [*guesses, *(_starts_from_marks(rig, crop, marks) if marks.is_placed.sum() >= _FEWEST_PLACED else [])]
+    starts = [
+        *guesses,
+        *(_starts_from_marks(rig, crop, marks) if marks.is_placed.sum() >= _FEWEST_PLACED else []),
+    ]
     starts = starts or [search(rig, crop, [marks, *others]).pose]
     reached = [descend(rig, start, [marks], 10).pose for start in starts]
     rough = best_of(rig, [*guesses, *reached], [marks, *others], 6)
@@ -26,9 +31,11 @@ def lift(rig: Rig, crop: Crop, marks: MarkTerm, others: Sequence[Term], guesses:
 
 def search(rig: Rig, crop: Crop, terms: Sequence[Term]) -> Solved:
     """Without any guess: try a few poses, with the palm or the back showing, pointing each way."""
-    centre = crop.centre * crop.mirror + [0, 0, 10]
+    centre = crop.centre * mirror(crop.is_left) + [0, 0, 10]
     flexion = rig.prior.means[:, 6:].reshape(-1, 4, 6)[..., [0, 3]].sum(axis=(1, 2))
-    turns = Rotation.from_euler("xz", [(side, roll) for side in (-90, 90) for roll in range(0, 360, 45)], True)
+    turns = Rotation.from_euler(
+        "xz", [(side, roll) for side in (-90, 90) for roll in range(0, 360, 45)], True
+    )
     starts = []
     for angles in rig.prior.means[np.argsort(flexion)[[0, len(flexion) // 3, -len(flexion) // 6]]]:
         middle = rig.posed(np.r_[np.zeros(6), angles]).joints.mean(axis=0)
@@ -41,7 +48,9 @@ def _starts_from_marks(rig: Rig, crop: Crop, marks: MarkTerm) -> list[Pose]:
     """The prior's typical poses that best match the marks, once these are put just behind the surface."""
     z = crop.surface_at(marks.pixels) + (LEAST_DEPTH_MM + MOST_DEPTH_MM) / 2
     is_sure = np.isfinite(z) & ~marks.is_hidden
-    targets = unproject(marks.pixels, np.where(np.isfinite(z), z, crop.centre[2]) + 15 * marks.is_hidden, crop.K)
+    targets = unproject(
+        marks.pixels, np.where(np.isfinite(z), z, crop.centre[2]) + 15 * marks.is_hidden, crop.K
+    )
     weights = marks.is_placed * np.where(is_sure, 1, 0.3)
     weights = weights / weights.sum()
     poses = np.zeros((len(rig.prior.means), 36))

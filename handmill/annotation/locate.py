@@ -26,7 +26,9 @@ def unproject(pixels: Float[np.ndarray, "*points 2"], z: np.ndarray | float, K: 
     return np.asarray(rays * np.asarray(z)[..., None])
 
 
-def surfaces(depth: Depth, mask: Bool[np.ndarray, "height width"], jump_mm: float) -> Int[np.ndarray, "height width"]:
+def surfaces(
+    depth: Depth, mask: Bool[np.ndarray, "height width"], jump_mm: float
+) -> Int[np.ndarray, "height width"]:
     """A label for each unbroken surface within the mask. The far side of a jump in depth has label 0."""
     nearest = cv2.erode(np.where(mask, depth, np.float32(np.inf)), np.ones((3, 3), np.uint8))
     return cv2.connectedComponents((mask & (depth < nearest + jump_mm)).view(np.uint8), connectivity=8)[1]

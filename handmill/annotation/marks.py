@@ -9,19 +9,21 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from handmill.annotation.crop import MM_PER_PX, Crop, sample
 from handmill.annotation.descent import Rows, make_rows
+from handmill.annotation.locate import unproject
 from handmill.annotation.rig import JOINTS, Posed
 from handmill.hand.camera import project
 from handmill.hand.skeleton import JOINT_NAMES, PARENTS
 
 # A visible joint lies between these depths behind the surface.
-LEAST_DEPTH_MM = np.array([8, 7, 6, 4, -1, *[6, 4, 3, -1] * 4])
-MOST_DEPTH_MM = np.array([32, 28, 20, 15, 8, *[22, 15, 13, 8] * 4])
+LEAST_DEPTH_MM = np.array([8, 7, 6, 4, -3, *[6, 3, 2, -3] * 4])
+MOST_DEPTH_MM = np.array([38, 36, 26, 19, 12, *[26, 20, 17, 10] * 4])
 ORDER_MARGIN_MM = 10
 
-_SIGMA_MM, _HIDDEN_SIGMA_MM, _DEPTH_SIGMA_MM = 1.2, 3.0, 1.5
-_KNEE = 4
-_CONTRADICTION_MM = 9
-_ALL = np.arange(JOINTS)
+_SIGMA_MM, _DEPTH_SIGMA_MM = 1.2, 3.5
+_HIDDEN_TRUST = 0.4  # a person can only estimate where a hidden joint is
+_KNEE = 8
+_SIGNS = {"nearer": -1, None: 0, "farther": 1}
+_TWICE, _DEEPER = np.arange(JOINTS).repeat(2), np.array([0, 0, 1 / _DEPTH_SIGMA_MM])
 
 Coordinate = Annotated[float, Field(ge=-1e5, le=1e5)]
 
@@ -60,57 +62,54 @@ class MarkTerm:
         self.is_visible = np.array([mark.visible is True for mark in marks.joints])
         self.is_hidden = np.array([mark.visible is False for mark in marks.joints])
         self.pixels = crop.to_crop(np.array([mark.pixel or (0, 0) for mark in marks.joints], float))
-        self._order = np.array([{"nearer": -1, None: 0, "farther": 1}[mark.order] for mark in marks.joints])
-        self._order[0] = 0
-        self._rays = (self.pixels - crop.K[:2, 2]) / crop.K.diagonal()[:2]
-        self._trust = self.is_placed / np.where(self.is_hidden, _HIDDEN_SIGMA_MM, _SIGMA_MM)
-        slopes = np.concatenate([np.c_[np.tile(np.eye(2)[axis], (JOINTS, 1)), -self._rays[:, axis]] for axis in (0, 1)])
-        self._across = slopes * np.tile(self._trust, 2)[:, None]
+        self._order = np.array([0, *(_SIGNS[mark.order] for mark in marks.joints[1:])])
+        self._rays = unproject(self.pixels, 1, crop.K)[:, :2]
+        self._trust = self.is_placed * np.where(self.is_hidden, _HIDDEN_TRUST, 1)
+        across = np.concatenate([np.tile(np.eye(2), (JOINTS, 1, 1)), -self._rays[..., None]], axis=2)
+        self._across = (across * self._trust[:, None, None] / _SIGMA_MM).reshape(-1, 3)
 
     def __call__(self, posed: Posed) -> Rows:
         off_ray, off_range, off_order = self._violations_mm(posed.joints)
-        # A row moves one point, so the order has two, which each hold the other end still.
-        ordered = np.flatnonzero(off_order)
-        points = np.r_[_ALL, _ALL, _ALL, ordered, PARENTS[ordered]]
-        in_depth = np.r_[off_range, off_order[ordered] / 2**0.5, -off_order[ordered] / 2**0.5]
-        slopes = np.vstack([self._across, np.outer(in_depth != 0, [0, 0, 1 / _DEPTH_SIGMA_MM])])
-        return make_rows(points, slopes, np.r_[(off_ray.T * self._trust).ravel(), in_depth / _DEPTH_SIGMA_MM], _KNEE)
+        reprojection = make_rows(_TWICE, self._across, off_ray.ravel() / _SIGMA_MM, _KNEE)
+        # A row moves one point, so an order has two rows, which each hold the other end still.
+        (ranged,), (ordered,) = off_range.nonzero(), off_order.nonzero()
+        points = np.concatenate([ranged, ordered, PARENTS[ordered]])
+        gaps_mm = np.concatenate([off_range[ranged], off_order[ordered], -off_order[ordered]])
+        return np.concatenate([reprojection, make_rows(points, _DEEPER, gaps_mm / _DEPTH_SIGMA_MM, _KNEE)])
 
     def contradictions(self, joints: Float[np.ndarray, "21 3"]) -> list[Contradiction]:
         """The marks that the solved joints could not meet, worst first, and at most one for each joint."""
         off_ray, off_range, off_order = self._violations_mm(joints)
-        off_hand = sample(self._crop.outside_px, self._seen_at(joints)) * MM_PER_PX
-        causes = {
-            "is marked off the hand": 2 * off_hand * self.is_placed,
-            "cannot be {order} than the {parent}, given the other marks": np.abs(off_order) - ORDER_MARGIN_MM / 2,
-            "is marked visible, but the surface there is too near: is it hidden?": off_range,
-            "is marked visible, but the surface there is too far": -off_range * self.is_visible,
-            "is marked hidden, but nothing lies in front of it": -off_range * self.is_hidden,
-            "is out of reach of the bones, given the other marks": np.hypot(*off_ray.T) * self._trust * _SIGMA_MM,
+        off_hand = sample(self._crop.outside_px, self.pixels) * MM_PER_PX * self.is_placed
+        causes = {  # each in multiples of what noise can explain
+            "is marked off the hand.": off_hand / 8,
+            "cannot be {order} than the {parent}, given the depth and the other marks.": abs(off_order) / 9,
+            "is marked visible, but something lies well in front of it.": off_range / 18,
+            "is marked visible, but the surface there lies well behind it.": -off_range
+            * self.is_visible
+            / 12,
+            "is marked hidden, but nothing lies in front of it.": -off_range * self.is_hidden / 12,
+            "is out of reach of its bones, given the other marks.": np.hypot(*off_ray.T) / 8,
         }
         sizes = np.array(list(causes.values()))
         found = []
-        for joint in np.argsort(-sizes.max(axis=0)):
-            if (over := sizes[:, joint] > _CONTRADICTION_MM).any():
+        for joint in np.argsort(-sizes.max(axis=0)).tolist():
+            if (over := sizes[:, joint] > 1).any():
                 order = "nearer" if self._order[joint] < 0 else "farther"
                 cause = list(causes)[over.argmax()].format(order=order, parent=JOINT_NAMES[PARENTS[joint]])
-                found.append(Contradiction(int(joint), f"The {JOINT_NAMES[joint]} {cause}"))
+                found.append(Contradiction(joint, f"The {JOINT_NAMES[joint]} {cause}"))
         return found
 
-    def _seen_at(self, joints: np.ndarray) -> np.ndarray:
-        return self.pixels if self.is_placed.all() else np.where(
-            self.is_placed[:, None], self.pixels, project(joints, self._crop.K)
-        )
-
     def _violations_mm(self, joints: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        z, pixels = joints[:, 2], self._seen_at(joints)
-        surface = self._crop.surface_at(pixels)
-        on_hand = np.isfinite(surface)
-        too_near = np.minimum(z - np.minimum(surface, sample(self._crop.nearest, pixels)) - LEAST_DEPTH_MM, 0)
-        too_far = np.maximum(z - surface - MOST_DEPTH_MM, 0)
-        off_range = np.where(on_hand & (self.is_visible | self.is_hidden), too_near + too_far * self.is_visible, 0)
+        """How far each joint lies off its mark's ray, and behind where the surface and the order allow."""
+        z = joints[:, 2]
+        pixels = np.where(self.is_placed[:, None], self.pixels, project(joints, self._crop.K))
+        nearest, furthest = self._crop.surface_range(pixels)
+        is_bounded = np.isfinite(nearest) & (self.is_visible | self.is_hidden)
+        too_near = np.where(is_bounded, np.minimum(z - nearest - LEAST_DEPTH_MM, 0), 0)
+        too_far = np.maximum(z - furthest - MOST_DEPTH_MM, 0) * self.is_visible
         off_order = self._order * np.minimum(self._order * (z - z[PARENTS]) - ORDER_MARGIN_MM, 0)
-        return joints[:, :2] - self._rays * z[:, None], off_range, off_order
+        return (joints[:, :2] - self._rays * z[:, None]) * self._trust[:, None], too_near + too_far, off_order
 
 
 def seems_visible(crop: Crop, joints: Float[np.ndarray, "21 3"]) -> Bool[np.ndarray, "21"]:

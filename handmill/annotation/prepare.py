@@ -3,22 +3,30 @@
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
-from handmill.annotation.locate import Camera, Point, find_hand, point_at
-from handmill.annotation.project import DATABASE, INFO, Database, Info, Project, StoredHand, camera_of, write_info
+from handmill.annotation.locate import Point, find_hand, point_at
+from handmill.annotation.progress import Progress, reported, silent
+from handmill.annotation.project import (
+    DATABASE,
+    INFO,
+    Database,
+    Info,
+    Project,
+    StoredHand,
+    camera_of,
+    write_info,
+)
 from handmill.annotation.sequence import DepthFile, list_frames
 from handmill.annotation.settings import Recording
 from handmill.annotation.similarity import choose_references, neighbour_graph
 from handmill.errors import UsageError
 from handmill.hand.model import load_model
-
-Progress = Callable[[str, int, int], None]  # the stage, frames done, and frames in all
 
 _UNFINISHED = "unfinished.sqlite"
 _CHUNK = 64
@@ -26,11 +34,9 @@ _SAME_PLACE_MM = 30
 log = logging.getLogger(__name__)
 
 
-def silent(stage: str, done: int, total: int) -> None:
-    """A `Progress` that shows nothing."""
-
-
-def create_project(folder: Path, inputs: Sequence[Path], recording: Recording, progress: Progress = silent) -> None:
+def create_project(
+    folder: Path, inputs: Sequence[Path], recording: Recording, progress: Progress = silent
+) -> Info:
     folder = folder.expanduser().resolve()
     if (folder / INFO).exists():
         raise UsageError(f"{folder} already holds a project: continue it with `handmill annotate edit`")
@@ -40,7 +46,9 @@ def create_project(folder: Path, inputs: Sequence[Path], recording: Recording, p
     load_model(recording.model)
     folder.mkdir(parents=True, exist_ok=True)
     if (folder / DATABASE).exists():
-        raise UsageError(f"{folder} holds a {DATABASE} but no {INFO}: restore that file, or use another folder")
+        raise UsageError(
+            f"{folder} holds a {DATABASE} but no {INFO}: restore that file, or use another folder"
+        )
     (unfinished := folder / _UNFINISHED).unlink(missing_ok=True)
     try:
         with closing(Database(unfinished, create=True)) as database:
@@ -55,7 +63,9 @@ def create_project(folder: Path, inputs: Sequence[Path], recording: Recording, p
         unfinished.unlink(missing_ok=True)
     info = Info(
         id=identity,
-        title=(files[0].path if len({file.path for file in files}) == 1 else files[0].path.resolve().parent).name,
+        title=(
+            files[0].path if len({file.path for file in files}) == 1 else files[0].path.resolve().parent
+        ).name,
         frames=len(files),
         width=width,
         height=height,
@@ -65,6 +75,7 @@ def create_project(folder: Path, inputs: Sequence[Path], recording: Recording, p
         **recording.model_dump(include={"intrinsics", "unit_mm", "fps"}),
     )
     write_info(folder, info)
+    return info
 
 
 def relocate(project: Project, frame: int, pixel: tuple[float, float] | None) -> int:
@@ -97,7 +108,7 @@ def _followed(project: Project, frames: range, centre: Point) -> Iterator[tuple[
 def _found_hands(
     files: list[DepthFile], recording: Recording, size: tuple[int, int], progress: Progress
 ) -> Iterator[tuple[int, StoredHand]]:
-    K: Camera = camera_of(recording.intrinsics)
+    K = camera_of(recording.intrinsics)
 
     def found(file: DepthFile) -> StoredHand:
         if (depth := file.read(recording.unit_mm)).shape != size:
@@ -105,8 +116,7 @@ def _found_hands(
         return StoredHand.of(depth, find_hand(depth, K), K)
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-        for start in range(0, len(files), _CHUNK):
-            progress("Finding hands", start, len(files))
+        for start in reported(range(0, len(files), _CHUNK), "Finding hands", progress):
             yield from enumerate(pool.map(found, files[start : start + _CHUNK]), start)
 
 
@@ -116,7 +126,10 @@ def _references(database: Database, share: float) -> list[int]:
         raise UsageError("no frame shows anything the size of a hand: check the unit and the intrinsics")
     if missing := database.select("SELECT frame FROM hands WHERE centre IS NULL"):
         log.warning("%d frames show no hand; the first is frame %d.", len(missing), missing[0][0])
-    return [int(frames[row]) for row in choose_references(neighbour_graph(descriptors), max(int(share * len(frames)), 1))]
+    return [
+        int(frames[row])
+        for row in choose_references(neighbour_graph(descriptors), max(int(share * len(frames)), 1))
+    ]
 
 
 def _identity(database: Database) -> str:

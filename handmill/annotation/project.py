@@ -8,7 +8,7 @@ import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from pydantic import BaseModel, ValidationError
 
-from handmill.annotation.crop import Crop, cut
+from handmill.annotation.crop import Crop, cut, mirror
 from handmill.annotation.locate import Camera, Point
 from handmill.annotation.marks import Marks
 from handmill.annotation.rig import Pose, Shape
@@ -37,7 +37,7 @@ CREATE TABLE frames (frame INTEGER PRIMARY KEY, path TEXT NOT NULL, layer INTEGE
 CREATE TABLE hands (frame INTEGER PRIMARY KEY, by_person INTEGER NOT NULL, centre BLOB, descriptor BLOB, crop BLOB);
 CREATE TABLE marks (frame INTEGER PRIMARY KEY, marks TEXT NOT NULL);
 CREATE TABLE poses (frame INTEGER PRIMARY KEY, pose BLOB NOT NULL, uncertainty_mm REAL NOT NULL, fits INTEGER NOT NULL);
-CREATE TABLE shape (solved_for TEXT NOT NULL, betas BLOB NOT NULL, skin_mm BLOB NOT NULL);
+CREATE TABLE shape (solved_for TEXT NOT NULL, betas BLOB NOT NULL, joints_mm BLOB NOT NULL, skin_mm BLOB NOT NULL);
 """
 
 
@@ -75,6 +75,10 @@ class Solution:
     def pose_of(self, frame: int) -> Pose | None:
         rows = np.flatnonzero(self.frames == frame)
         return self.poses[rows[0]] if len(rows) else None
+
+    def least_certain(self, besides: list[int]) -> int | None:
+        is_open = ~np.isin(self.frames, besides)
+        return int(self.frames[is_open][self.uncertainty_mm[is_open].argmax()]) if is_open.any() else None
 
 
 @dataclass(frozen=True)
@@ -153,17 +157,21 @@ class Project:
     def model(self) -> HandModel:
         return load_model(self.info.model)
 
+    @property
+    def mirror(self) -> Float[np.ndarray, "3"]:
+        return mirror(self.info.is_left)
+
     def update(self, **changes: Any) -> None:
         write_info(self.folder, info := self.info.model_copy(update=changes))
         self.info = info
 
     def depth(self, frame: int) -> Depth:
         """The whole frame. Only moving a crop needs it; all else works without the original files."""
-        ((path, layer),) = self.database.select("SELECT path, layer FROM frames WHERE frame = ?", frame)
+        path, layer = self._of_frame(frame, "SELECT path, layer FROM frames WHERE frame = ?")
         return DepthFile(self.folder / path, layer).read(self.info.unit_mm)
 
     def crop(self, frame: int) -> Crop | None:
-        ((centre, png),) = self.database.select("SELECT centre, crop FROM hands WHERE frame = ?", int(frame))
+        centre, png = self._of_frame(frame, "SELECT centre, crop FROM hands WHERE frame = ?")
         if centre is None:
             return None
         codes = cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_UNCHANGED)
@@ -178,26 +186,41 @@ class Project:
 
     def save_marks(self, frame: int, marks: Marks) -> None:
         with self.database.transaction() as connection:
-            connection.execute("REPLACE INTO marks VALUES (?, ?)", (frame, marks.model_dump_json(exclude_none=True)))
+            connection.execute(
+                "REPLACE INTO marks VALUES (?, ?)", (frame, marks.model_dump_json(exclude_none=True))
+            )
 
     def solution(self) -> Solution | None:
         """The latest solution, unless it was for another hand model or side."""
-        shapes = self.database.select("SELECT betas, skin_mm FROM shape WHERE solved_for = ?", self._solved_for)
+        shapes = self.database.select(
+            "SELECT betas, joints_mm, skin_mm FROM shape WHERE solved_for = ?", self._solved_for
+        )
         if not shapes:
             return None
-        frames, poses, uncertainty, fits = zip(*self.database.select("SELECT * FROM poses ORDER BY frame"), strict=True)
-        shape, stacked = Shape(*map(_array, shapes[0])), _array(b"".join(poses)).reshape(len(frames), -1)
+        frames, poses, uncertainty, fits = zip(
+            *self.database.select("SELECT * FROM poses ORDER BY frame"), strict=True
+        )
+        betas, joints_mm, skin_mm = map(_array, shapes[0])
+        shape, stacked = (
+            Shape(betas, joints_mm.reshape(-1, 3), skin_mm),
+            _array(b"".join(poses)).reshape(len(frames), -1),
+        )
         return Solution(shape, np.array(frames), stacked, np.array(uncertainty), np.array(fits, bool))
 
     def save_solution(self, solution: Solution) -> None:
-        shape = self._solved_for, _blob(solution.shape.betas), _blob(solution.shape.skin_mm)
+        shape = self._solved_for, *map(_blob, astuple(solution.shape))
         scores = solution.uncertainty_mm.tolist(), solution.fits.tolist()
         rows = zip(solution.frames.tolist(), map(_blob, solution.poses), *scores, strict=True)
         with self.database.transaction() as connection:
             connection.execute("DELETE FROM shape")
             connection.execute("DELETE FROM poses")
-            connection.execute("INSERT INTO shape VALUES (?, ?, ?)", shape)
+            connection.execute("INSERT INTO shape VALUES (?, ?, ?, ?)", shape)
             connection.executemany("INSERT INTO poses VALUES (?, ?, ?, ?)", rows)
+
+    def _of_frame(self, frame: int, query: str) -> Any:
+        if not 0 <= frame < self.info.frames:
+            raise UsageError(f"there is no frame {frame}: the last is {self.info.frames - 1}")
+        return self.database.select(query, int(frame))[0]
 
     @property
     def _solved_for(self) -> str:
@@ -215,7 +238,9 @@ def _read_info(folder: Path) -> Info:
             raise UsageError(f"{folder} has format version {version}, which needs a newer handmill")
         return Info.model_validate_json(content)
     except (FileNotFoundError, NotADirectoryError):
-        raise UsageError(f"{folder} is not an annotation project: start one with `handmill annotate new`") from None
+        raise UsageError(
+            f"{folder} is not an annotation project: start one with `handmill annotate new`"
+        ) from None
     except ValidationError:
         raise UsageError(f"{folder / INFO} is damaged, or is not handmill's") from None
 

@@ -5,7 +5,7 @@ import logging
 from handmill.annotation.evidence import Evidence
 from handmill.annotation.lift import lift
 from handmill.annotation.marks import MarkTerm
-from handmill.annotation.prepare import Progress
+from handmill.annotation.progress import Progress, reported
 from handmill.annotation.rig import Pose, Rig
 from handmill.annotation.shape import MOST_FRAMES, learn_shape
 from handmill.hand.model import HandModel
@@ -16,8 +16,7 @@ log = logging.getLogger(__name__)
 def learn_rig(evidence: Evidence, model: HandModel, progress: Progress) -> Rig:
     rows = evidence.references[:: -(-len(evidence.marks) // MOST_FRAMES)].tolist()
     mean, poses, terms = Rig(model), [], []
-    for done, row in enumerate(rows):
-        progress("Measuring the hand", done, len(rows))
+    for row in reported(rows, "Measuring the hand", progress):
         crop = evidence.crop(row)
         marks, surface = MarkTerm(evidence.marks[row], crop), evidence.surface_terms(crop)
         poses.append(lift(mean, crop, marks, surface).pose)
@@ -28,8 +27,7 @@ def learn_rig(evidence: Evidence, model: HandModel, progress: Progress) -> Rig:
 def lift_references(evidence: Evidence, rig: Rig, progress: Progress) -> dict[int, Pose]:
     """Each reference's pose, by row. Marks that contradict the others are logged, and count for little."""
     poses: dict[int, Pose] = {}
-    for row in evidence.marks:
-        progress("Lifting references", len(poses), len(evidence.marks))
+    for row in reported(list(evidence.marks), "Lifting references", progress):
         crop = evidence.crop(row)
         marks = MarkTerm(evidence.marks[row], crop)
         poses[row] = lift(rig, crop, marks, evidence.surface_terms(crop)).pose

@@ -12,13 +12,13 @@ from scipy.linalg.lapack import dposv
 from handmill.annotation.appearance import patch_term
 from handmill.annotation.descent import DAMPING, Term, gather, joint_jacobian, linearise
 from handmill.annotation.evidence import Evidence
-from handmill.annotation.prepare import Progress
+from handmill.annotation.progress import Progress, reported
 from handmill.annotation.propagate import PATCH_SLACK, Poses
 from handmill.annotation.rig import ANGLES, POSE_SIZE, Pose, Posed, Rig, stepped
 from handmill.annotation.similarity import closest_of
 
-STEPS = 4
-_JOINT_SIGMA_MM, _ANGLE_SIGMA = 6.0, 0.08  # from one frame to the next
+_STEPS = 3
+_JOINT_SIGMA_MM, _ANGLE_SIGMA = 10.0, 0.08  # from one frame to the next
 _KNEE = 2.0
 _SIGMAS = np.r_[np.full(63, _JOINT_SIGMA_MM), np.full(30, _ANGLE_SIGMA)]
 
@@ -32,11 +32,10 @@ class _Motion(NamedTuple):
 
 def refine(evidence: Evidence, rig: Rig, poses: Poses, progress: Progress) -> Poses:
     patches = _patch_terms(evidence, rig, poses, progress)
-    for step in range(STEPS):
+    for step in range(_STEPS):
         chain = _Chain(len(poses))
-        for row, pose in enumerate(poses):
-            progress("Optimising", step * len(poses) + row, STEPS * len(poses))
-            posed = rig.posed(pose)
+        for row in reported(range(len(poses)), f"Optimising, step {step + 1} of {_STEPS}", progress):
+            posed = rig.posed(pose := poses[row])
             rows = gather([*evidence.terms(row, evidence.crop(row)), *patches[row]], posed)
             _, gradient, hessian = linearise(rig, pose, posed, rows)
             is_next = row > 0 and evidence.frames[row] == evidence.frames[row - 1] + 1
@@ -49,11 +48,12 @@ def _patch_terms(evidence: Evidence, rig: Rig, poses: Poses, progress: Progress)
     """Each frame's joints should look as they do in the closest reference."""
     terms: list[list[Term]] = [[] for _ in poses]
     closest, slack = closest_of(evidence.descriptors, evidence.references), PATCH_SLACK**evidence.uses_surface
-    for done, reference in enumerate(evidence.references):
-        progress("Matching", done, len(evidence.marks))
+    for reference in reported(list(evidence.marks), "Matching patches", progress):
         source, joints = evidence.crop(reference), rig.posed(poses[reference]).joints
         for row in set(np.flatnonzero(closest == reference).tolist()) - evidence.marks.keys():
-            terms[row].append(patch_term(source, joints, evidence.crop(row), rig.posed(poses[row]).joints, slack))
+            terms[row].append(
+                patch_term(source, joints, evidence.crop(row), rig.posed(poses[row]).joints, slack)
+            )
     return terms
 
 
@@ -75,9 +75,15 @@ class _Chain:
             last_gradient, last_hessian, last_motion = self._last
             change = motion.values - last_motion.values
             weights = is_next / np.sqrt(1 + (change / _KNEE) ** 2)
-            a, b, change = -last_motion.jacobian * weights[:, None], motion.jacobian * weights[:, None], change * weights
+            a, b, change = (
+                -last_motion.jacobian * weights[:, None],
+                motion.jacobian * weights[:, None],
+                change * weights,
+            )
             coupling = a.T @ b
-            response = dposv(last_hessian + a.T @ a, np.column_stack([coupling, last_gradient + a.T @ change]))[1]
+            response = dposv(
+                last_hessian + a.T @ a, np.column_stack([coupling, last_gradient + a.T @ change])
+            )[1]
             self._responses[self._count - 1] = response
             gradient = gradient + b.T @ change - coupling.T @ response[:, -1]
             hessian = hessian + b.T @ b - coupling.T @ response[:, :-1]

@@ -30,9 +30,10 @@ Pose = Float[np.ndarray, "36"]
 
 @dataclass(frozen=True, eq=False)
 class Shape:
-    """`skin_mm` moves each vertex along its normal, for what the betas cannot express. It moves no joint."""
+    """For what the betas cannot express, `joints_mm` moves each joint, and `skin_mm` each vertex outwards."""
 
     betas: Float[np.ndarray, "10"] = field(default_factory=lambda: np.zeros(10))
+    joints_mm: Float[np.ndarray, "21 3"] = field(default_factory=lambda: np.zeros((JOINTS, 3)))
     skin_mm: Float[np.ndarray, "778"] = field(default_factory=lambda: np.zeros(778))
 
 
@@ -67,9 +68,8 @@ class Rig:
 
     @cached_property
     def rest(self) -> Float[np.ndarray, "799 3"]:
-        rest = self._shaped.copy()
-        rest[JOINTS:] += self.shape.skin_mm[:, None] * self._normals[JOINTS:]
-        return rest
+        skin = self.shape.skin_mm[:, None] * self._normals[JOINTS:]
+        return self._shaped + np.vstack([self.shape.joints_mm, skin])
 
     @cached_property
     def beta_directions(self) -> Float[np.ndarray, "10 799 3"]:

@@ -13,38 +13,48 @@ from handmill.annotation.rig import JOINTS, Pose, Rig, Shape, stepped
 from handmill.hand.model import HandModel
 
 MOST_FRAMES = 80
-_BETAS = 10
-_SKIN_MODES = 120
-_SKIN_SIGMA_MM = 0.15  # of each mode, at a typical vertex
-_STEPS = 10
+_STEPS = 8
+# A shape is estimated as standard deviations: of the betas, the joints' offsets, and the skin's modes.
+_BETAS, _OFFSETS, _SKIN_MODES = 10, 3 * JOINTS, 120
+_OFFSET_SIGMA_MM, _SKIN_SIGMA_MM = 1.8, 0.1
 
 
-def learn_shape(model: HandModel, poses: Sequence[Pose], terms: Sequence[Sequence[Term]]) -> Rig:
+def learn_shape(
+    model: HandModel, poses: Sequence[Pose], terms: Sequence[Sequence[Term]], *, betas_only: bool = False
+) -> Rig:
     """Gauss-Newton over the shape and all poses, with each frame's pose eliminated (Schur's complement)."""
-    values, rig = np.zeros(_BETAS + _SKIN_MODES), Rig(model)
+    values, rig = np.zeros(_BETAS + _OFFSETS + _SKIN_MODES), Rig(model)
+    free = _BETAS if betas_only else len(values)
     for _ in range(_STEPS):
-        hessian, gradient, responses = np.eye(len(values)), values.copy(), []
+        system, responses = np.column_stack([np.eye(free), values[:free]]), []
         for pose, frame_terms in zip(poses, terms, strict=True):
-            reduced, response = _eliminate_pose(rig, pose, frame_terms)
-            hessian, gradient = hessian + reduced[:, :-1], gradient + reduced[:, -1]
+            reduced, response = _eliminate_pose(rig, pose, frame_terms, free)
+            system += reduced
             responses.append(response)
-        step = -np.linalg.solve(hessian, gradient)
-        poses = [stepped(pose, -each @ np.append(step, 1)) for pose, each in zip(poses, responses, strict=True)]
-        values = values + step
-        rig = Rig(model, Shape(values[:_BETAS], _skin_modes(model)[JOINTS:] @ values[_BETAS:]))
+        step = -np.linalg.solve(system[:, :-1], system[:, -1])
+        poses = [
+            stepped(pose, -each @ np.append(step, 1)) for pose, each in zip(poses, responses, strict=True)
+        ]
+        values[:free] += step
+        betas, offsets, skin = np.split(values.copy(), [_BETAS, _BETAS + _OFFSETS])
+        rig = Rig(
+            model, Shape(betas, _OFFSET_SIGMA_MM * offsets.reshape(-1, 3), _skin_modes(model)[JOINTS:] @ skin)
+        )
     return rig
 
 
-def _eliminate_pose(rig: Rig, pose: Pose, terms: Sequence[Term]) -> tuple[np.ndarray, np.ndarray]:
+def _eliminate_pose(rig: Rig, pose: Pose, terms: Sequence[Term], free: int) -> tuple[np.ndarray, np.ndarray]:
     """The frame's Hessian and gradient in the shape alone, and how its pose follows a step in the shape."""
     posed = rig.posed(pose)
     rows = gather(terms, posed)
     _, gradient, hessian = linearise(rig, pose, posed, rows)
     system, weights, _ = weighted_system(rows, posed.points, posed.hinges, rig.reach)
     points, slopes = rows[:, POINT].astype(int), rows[:, SLOPE] * weights[:, None]
-    moves = np.stack([rig.posed(pose, rig.rest + each).points - posed.points for each in rig.beta_directions])
+    offsets = _OFFSET_SIGMA_MM * np.eye(_OFFSETS, rig.rest.size).reshape(_OFFSETS, -1, 3)
+    directions = [*rig.beta_directions, *offsets][:free]
+    moves = np.stack([rig.posed(pose, rig.rest + each).points for each in directions]) - posed.points
     by_skin = np.vecdot(slopes, posed.normals[points])[:, None] * _skin_modes(rig.model)[points]
-    by_shape = np.hstack([np.einsum("brx,rx->rb", moves[:, points], slopes), by_skin])
+    by_shape = np.hstack([np.einsum("brx,rx->rb", moves.take(points, axis=1), slopes), by_skin])[:, :free]
     coupling = by_shape.T @ system
     response = np.linalg.solve(hessian + DAMPING, np.column_stack([coupling[:, :-1].T, gradient]))
     return np.column_stack([by_shape.T @ by_shape, coupling[:, -1]]) - coupling[:, :-1] @ response, response
@@ -55,5 +65,7 @@ def _skin_modes(model: HandModel) -> Float[np.ndarray, "799 modes"]:
     """The smoothest functions on the mesh, in millimetres for one standard deviation."""
     count, (starts, ends) = len(model.v_template), (model.faces.ravel(), np.roll(model.faces, 1, 1).ravel())
     edges = sparse.coo_array((np.ones(len(starts)), (starts, ends)), (count, count)).toarray()
-    modes = linalg.eigh(csgraph.laplacian(np.maximum(edges, edges.T)), subset_by_index=(0, _SKIN_MODES - 1))[1]
+    modes = linalg.eigh(csgraph.laplacian(np.maximum(edges, edges.T)), subset_by_index=(0, _SKIN_MODES - 1))[
+        1
+    ]
     return np.pad(modes * np.sqrt(count) * _SKIN_SIGMA_MM, ((JOINTS, 0), (0, 0)))

@@ -93,7 +93,12 @@ def _trespass_rows(points: np.ndarray, K: np.ndarray, nearest: np.ndarray, outsi
 def _bilinear(values: np.ndarray, u: float, v: float) -> tuple[float, float, float]:
     """The value between pixels, and its two slopes."""
     column, row = int(u), int(v)
-    a, b, c, d = values[row, column], values[row, column + 1], values[row + 1, column], values[row + 1, column + 1]
+    a, b, c, d = (
+        values[row, column],
+        values[row, column + 1],
+        values[row + 1, column],
+        values[row + 1, column + 1],
+    )
     top, bottom = a + (b - a) * (u - column), c + (d - c) * (u - column)
     return top + (bottom - top) * (v - row), (b - a) + (d - c - b + a) * (v - row), bottom - top
 

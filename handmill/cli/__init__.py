@@ -25,6 +25,7 @@ _COMMANDS = {
     "verify": ("sharing", "Find missing, damaged or foreign files."),
     "remove": ("sharing", "Take one source out, completely."),
     "fit": ("fit", "Fit meshes to keypoints."),
+    "annotate": ("annotate", "Annotate a tenth of a depth sequence, and get all of it in 3D."),
     "serve": ("serve", "Start a Prefect server, the deployments and a worker."),
 }
 for order, (name, (module, line)) in enumerate(_COMMANDS.items()):

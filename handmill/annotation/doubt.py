@@ -1,0 +1,29 @@
+"""How far to trust a solved frame."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from handmill.annotation.crop import Crop
+from handmill.annotation.descent import DAMPING, RESIDUAL, Term, gather, joint_jacobian, linearise
+from handmill.annotation.rig import JOINTS, Pose, Posed, Rig
+from handmill.annotation.surface import SIGMA_MM, surface_term
+
+MOST_STRAYS = 0.25  # beyond this, the pose is not that of the thing in the crop
+_STRAY_MM = 7.5
+_MM_PER_SPREAD, _MM_PER_STRAYS = 0.8, 70  # fitted to the errors on rendered frames
+
+
+def strays(posed: Posed, crop: Crop) -> float:
+    """The points and vertices that are far from any match, as a share of the measured points."""
+    gaps_mm = surface_term(crop)(posed)[:, RESIDUAL] * SIGMA_MM
+    return float(np.count_nonzero(gaps_mm > _STRAY_MM) / crop.cloud.shape[1])
+
+
+def uncertainty_mm(rig: Rig, pose: Pose, crop: Crop, terms: Sequence[Term]) -> float:
+    """A rough mean joint error: what the evidence leaves open, and more where the pose does not fit."""
+    posed = rig.posed(pose)
+    hessian, jacobian = linearise(rig, pose, posed, gather(terms, posed)).hessian, joint_jacobian(rig, posed)
+    variances = np.vecdot(jacobian, np.linalg.solve(hessian + 1e-3 * DAMPING, jacobian.T).T)
+    spread_mm = np.sqrt(variances.reshape(JOINTS, 3).sum(axis=1)).mean()
+    return float(_MM_PER_SPREAD * spread_mm + _MM_PER_STRAYS * strays(posed, crop))

@@ -1,0 +1,171 @@
+"""One person's work on a project: the best guess for each frame, their marks, and what to annotate next."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from handmill.annotation.crop import Crop
+from handmill.annotation.descent import Term, best_of
+from handmill.annotation.doubt import strays
+from handmill.annotation.lift import lift, search
+from handmill.annotation.marks import Contradiction, Mark, Marks, MarkTerm, seems_visible
+from handmill.annotation.prepare import relocate
+from handmill.annotation.project import Project
+from handmill.annotation.propagate import FEW_STRAYS, reach_out, transfer
+from handmill.annotation.rig import JOINTS, Pose, Rig
+from handmill.annotation.shape import learn_shape
+from handmill.annotation.surface import surface_term
+from handmill.errors import UsageError
+from handmill.hand.camera import project as to_pixels
+
+_SOURCES = 3  # confirmed frames that a guess is carried over from
+_MANY_STRAYS = 0.08
+_MEASURED_AT = (1, 2, 4, 8, 16)  # confirmed frames; a full solve measures the hand on many more
+_NEAR_FRAMES = 5
+
+
+@dataclass(frozen=True)
+class Lifted:
+    """A frame's marks and the hand that follows from them: in camera space, and in the frame's pixels."""
+
+    marks: Marks
+    joints: Float[np.ndarray, "21 3"]
+    vertices: Float[np.ndarray, "778 3"]
+    pixels: Float[np.ndarray, "21 2"]
+    seems_visible: Bool[np.ndarray, "21"]
+    contradictions: list[Contradiction]
+
+
+class Editor:
+    """Not for two threads at once."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.reload()
+
+    def reload(self) -> None:
+        self.marks, self.solution = self.project.marks(), self.project.solution()
+        self.frames, self._descriptors = self.project.database.hands()
+        self._poses: dict[int, Pose] = {}
+        self._confirmed_since_solving: list[int] = []
+        self._rig = Rig(self.project.model, self.solution.shape) if self.solution else Rig(self.project.model)
+        self._measure()
+
+    @property
+    def confirmed(self) -> list[int]:
+        marked = [frame for frame, marks in self.marks.items() if marks.confirmed]
+        return [int(frame) for frame in np.intersect1d(marked, self.frames)]
+
+    @property
+    def drafts(self) -> list[int]:
+        return [frame for frame, marks in self.marks.items() if not marks.confirmed and marks != Marks()]
+
+    def next_frame(self) -> int | None:
+        """Before the first solve, the next reference. After it, the least certain frame."""
+        if self.solution:
+            steps = range(-_NEAR_FRAMES, _NEAR_FRAMES + 1)
+            mended = [frame + step for frame in self._confirmed_since_solving for step in steps]
+            absent = np.setdiff1d(self.solution.frames, self.frames).tolist()
+            return self.solution.least_certain(besides=[*self.confirmed, *mended, *absent])
+        open_frames = set(self.frames.tolist()) - set(self.confirmed)
+        return next((frame for frame in self.project.info.references if frame in open_frames), None)
+
+    def show(self, frame: int) -> Lifted:
+        crop = self._crop(frame)
+        return self._lifted(crop, self.marks.get(frame, Marks()), self._pose(frame, crop))
+
+    def try_marks(self, frame: int, marks: Marks) -> Lifted:
+        crop = self._crop(frame)
+        term, surface = MarkTerm(marks, crop), [surface_term(crop)]
+        self._poses[frame] = lift(self._rig, crop, term, surface, [self._pose(frame, crop)]).pose
+        return self._lifted(crop, marks, self._poses[frame])
+
+    def save(self, frame: int, marks: Marks) -> Lifted:
+        self._crop(frame)
+        self._store(frame, marks)
+        return self.try_marks(frame, marks)
+
+    def confirm(self, frame: int) -> Lifted:
+        """Accept the frame as it is shown: joints that were not dragged are marked where they lie."""
+        shown = self.show(frame)
+        joints = (
+            Mark(pixel=mark.pixel or tuple(pixel), visible=_visibility(mark, visible), order=mark.order)
+            for mark, pixel, visible in zip(
+                shown.marks.joints, shown.pixels, shown.seems_visible, strict=True
+            )
+        )
+        self._store(frame, Marks(joints=tuple(joints), confirmed=True))
+        self._confirmed_since_solving.append(frame)
+        if len(self.confirmed) in _MEASURED_AT:
+            self._measure()
+        return self.show(frame)
+
+    def relocate(self, frame: int, pixel: tuple[float, float] | None) -> int:
+        changed = relocate(self.project, frame, pixel)
+        self.frames, self._descriptors = self.project.database.hands()
+        self._poses = {each: pose for each, pose in self._poses.items() if abs(each - frame) >= changed}
+        return changed
+
+    def _store(self, frame: int, marks: Marks) -> None:
+        self.project.save_marks(frame, marks)
+        self.marks[frame] = marks
+
+    def _crop(self, frame: int) -> Crop:
+        if (crop := self.project.crop(frame)) is None:
+            raise UsageError(f"Frame {frame} shows no hand")
+        return crop
+
+    def _pose(self, frame: int, crop: Crop) -> Pose:
+        if frame not in self._poses:
+            marks, surface = self.marks.get(frame, Marks()), [surface_term(crop)]
+            solved = self.solution and self.solution.pose_of(frame)
+            guesses = [] if solved is None else [solved]
+            guesses = guesses if marks.confirmed else [self._guess(frame, crop, surface, guesses)]
+            is_marked = marks.joints != Marks().joints
+            self._poses[frame] = (
+                lift(self._rig, crop, MarkTerm(marks, crop), surface, guesses).pose
+                if is_marked
+                else guesses[0]
+            )
+        return self._poses[frame]
+
+    def _guess(self, frame: int, crop: Crop, surface: Sequence[Term], starts: list[Pose]) -> Pose:
+        """The best of the solved pose, the poses of confirmed frames that look alike, and a search."""
+        rig, confirmed = self._rig, np.array(self.confirmed, int)
+        own, others = (self._descriptors[np.searchsorted(self.frames, each)] for each in (frame, confirmed))
+        for source in confirmed[np.argsort(-others @ own)[:_SOURCES]].tolist():
+            source_crop = self._crop(source)
+            starts = [*starts, transfer(rig, source_crop, self._pose(source, source_crop), crop, surface)]
+        if all(strays(rig.posed(start), crop) > _MANY_STRAYS for start in starts):
+            starts = [*starts, search(rig, crop, surface).pose]
+        pose = best_of(rig, starts, surface, 4).pose
+        for _ in range(3):
+            if strays(rig.posed(pose), crop) > FEW_STRAYS:
+                pose = reach_out(rig, pose, crop, surface).pose
+        return pose
+
+    def _measure(self) -> None:
+        if not self.solution and (frames := self.confirmed[: _MEASURED_AT[-1]]):
+            crops = {frame: self._crop(frame) for frame in frames}
+            terms = [[MarkTerm(self.marks[frame], crop), surface_term(crop)] for frame, crop in crops.items()]
+            self._rig = learn_shape(self.project.model, [self._pose(*each) for each in crops.items()], terms)
+            self._poses = {}
+
+    def _lifted(self, crop: Crop, marks: Marks, pose: Pose) -> Lifted:
+        posed = self._rig.posed(pose)
+        points = (posed.points * self.project.mirror).round(2)
+        return Lifted(
+            marks,
+            points[:JOINTS],
+            points[JOINTS:],
+            to_pixels(points[:JOINTS], self.project.K),
+            seems_visible(crop, posed.joints),
+            MarkTerm(marks, crop).contradictions(posed.joints),
+        )
+
+
+def _visibility(mark: Mark, seems_visible: bool) -> bool | None:
+    """A guess that the joint is hidden is kept, since it makes the joint's place count for less."""
+    return False if mark.visible is None and not seems_visible else mark.visible

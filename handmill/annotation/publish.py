@@ -1,0 +1,143 @@
+"""A solution as one source of an ordinary dataset."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import pyarrow as pa
+
+from handmill.annotation.evidence import Evidence
+from handmill.annotation.meshes import Mesher
+from handmill.annotation.pictures import crop_picture
+from handmill.annotation.progress import Progress, reported, silent
+from handmill.annotation.project import Project, Solution
+from handmill.collection.commit import commit, write_hands
+from handmill.collection.contact_sheet import write_contact_sheet
+from handmill.collection.detections import Row, detection_rows, detection_table
+from handmill.collection.fit import hands_table
+from handmill.detection.protocol import Hand
+from handmill.detection.tracking import TrackedHand
+from handmill.errors import UsageError
+from handmill.fitting.hands import cleaned, read_hands
+from handmill.fitting.result import blank_invalid, described
+from handmill.hand.camera import project as to_pixels
+from handmill.media.frame import Frame
+from handmill.sharing.card import write_card
+from handmill.storage.dataset import INFO, Dataset
+from handmill.storage.folder import Folder
+from handmill.storage.ledger import Batch, SourceRecord
+from handmill.storage.schema import to_numpy
+
+SKELETON = "joints.npz"
+_ROWS_AT_ONCE = 256
+_EVEN_ODDS_MM = 15  # the uncertainty at which a joint's confidence is one half
+
+
+@dataclass(frozen=True)
+class Outcome:
+    out: str
+    frames: int
+    annotated: int
+    kept: int
+    least_certain: int | None
+
+    @property
+    def headline(self) -> str:
+        counts = f"{self.kept:,} of {self.frames:,} frames are labelled, from {self.annotated:,} annotated."
+        return counts + (
+            "" if self.least_certain is None else f" The least certain is frame {self.least_certain}."
+        )
+
+
+def check_destination(project: Project, out: str) -> str:
+    """The dataset's address, once it is known to take this sequence. By default it lies in the project."""
+    folder = Folder.at(out or project.folder / "dataset")
+    if folder.exists(INFO):
+        (dataset := Dataset.open(folder.uri)).require_model(project.model)
+        if dataset.has_removed(project.info.id):
+            raise UsageError(f"this sequence was removed from {folder.uri}; use another --out")
+    return folder.uri
+
+
+def publish(evidence: Evidence, solution: Solution, out: str, progress: Progress = silent) -> Outcome:
+    """Write the rows in place of any earlier ones of this sequence, and the personal skeleton into the project."""
+    project = evidence.project
+    source, mesher = _source(project, found=len(evidence)), Mesher(project.model, solution)
+    _write_skeleton(project, solution, mesher)
+    with Dataset.create_or_edit(out, project.info.model) as dataset:
+        batch = Batch(
+            number=dataset.ledger.next_number, sources=[source], origin="annotate", fitted_with="depth"
+        )
+        tables = _tables(evidence, solution, mesher, source, progress)
+        batch.sha256[batch.hands] = write_hands(dataset.folder, batch, tables)
+        commit(dataset, batch)
+        write_contact_sheet(dataset)
+        write_card(dataset)
+    doubtful = solution.least_certain(besides=evidence.frames[evidence.references].tolist())
+    return Outcome(dataset.folder.uri, project.info.frames, len(evidence.marks), source.kept, doubtful)
+
+
+def _source(project: Project, found: int) -> SourceRecord:
+    info = project.info
+    facts = info.model_dump(include={"id", "title", "width", "height", "fps", "frames"})
+    return SourceRecord(
+        uri=str(project.folder), kind="depth", duration_s=info.frames / info.fps, found=found, **facts
+    )
+
+
+def _write_skeleton(project: Project, solution: Solution, mesher: Mesher) -> None:
+    fits = solution.fits
+    np.savez(
+        content := io.BytesIO(),
+        frame_index=solution.frames[fits],
+        joints_3d=(mesher.joints_mm(solution.poses[fits]) * project.mirror / 1000).astype(np.float32),
+        uncertainty_mm=solution.uncertainty_mm[fits],
+        is_left=np.full(fits.sum(), project.info.is_left),
+        K=project.K,
+    )
+    Folder.at(project.folder).write(SKELETON, content.getvalue())
+
+
+def _tables(
+    evidence: Evidence, solution: Solution, mesher: Mesher, source: SourceRecord, progress: Progress
+) -> Iterator[pa.Table]:
+    project, absent = (
+        evidence.project,
+        dict.fromkeys(("confidence", "track_id", "timestamp", "depth", "world")),
+    )
+    for start in reported(range(0, len(evidence), _ROWS_AT_ONCE), "Writing the dataset", progress):
+        rows = np.arange(len(evidence))[start : start + _ROWS_AT_ONCE]
+        pixels = to_pixels(mesher.joints_mm(solution.poses[rows]) * project.mirror, project.K)
+        seen = detection_table(
+            [
+                _row(evidence, source, row, each, solution.uncertainty_mm[row])
+                for row, each in zip(rows, pixels, strict=True)
+            ]
+        )
+        hands = cleaned(
+            read_hands(to_numpy(seen, "keypoints"), None, project.info.is_left, project.K, None, **absent)
+        )
+        fitted = described(
+            project.model, hands, mesher.parameters(solution.poses[rows]), solution.uncertainty_mm[rows]
+        )
+        fitted.valid[~solution.fits[rows]] = False
+        blank_invalid(fitted)
+        yield hands_table(seen, fitted)
+
+
+def _row(
+    evidence: Evidence, source: SourceRecord, row: int, pixels: np.ndarray, uncertainty_mm: float
+) -> Row:
+    """The keypoints are the person's marks where there are any, and else the personal skeleton."""
+    project, crop, frame = evidence.project, evidence.crop(row), int(evidence.frames[row])
+    confidence = np.full(len(pixels), 1 / (1 + (uncertainty_mm / _EVEN_ODDS_MM) ** 2))
+    for joint, mark in enumerate(evidence.marks[row].joints if row in evidence.marks else ()):
+        if mark.pixel:
+            pixels[joint], confidence[joint] = mark.pixel, 1
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    bgr = cv2.warpAffine(crop_picture(crop), crop.from_frame[:2], (source.width, source.height), flags=flags)
+    hand = TrackedHand(hand=Hand(pixels, confidence, project.info.is_left), track_id=0)
+    (detection,) = detection_rows(source, Frame(frame, frame / source.fps, bgr), [hand])
+    return detection | {"origin": "annotated" if row in evidence.marks else "inferred"}

@@ -1,0 +1,88 @@
+"""handmill annotate."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from handmill.annotation.progress import Progress
+from handmill.annotation.settings import Recording
+
+annotate = App(name="annotate", help="Annotate a tenth of a depth sequence, and get all of it in 3D.")
+
+
+@annotate.command(sort_key=0)
+def new(project: Path, depth: list[Path], /, *, recording: Annotated[Recording, Parameter(name="*")]) -> None:
+    """Start a project: find the hand in each frame, and choose the frames to annotate.
+
+    Args:
+        project: The folder to keep the work in.
+        depth: A folder of frames, or their files: 16-bit PNG, NYU's packed PNG, or .npy.
+    """
+    from handmill.annotation.prepare import create_project
+
+    with _progress_bar() as progress:
+        info = create_project(project, depth, recording, progress)
+    print(f"Annotate {len(info.references):,} of the {info.frames:,} frames with `handmill annotate edit`.")
+
+
+@annotate.command(sort_key=1)
+def edit(
+    project: Path,
+    /,
+    *,
+    out: str = "",
+    port: int | None = None,
+    open_browser: Annotated[bool, Parameter(name="--browser")] = True,
+) -> None:
+    """Annotate in a web page that only this machine can reach. Every change is saved at once.
+
+    Args:
+        project: The project's folder.
+        out: The dataset that the page's Solve button writes; by default `dataset` within the project.
+        port: By default 8765, or any free port if that is in use.
+        open_browser: Open the page, if there is a desktop.
+    """
+    from handmill.annotation.project import Project
+    from handmill.web.annotate import PAGE, Annotator
+    from handmill.web.server import serve
+
+    with Project(project) as opened, Annotator(opened, out) as annotator:
+        serve(PAGE, annotator.routes(), port, open_browser)
+
+
+@annotate.command(sort_key=2)
+def solve(project: Path, /, *, out: str = "") -> None:
+    """Solve all frames from the annotated ones, and write them as a dataset.
+
+    Args:
+        project: The project's folder.
+        out: The dataset: a folder, or s3://bucket/prefix; by default `dataset` within the project.
+    """
+    from handmill.annotation.evidence import Evidence
+    from handmill.annotation.project import Project
+    from handmill.annotation.publish import check_destination
+
+    with Project(project) as opened:  # a mistake need not wait for Prefect
+        Evidence.of(opened)
+        folder, out = str(opened.folder), check_destination(opened, out)
+
+    from handmill.flows import annotate as flows
+    from handmill.flows.local import local_run
+
+    with local_run(), _progress_bar() as progress:
+        flows.watcher.set(progress)
+        outcome = flows.annotate(folder, out)
+    print(f"{outcome.headline}\nThe dataset is {outcome.out}")
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Progress]:
+    from rich import console, progress
+
+    terminal = console.Console(stderr=True)
+    with progress.Progress(console=terminal, transient=True, disable=not terminal.is_terminal) as bar:
+        task = bar.add_task("Starting", total=1)
+        yield lambda stage, share: bar.update(task, description=stage, completed=share)

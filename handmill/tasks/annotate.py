@@ -1,0 +1,43 @@
+"""The stages of solving an annotated depth sequence."""
+
+import logging
+
+from handmill.annotation.evidence import Evidence
+from handmill.annotation.progress import Progress
+from handmill.annotation.project import Solution
+from handmill.annotation.publish import Outcome, publish
+from handmill.annotation.solve import solve
+from handmill.storage.dataset import CONTACT_SHEET
+from handmill.storage.folder import Folder
+from handmill.tasks.report import ProgressArtifact, show_picture
+from handmill.tasks.stage import stage
+
+log = logging.getLogger(__name__)
+
+
+@stage("solve")
+def solve_frames(evidence: Evidence, progress: Progress) -> Solution:
+    solution = solve(evidence, evidence.project.model, _also_in_prefect(progress))
+    evidence.project.save_solution(solution)
+    return solution
+
+
+@stage("write")
+def write_dataset(evidence: Evidence, solution: Solution, out: str, progress: Progress) -> Outcome:
+    outcome = publish(evidence, solution, out, progress)
+    if (folder := Folder.at(out)).exists(CONTACT_SHEET):
+        show_picture("contact-sheet", "Meshes over their frames.", folder.read(CONTACT_SHEET))
+    return outcome
+
+
+def _also_in_prefect(progress: Progress) -> Progress:
+    artifact, stages = ProgressArtifact("progress", "The present stage"), [""]
+
+    def report(name: str, share: float) -> None:
+        if name != stages[-1]:
+            stages.append(name)
+            log.info("%s", name)
+        artifact.show(share)
+        progress(name, share)
+
+    return report

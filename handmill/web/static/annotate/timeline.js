@@ -1,0 +1,37 @@
+// The sequence as a strip: what is annotated, what is left, and how uncertain the solved frames are.
+
+import { set } from "../dom.js";
+
+const FULL_HEIGHT_MM = 12;
+
+export class Timeline {
+  #shown = null;
+
+  constructor(canvas, project, onpick) {
+    Object.assign(this, { canvas, project });
+    const pick = ({ offsetX, buttons }) => buttons && onpick(Math.floor((offsetX / canvas.clientWidth) * project.frames));
+    set(canvas, { onpointerdown: pick, onpointermove: pick });
+    new ResizeObserver(() => this.#shown && this.show(...this.#shown)).observe(canvas);
+  }
+
+  show(status, current) {
+    this.#shown = [status, current];
+    const { canvas, project } = this;
+    const width = (canvas.width = canvas.clientWidth * devicePixelRatio);
+    const height = (canvas.height = canvas.clientHeight * devicePixelRatio);
+    const [context, style, step] = [canvas.getContext("2d"), getComputedStyle(canvas), width / project.frames];
+    const bars = (frames, colour, bottom, tall) => {
+      context.fillStyle = style.getPropertyValue(colour);
+      const wide = step > 5 ? step - 1 : Math.max(Math.ceil(step), devicePixelRatio);
+      frames.forEach((frame, row) => context.fillRect(Math.floor(frame * step), bottom * height, wide, -tall(row) * height));
+    };
+    bars(status.with_hand, "--raised", 1, () => 1);
+    const { frames = [], uncertainty_mm } = status.solved ?? {};
+    bars(frames, "--bad", 0.68, (row) => 0.68 * Math.min(1, uncertainty_mm[row] / FULL_HEIGHT_MM));
+    bars(project.references, "--accent", 1, () => 0.28);
+    bars(status.drafts, "--warn", 1, () => 0.28);
+    bars(status.confirmed, "--good", 1, () => 0.28);
+    Object.assign(context, { strokeStyle: "#fff", lineWidth: 1.5 * devicePixelRatio });
+    context.strokeRect(current * step, 1, Math.max(step - 1, 1), height - 2);
+  }
+}
