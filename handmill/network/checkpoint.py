@@ -51,6 +51,16 @@ class Description(BaseModel):
     def is_finished(self) -> bool:
         return self.step >= self.steps
 
+    @property
+    def headline(self) -> str:
+        line = f"Step {self.step:,} of {self.steps:,}, on {self.samples:,} samples."
+        if checks := [point for point in self.history if point.val_error_px is not None]:
+            error_px, baseline_px = checks[-1].val_error_px, checks[-1].val_mean_mesh_error_px
+            line += (
+                f" Validation error: {error_px:.1f} view pixels, against {baseline_px:.1f} for the mean mesh."
+            )
+        return line
+
 
 @dataclass
 class Checkpoint:

@@ -33,6 +33,11 @@ def edges_of(faces: Faces) -> Int[np.ndarray, "edges 2"]:
     return np.unique(np.sort(faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2), axis=1), axis=0)
 
 
+def rim_of(faces: Faces) -> Int[np.ndarray, " vertices"]:
+    """The vertices around the open wrist, each of which has one edge more than it has faces."""
+    return np.flatnonzero(np.bincount(edges_of(faces).ravel()) > np.bincount(faces.ravel()))
+
+
 def upsampling(template: Points, coarse: Faces, fine: Faces) -> sparse.csr_array:
     """Places each fine vertex at the nearest point of the coarse surface. A kept vertex is copied."""
     points = template[np.unique(fine)].astype(float)

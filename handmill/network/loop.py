@@ -12,6 +12,7 @@ from handmill.collection.extract import CORES
 from handmill.network.checkpoint import Checkpoint
 from handmill.network.losses import Loss
 from handmill.network.network import MeshNetwork
+from handmill.network.rendered import WithRendered
 from handmill.network.samples import HandDataset, training_batches
 
 _TUNING_FROM = 0.5  # of the run: until then, spiral-tuned is spiral-fixed
@@ -97,7 +98,7 @@ def _loader(checkpoint: Checkpoint, samples: HandDataset, place: Place) -> DataL
     steps = range(state.step, state.steps)
     usual_workers = min(8, CORES // place.processes) if on_gpu else 0
     return DataLoader(
-        samples,
+        WithRendered(samples, checkpoint.network.model, state.recipe.rendered_share),
         batch_sampler=training_batches(samples, state.recipe.batch_size, state.recipe.seed, steps, share),
         num_workers=usual_workers if place.workers is None else place.workers,
         pin_memory=on_gpu,

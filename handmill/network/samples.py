@@ -89,8 +89,7 @@ class HandDataset(data.Dataset[dict[str, Any]]):
         random = None
         if self.augment:  # torch seeds each loader worker afresh in every epoch
             random = np.random.default_rng(int(torch.randint(2**62, ())) if seed is None else seed)
-        group = int(np.searchsorted(self._starts, row, side="right")) - 1
-        stored = {name: column[row - self._starts[group]] for name, column in self._cached(group).items()}
+        stored = self.stored(row)
         view_from_crop = views.view_map(self.size_px, self.mirror_left and stored["is_left"], random)
         rgb = views.cut_view(stored["image"], view_from_crop, self.size_px)
         view_from_frame = views.compose(view_from_crop, stored["crop"])
@@ -119,6 +118,11 @@ class HandDataset(data.Dataset[dict[str, Any]]):
             rows = [row for group in window for row in range(*self._starts[group : group + 2])]
             order += random.permutation(rows).tolist()
         return order
+
+    def stored(self, row: int) -> dict[str, Any]:
+        """A sample's columns as they are in its shard."""
+        group = int(np.searchsorted(self._starts, row, side="right")) - 1
+        return {name: column[row - self._starts[group]] for name, column in self._cached(group).items()}
 
     def row_groups(self) -> Iterator[Columns]:
         """The stored columns, in order."""

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from handmill.settings import Computing, Section
+from handmill.settings import Computing, Detecting, Section
 
 Preset = Literal["small", "paper"]
 DecoderName = Literal["spiral", "spectral", "mano", "spiral-fixed", "spiral-tuned"]
@@ -18,7 +18,7 @@ class Recipe(Section):
     """All that shapes the network and its training. A run resumes only under the same recipe.
 
     `head` is how the encoder's features become the latent values. `widths` are the mesh decoder's channels
-    at its five levels, coarsest first.
+    at its five levels, coarsest first. `rendered_share` of the training views show a rendered hand.
     """
 
     encoder: str = Field(pattern=_TIMM_NAME)
@@ -27,6 +27,7 @@ class Recipe(Section):
     decoder: DecoderName = "spiral"
     widths: tuple[int, int, int, int, int]
     size_px: int
+    rendered_share: float = 0
     epochs: int = 150
     max_steps: int | None
     batch_size: int = 32
@@ -62,6 +63,7 @@ PRESETS = {
         head="landmarks",
         widths=(32, 16, 16, 8, 8),
         size_px=96,
+        rendered_share=0.5,
         max_steps=3000,
         learning_rate=2e-3,
         weight_decay=0.05,
@@ -95,3 +97,19 @@ class Training(Computing):
         if self.epochs and not self.max_steps:  # the preset's limit would cut short what was asked for
             chosen["max_steps"] = None
         return PRESETS[self.preset].model_copy(update=chosen)
+
+
+class Loading(Computing):
+    """How to load a trained network."""
+
+    model: Path | None = Field(None, description="Where the network's MANO is, if it has moved.")
+
+
+class Evaluating(Loading):
+    split: str | None = Field(None, description="The split to score. By default test, or else val, or train.")
+    images: Path | None = Field(None, description="The folder of a COCO file's photos.")
+    fitting: bool = Field(True, description="On outside labels, also score the detector with the fit.")
+
+
+class Predicting(Loading, Detecting):
+    overlays: bool = Field(True, description="Also draw the meshes over the photos and videos.")

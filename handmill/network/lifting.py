@@ -1,0 +1,36 @@
+"""From meshes in pixels back to camera space: the inverse of `hand.camera.image_vertices`."""
+
+import numpy as np
+from jaxtyping import Float
+
+from handmill.hand.camera import image_vertices
+from handmill.hand.skeleton import BONES
+
+Points = Float[np.ndarray, "hands points 3"]
+Cameras = Float[np.ndarray, "hands 3 3"]
+
+
+def to_camera(points_px: Points, K: Cameras, px_per_m: Float[np.ndarray, " hands"]) -> Points:
+    """`points_px` have their whole depth in z, as a label does."""
+    pixels = np.concatenate([points_px[..., :2], np.ones_like(points_px[..., 2:])], axis=-1)
+    return pixels @ np.linalg.inv(K).mT * (points_px[..., 2:] / px_per_m[:, None, None])
+
+
+def at_usual_size(
+    meshes_px: Points,
+    K: Cameras,
+    regressor: Float[np.ndarray, "21 778"],
+    template: Float[np.ndarray, "778 3"],
+) -> Points:
+    """Meshes with a mean z of zero, at the distance at which their bones are as long as the template's."""
+    px_per_m = _total_bone_length(regressor @ meshes_px) / _total_bone_length(regressor @ template)
+    return to_camera(meshes_px + K[:, :1, :1] * (0, 0, 1), K, px_per_m)
+
+
+def label_scale(points: Points, K: Cameras) -> Float[np.ndarray, " hands"]:
+    """The pixels a metre by which the label of these camera-space points scales its z."""
+    return image_vertices(points, K)[:, 0, 2] / points[:, 0, 2]
+
+
+def _total_bone_length(joints: Float[np.ndarray, "*hands 21 3"]) -> Float[np.ndarray, "*hands"]:
+    return np.linalg.norm(joints[..., BONES[:, 1], :] - joints[..., BONES[:, 0], :], axis=-1).sum(axis=-1)

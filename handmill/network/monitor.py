@@ -1,0 +1,79 @@
+"""What a run shows of itself: curves and predictions, in its folder and in TensorBoard."""
+
+import logging
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+
+from handmill.collection import crops
+from handmill.collection.contact_sheet import tile_sheet
+from handmill.hand.metrics import mpjpe
+from handmill.hand.render import draw_mesh
+from handmill.network.checkpoint import Checkpoint, Description, Point
+from handmill.network.plots import curves_plot
+from handmill.network.samples import HandDataset, spread_items
+from handmill.storage.ledger import Split
+
+CURVES, PREDICTIONS, TENSORBOARD = "curves.png", "predictions.jpg", "tensorboard"
+_POINTS, _CHECKS = 100, 10  # in a run
+_LEAST_STEPS_BETWEEN_CHECKS = 100
+_HANDS_CHECKED, _HANDS_SHOWN = 256, 18
+log = logging.getLogger(__name__)
+
+
+def is_check_step(state: Description) -> bool:
+    """Whether this step is followed by a validation and by new pictures."""
+    return state.is_finished or state.step % max(state.steps // _CHECKS, _LEAST_STEPS_BETWEEN_CHECKS) == 0
+
+
+class Monitor:
+    def __init__(self, run: Path, checkpoint: Checkpoint) -> None:
+        self.run, self.network, self.state = run, checkpoint.network, checkpoint.description
+        self.writer = SummaryWriter(str(run / TENSORBOARD), purge_step=self.state.step + 1)
+        self.recent: list[dict[str, Tensor]] = []
+        validation = self._samples("val")
+        self.has_validation = len(validation) > 0
+        self.checked = spread_items(validation or self._samples("train"), _HANDS_CHECKED)
+
+    def note(self, losses: dict[str, Tensor]) -> None:
+        """Call after each step. Only a point waits for the device."""
+        self.recent.append(losses)
+        if is_check_step(self.state) or len(self.recent) >= self.state.steps / _POINTS:
+            means = {name: torch.stack([each[name] for each in self.recent]).mean().item() for name in losses}
+            self.state.history.append(point := Point(step=self.state.step, losses=means))
+            self.recent = []
+            for name, loss in means.items():
+                self.writer.add_scalar(f"loss/{name}", loss, point.step)
+            if is_check_step(self.state):
+                self._check(point)
+
+    def close(self) -> None:
+        self.writer.close()
+
+    def _samples(self, split: Split) -> HandDataset:
+        return HandDataset(self.state.datasets, split, size_px=self.state.recipe.size_px, mirror_left=True)
+
+    def _check(self, point: Point) -> None:
+        meshes, labels = self.network.in_views(self.checked["image"]), self.checked["vertices"].numpy()
+        if self.has_validation:
+            point.val_error_px = float(mpjpe(meshes, labels).mean())
+            point.val_mean_mesh_error_px = float(mpjpe(self.network.mean_mesh.cpu().numpy(), labels).mean())
+            self.writer.add_scalar("val/mesh_error_px", point.val_error_px, point.step)
+            self.writer.add_scalar("val/mean_mesh_error_px", point.val_mean_mesh_error_px, point.step)
+        shown = np.linspace(0, len(meshes) - 1, min(len(meshes), _HANDS_SHOWN)).astype(int)
+        sheet = tile_sheet([self._overlay(self.checked["image"][row], meshes[row]) for row in shown])
+        (self.run / PREDICTIONS).write_bytes(crops.encode(sheet))
+        (self.run / CURVES).write_bytes(curves_plot(self.state.history))
+        self.writer.add_image("predictions", sheet[..., ::-1], point.step, dataformats="HWC")
+        self.writer.flush()
+        log.info("%s", self.state.headline)
+
+    def _overlay(self, image: Tensor, mesh: np.ndarray) -> crops.Picture:
+        zoom = 192 / image.shape[-1]
+        bgr = cv2.resize(image.flip(0).permute(1, 2, 0).numpy(), None, fx=zoom, fy=zoom)
+        draw_mesh(bgr, (mesh + 0.5) * zoom - 0.5, self.network.model.faces, is_left=False)
+        return bgr

@@ -1,0 +1,66 @@
+"""Predicted meshes drawn over their photos and videos."""
+
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import groupby
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from handmill.collection import crops
+from handmill.hand.render import draw_mesh
+from handmill.media.frame import Frame
+from handmill.media.photos import read_photo
+from handmill.media.video import probe, read_frames, sample, write_video
+from handmill.storage.dataset import Dataset
+from handmill.storage.ledger import Batch, SourceRecord
+from handmill.storage.schema import to_numpy
+from handmill.storage.tables import stream_tables
+
+OVERLAYS = "overlays"
+
+
+class _Hand(NamedTuple):
+    source_id: str
+    frame_index: int
+    is_left: bool
+    vertices: Float[np.ndarray, "778 3"]
+
+
+def write_overlays(dataset: Dataset, batch: Batch, fps: float) -> None:
+    """One file for each source with a hand. A video shows every frame that was looked at."""
+    sources = {source.id: source for source in batch.sources}
+    tables = stream_tables(dataset.folder, batch.hands, _Hand._fields)
+    hands = (
+        hand for table in tables for hand in map(_Hand, *(to_numpy(table, name) for name in _Hand._fields))
+    )
+    for source_id, own in groupby(hands, key=lambda hand: hand.source_id):
+        if (source := sources[source_id]).kind == "photo":
+            [picture] = _drawn([read_photo(Path(source.uri))], own, dataset.faces)
+            dataset.folder.write(f"{OVERLAYS}/{source_id}.jpg", crops.encode(picture), durable=False)
+        else:
+            _write_clip(dataset, source, own, fps)
+
+
+def _write_clip(dataset: Dataset, source: SourceRecord, hands: Iterator[_Hand], fps: float) -> None:
+    video = probe(Path(source.uri))
+    with TemporaryDirectory() as scratch, closing(read_frames(video, sample(video, fps))) as frames:
+        write_video(
+            path := Path(scratch, "clip.mp4"), _drawn(frames, hands, dataset.faces), min(fps, video.fps)
+        )
+        with path.open("rb") as clip, dataset.folder.writing(f"{OVERLAYS}/{source.id}.mp4") as stored:
+            shutil.copyfileobj(clip, stored)
+
+
+def _drawn(frames: Iterable[Frame], hands: Iterator[_Hand], faces: np.ndarray) -> Iterator[crops.Picture]:
+    hand = next(hands, None)
+    for frame in frames:
+        picture = frame.bgr.copy()
+        while hand and hand.frame_index == frame.index:
+            draw_mesh(picture, hand.vertices, faces, hand.is_left)
+            hand = next(hands, None)
+        yield picture

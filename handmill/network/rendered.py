@@ -1,0 +1,107 @@
+"""Training views of rendered hands, for the poses and viewpoints that a small dataset lacks.
+
+Each one borrows its skin and its background from a real sample.
+"""
+
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from jaxtyping import Float
+from scipy.spatial.transform import Rotation
+from torch.utils import data
+
+from handmill.collection.crops import CROP_PX, MARGIN, Picture
+from handmill.hand.model import HandModel
+from handmill.hand.prior import pose_corpus
+from handmill.hand.render import paint, vertex_normals
+from handmill.hand.skinning import Mesh, pose_hand
+from handmill.network import views
+from handmill.network.hierarchy import rim_of
+from handmill.network.samples import Draw, HandDataset
+
+Points = Float[np.ndarray, "points 3"]
+
+_BANK = 1024
+_FOREARM_M = 0.25
+_WHOLE_CROP = np.array([[0.5, 0, -0.25], [0, 0.5, -0.25]])  # at half its size
+
+
+def random_parameters(
+    model: HandModel, count: int, random: np.random.Generator
+) -> tuple[Float[np.ndarray, "count 45"], Float[np.ndarray, "count 10"]]:
+    """Poses of the corpus, each moved a little towards another, and random shapes."""
+    first, second = random.choice(pose_corpus(model), (2, count))
+    hand_pose = first + (second - first) * random.uniform(0, 0.3, (count, 1))
+    return hand_pose.astype(np.float32), random.standard_normal((count, 10), np.float32)
+
+
+class WithRendered(data.Dataset[dict[str, Any]]):
+    """The `image` and `vertices` of augmented samples, of which `share` give way to a rendering."""
+
+    def __init__(self, samples: HandDataset, model: HandModel, share: float) -> None:
+        self.samples, self.share, self.faces, self.rim = samples, share, model.faces, rim_of(model.faces)
+        hand_pose, betas = random_parameters(model, _BANK, np.random.default_rng(0))
+        zero = np.zeros((_BANK, 3), np.float32)
+        self.bank = pose_hand(model, zero, hand_pose, betas, zero)
+
+    def __getitem__(self, draw: Draw) -> dict[str, Any]:
+        random = np.random.default_rng([draw.seed, 1])
+        if random.random() >= self.share:
+            item = self.samples[draw]
+            return {"image": item["image"], "vertices": item["vertices"]}
+        rgb, vertices = self._render(self.samples.stored(draw.row), random)
+        return {
+            "image": torch.from_numpy(views.disturb(rgb, random)).permute(2, 0, 1),
+            "vertices": torch.from_numpy(vertices.astype(np.float32)),
+        }
+
+    def _render(self, real: dict[str, Any], random: np.random.Generator) -> tuple[Picture, Points]:
+        size_px, number = self.samples.size_px, random.integers(_BANK)
+        whole = views.cut_view(real["image"], _WHOLE_CROP, CROP_PX // 2)
+        skin = _skin(whole, views.moved(real["vertices"], views.compose(_WHOLE_CROP, real["crop"])), random)
+        hand = Mesh(self.bank.vertices[number], self.bank.joints[number])
+        with_forearm = hand.vertices.copy()
+        with_forearm[self.rim] = _elbow(hand.vertices[self.rim], random)
+        posed = np.concatenate([hand.joints, hand.vertices, with_forearm])
+        placed = _in_view(posed @ Rotation.random(rng=random).as_matrix(), size_px, random)
+        label, shown = np.split(placed[21:], 2)
+        rgb = _background(whole, size_px, random)
+        paint(rgb, shown, self.faces, skin * _shading(vertex_normals(shown, self.faces), random))
+        return cv2.GaussianBlur(rgb, (3, 3), random.uniform(0.3, 1)), label - (0, 0, label[:, 2].mean())
+
+
+def _skin(rgb: Picture, vertices: Points, random: np.random.Generator) -> Points:
+    """The real hand's colour at each vertex, evened out, since some vertices miss the hand."""
+    x, y = vertices[:, :2].round().astype(int).clip(0, len(rgb) - 1).T
+    colours = rgb[y, x].astype(np.float32)
+    usual = np.median(colours[::8], axis=0)
+    return usual + (colours - usual).clip(-30, 30) * random.random()
+
+
+def _elbow(rim: Points, random: np.random.Generator) -> Points:
+    """The wrist's rim, pulled away from the fingers so that its faces make a forearm."""
+    return 1.4 * rim + _FOREARM_M * np.array([1, *random.normal(0, 0.3, 2)])
+
+
+def _in_view(points: Points, size_px: int, random: np.random.Generator) -> Points:
+    """Framed as a real hand is, by its joints, which are the first 21 points."""
+    low, high = points[:21].min(axis=0), points[:21].max(axis=0)
+    in_crop = (points - (low + high) / 2) * CROP_PX / MARGIN / (high - low)[:2].max() + (CROP_PX - 1) / 2
+    return views.moved(in_crop, views.view_map(size_px, mirror=False, random=random))
+
+
+def _background(rgb: Picture, size_px: int, random: np.random.Generator) -> Picture:
+    """A corner of a real crop, which the hand in its middle hardly reaches."""
+    side = random.integers(len(rgb) // 4, len(rgb) // 2)
+    corner = np.rot90(rgb, random.integers(4))[:side, :side]
+    return cv2.resize(np.ascontiguousarray(np.rot90(corner, random.integers(4))), (size_px, size_px))
+
+
+def _shading(normals: Points, random: np.random.Generator) -> Float[np.ndarray, "points 1"]:
+    """One lamp on the camera's side, and darker outlines."""
+    lamp = np.array([*random.normal(0, 0.8, 2), -1])
+    lit = (normals @ lamp / np.linalg.norm(lamp)).clip(0, 1)[:, None]
+    directed, outline = random.uniform(0.1, 0.7), random.uniform(0.1, 0.5)
+    return 1 + directed * (lit - 0.55) + outline * (np.abs(normals[:, 2:]) - 0.7)

@@ -1,0 +1,55 @@
+"""A training run, from its folder's lock to its last checkpoint."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from handmill.errors import UsageError
+from handmill.network.checkpoint import Description
+from handmill.network.loop import take_steps, training_samples
+from handmill.network.monitor import Monitor
+from handmill.network.ranks import leading, place_of
+from handmill.network.settings import Training
+from handmill.network.start import begin
+
+
+def train(
+    datasets: Sequence[str],
+    run: Path,
+    settings: Training,
+    on_step: Callable[[Description], None] = lambda _: None,
+) -> Description:
+    """Train on the datasets' train splits, or go on where the run in that folder stopped."""
+    place, recipe = place_of(settings), settings.recipe
+    if recipe.batch_size % place.processes or recipe.batch_size < 2 * place.processes:
+        raise UsageError(
+            f"{place.processes} processes cannot share a batch of {recipe.batch_size} evenly, two or more each"
+        )
+    samples = training_samples(list(datasets), recipe.size_px)
+    with _only_run_in(run):
+        checkpoint = begin(run, samples, settings, place.device)
+        state, save_at = checkpoint.description, time.monotonic() + settings.checkpoint_s
+        with leading(run, settings), closing(Monitor(run, checkpoint)) as monitor:
+            for losses in take_steps(checkpoint, samples, place):
+                monitor.note(losses)
+                if state.is_finished or time.monotonic() >= save_at:
+                    checkpoint.save(run)
+                    save_at = time.monotonic() + settings.checkpoint_s
+                on_step(state)
+    return state
+
+
+@contextmanager
+def _only_run_in(run: Path) -> Iterator[None]:
+    try:
+        run.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(run / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise UsageError(f"another run is training in {run}") from None
+    except OSError as error:
+        raise UsageError(f"cannot write a run to {run}: {error.strerror}") from None
+    with lock:
+        yield

@@ -1,0 +1,40 @@
+"""Training as a task, with its progress, curves and predictions as artifacts."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from prefect.artifacts import create_table_artifact
+
+from handmill.network.settings import Training
+from handmill.tasks.report import ProgressArtifact, show_picture
+from handmill.tasks.stage import stage
+
+if TYPE_CHECKING:
+    from handmill.network.checkpoint import Description
+
+# Lets a caller in this process follow the steps, and whether each ended in a validation.
+watcher: ContextVar[Callable[["Description", bool], None]] = ContextVar("watcher", default=lambda *_: None)
+
+
+@stage("train the {settings.preset} preset")
+def train_network(datasets: list[str], out: str, settings: Training) -> str:
+    """Returns a line on how the run ended. Only this task loads torch."""
+    from handmill.network import monitor, training
+
+    run, progress = Path(out).expanduser().resolve(), ProgressArtifact("training-progress", "Steps done")
+
+    def show(state: "Description") -> None:
+        progress.show(state.step / state.steps)
+        if is_check := monitor.is_check_step(state):
+            step = f"after step {state.step:,}"
+            show_picture("training-curves", f"Curves {step}.", (run / monitor.CURVES).read_bytes())
+            show_picture("predictions", f"Predictions {step}.", (run / monitor.PREDICTIONS).read_bytes())
+        watcher.get()(state, is_check)
+
+    state = training.train(datasets, run, settings, show)
+    progress.show(1)
+    rows = [point.model_dump(exclude={"losses"}) | point.losses for point in state.history]
+    create_table_artifact(rows, key="training-losses", description=state.headline)
+    return state.headline
