@@ -63,7 +63,7 @@ class Cluster(Threads):
 
         future = self._client.submit(
             task,
-            parameters=unvisited(**arguments),
+            parameters=arguments,
             return_type="state",
             resources=self._resources,
             pure=False,

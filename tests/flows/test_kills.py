@@ -1,3 +1,4 @@
+import itertools
 import multiprocessing
 import random
 import signal
@@ -34,21 +35,23 @@ def test_a_kill_at_any_moment_and_a_rerun_give_the_rows_of_an_undisturbed_run(si
 
     expected = finish(tmp_path / "undisturbed")
     assert len(list((tmp_path / "undisturbed" / "samples").iterdir())) > 1
-    began = time.monotonic()
-    assert finish(tmp_path / "timed").equals(expected)
-    duration_s, moments, kills = time.monotonic() - began, random.Random(0), 0
-    for attempt in range(60):
-        run = start(out := tmp_path / str(attempt))
-        time.sleep(moments.uniform(0.05, 0.95) * duration_s)
+    # One moment in each twentieth of a run. A run that ends before its moment says how long a run is.
+    shares = [(step + random.Random(step).random()) / 20 for step in range(20)]
+    duration_s, attempts = 60.0, itertools.count()
+    while shares:
+        run, began = start(out := tmp_path / str(next(attempts))), time.monotonic()
+        run.join(shares[-1] * duration_s)
         children = psutil.Process(run.pid).children(recursive=True) if run.is_alive() else []
         run.kill()
         run.join()
+        if run.exitcode != -signal.SIGKILL:
+            assert run.exitcode == 0 and samples(out).equals(expected)
+            duration_s = 0.95 * (time.monotonic() - began)
+            continue
+        shares.pop()
         wait_for(lambda children=children: not running(children))
         assert all(len(pq.read_table(shard)) or shard.stem == "empty" for shard in out.glob("samples/*"))
         assert finish(out).equals(expected)
-        if (kills := kills + (run.exitcode == -signal.SIGKILL)) == 20:
-            return
-    pytest.fail(f"only {kills} runs were killed before they ended")
 
 
 def test_finished_parts_of_a_long_video_are_not_detected_again(clips, prefect_url, tmp_path, monkeypatch):
