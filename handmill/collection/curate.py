@@ -13,6 +13,7 @@ from handmill.collection.fit import detector_family
 from handmill.collection.labels import corrected, label_vertices
 from handmill.filtering.coverage import pose_features, select_covering
 from handmill.filtering.thresholds import OVER_CAP, REASONS, REJECTED, judge, thresholds_for
+from handmill.hand.model import HandModel
 from handmill.settings import Curating
 from handmill.storage.dataset import EMPTY_SHARD, SHARDS, Dataset
 from handmill.storage.ledger import Batch
@@ -60,6 +61,9 @@ def _recipe(batch: Batch, settings: Curating, review: Review) -> dict[str, Any]:
 
 def _curate(dataset: Dataset, batch: Batch, recipe: dict[str, Any], review: Review) -> None:
     started = time.perf_counter()
+    # A network's meshes are stored, having no exact parameters. A missing model must fail before any change.
+    has_meshes = "vertices" in next(stream_tables(dataset.folder, batch.hands)).column_names
+    model = None if has_meshes else dataset.model
     if batch.curated_with is not None:
         batch.curated_with = None
         dataset.ledger.save(batch)
@@ -67,7 +71,7 @@ def _curate(dataset: Dataset, batch: Batch, recipe: dict[str, Any], review: Revi
     write_tables(dataset.folder, batch.outcomes, OUTCOMES, [outcomes], _OUTCOME_ROW_GROUP)
     written = [batch.outcomes]
     if pc.any(outcomes["kept"]).as_py():
-        write_tables(dataset.folder, batch.shard, SAMPLES, _samples(dataset, batch, outcomes, review))
+        write_tables(dataset.folder, batch.shard, SAMPLES, _samples(dataset, batch, outcomes, review, model))
         dataset.folder.delete(EMPTY_SHARD)
         written.append(batch.shard)
     else:
@@ -122,14 +126,16 @@ def _select(
     return select_covering(np.nan_to_num(features), recipe["max_per_video"])
 
 
-def _samples(dataset: Dataset, batch: Batch, outcomes: pa.Table, review: Review) -> Iterator[pa.Table]:
+def _samples(
+    dataset: Dataset, batch: Batch, outcomes: pa.Table, review: Review, model: HandModel | None
+) -> Iterator[pa.Table]:
     rows = np.flatnonzero(to_numpy(outcomes, "kept"))
     splits, done = outcomes["split"].take(rows), 0
     for stored in take_rows(dataset.folder, batch.hands, rows.tolist()):
         hands = corrected(stored, review.corrections)
         columns = {"split": splits.slice(done, len(hands))}
-        if "vertices" not in hands.column_names:  # a network's meshes are stored, having no exact parameters
-            columns["vertices"] = label_vertices(dataset.model, hands)
+        if model:
+            columns["vertices"] = label_vertices(model, hands)
         yield to_table(SAMPLES, columns, base=hands)
         done += len(hands)
 

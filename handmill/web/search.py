@@ -70,7 +70,8 @@ class Axis:
     def of(cls, scores: np.ndarray, threshold: float | None) -> "Axis":
         some = scores[:: len(scores) // 20_000 + 1]
         some = some[np.isfinite(some)]
-        low, high = np.percentile(some, [0.5, 99]).tolist() if len(some) else (0, 1)
+        least, low, high, most = np.percentile(some if len(some) else [0, 1], [0, 2, 98, 100]).tolist()
+        low, high = max(least, low - (high - low) / 4), min(most, high + (high - low) / 4)
         if threshold is not None:  # show it, unless it is so far out that the scores would shrink to a line
             span = high - low or abs(threshold - low)
             low, high = max(min(low, threshold), low - span), min(max(high, threshold), high + span)

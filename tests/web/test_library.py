@@ -114,6 +114,10 @@ def test_without_its_hand_model_a_dataset_shows_joints(out):
     assert hand["vertices"] is None
     assert np.isfinite(hand["joints"]).all()
     assert "MANO_RIGHT.pkl" in viewer.dataset()["notice"]
+    with Library(out).kept_current() as library:
+        reject(Viewer(library), "wave-000020-0")
+    assert "MANO_RIGHT.pkl" in library.problem
+    assert Library(out).index.thresholds["min_confidence"] == 0.5
 
 
 @pytest.mark.parametrize("name", ["outcomes/000000.parquet", "hands/000000.parquet", "reviews/wave.json"])

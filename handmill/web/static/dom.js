@@ -80,5 +80,5 @@ export function toast(text, isError = false) {
   setTimeout(() => node.remove(), isError ? 9000 : 2500);
 }
 
-const complain = (error) => toast(error.message, true);
+export const complain = (error) => toast(error.message, true);
 addEventListener("unhandledrejection", (event) => complain(event.reason));

@@ -1,6 +1,6 @@
 // Pages of tiles that fill the space exactly, and a cursor that runs through them.
 
-import { $, api, el, fill, latest, set } from "../dom.js";
+import { $, api, complain, el, fill, latest, set } from "../dom.js";
 import { Tile, handAt, load } from "./hands.js";
 import { count, counted, label, rounded } from "./words.js";
 
@@ -13,12 +13,13 @@ export class Gallery {
   #query = null;
   #visit = 0;
   #cursor = 0;
+  #space = null;
   #page = { start: 0, size: 0, count: 0, ids: [] };
 
   /** The handlers are onselect(id or null) and onsearch(summary). */
   constructor(handlers) {
     this.handlers = handlers;
-    new ResizeObserver(() => this.#query && this.refresh()).observe(this.#node);
+    new ResizeObserver(() => this.#query && this.#space !== this.#measure() && this.refresh()).observe(this.#node);
     let wheeledAt = 0;
     this.#node.addEventListener("wheel", (event) => {
       // A touchpad goes on sending events after a swipe, so a page needs a pause or a firm push.
@@ -61,6 +62,7 @@ export class Gallery {
   }
 
   refresh = latest(async () => {
+    this.#space = this.#measure();
     const fitting = (length, most) => Math.max(1, Math.min(most, Math.round(length / SIDES_PX[this.#side])));
     const [columns, rows] = [fitting(this.#node.clientWidth, 24), fitting(this.#node.clientHeight, 16)];
     const [size, query, visit] = [columns * rows, this.#query, this.#visit];
@@ -74,8 +76,14 @@ export class Gallery {
     const shown = this.#show(query);
     this.#select();
     const page = this.#page;
-    shown.then(() => setTimeout(async () => page === this.#page && load((await ask(start + size)).ids), 200));
+    const readAhead = async () => page === this.#page && start + size < page.count && Promise.all(load((await ask(start + size)).ids));
+    // If that fails, so will turning the page, which then says why.
+    shown.then(() => setTimeout(() => readAhead().catch(() => {}), 200), complain);
   });
+
+  #measure() {
+    return `${this.#node.clientWidth} ${this.#node.clientHeight}`;
+  }
 
   #show({ sort }) {
     const { ids, causes, start, size, count: all } = this.#page;

@@ -26,6 +26,7 @@ export function load(ids) {
     some.forEach((id, at) => requested.set(id, answer.then((hands) => decoded(hands[at])).then(keep)));
   }
   const promises = ids.map((id) => requested.get(id));
+  Promise.allSettled(promises); // a caller may read ahead, and await only some
   ids.forEach((id, at) => requested.delete(id) && requested.set(id, promises[at])); // the map is in order of use
   forget([...requested.keys()].slice(0, -MOST_KEPT));
   return promises;

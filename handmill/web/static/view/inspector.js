@@ -1,6 +1,6 @@
 // The right column: one hand, large and in 3D, and its track in time.
 
-import { $, api, el, fill, latest, set } from "../dom.js";
+import { $, api, complain, el, fill, latest, set } from "../dom.js";
 import { Turntable } from "../turntable.js";
 import { handAt, in3d, isRevised, load, paintHand } from "./hands.js";
 import { clock, count, label } from "./words.js";
@@ -111,7 +111,7 @@ export class Inspector {
 
   async #show(id) {
     [this.#wanted, this.hand] = [id, null];
-    const hand = id && (handAt(id) ?? (await load([id])[0]));
+    const hand = id && (handAt(id) ?? (await load([id])[0].catch(complain)) ?? null);
     if (id !== this.#wanted) return;
     this.hand = hand;
     $("#inspector").classList.toggle("empty", !hand);

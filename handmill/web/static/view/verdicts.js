@@ -1,6 +1,6 @@
 // Verdicts show at once and are saved in the order given. One that cannot be saved is taken back.
 
-import { api } from "../dom.js";
+import { api, toast } from "../dom.js";
 
 export class Verdicts {
   #queue = Promise.resolve();
@@ -35,7 +35,7 @@ export class Verdicts {
     this.#queue = saving.catch(() => this.show(before)).then(() => --this.#unsaved);
     saving.then(
       () => this.#queue.then(() => this.#unsaved || this.onsaved()),
-      (error) => Promise.reject(new Error(`Not saved: ${error.message}`)),
+      (error) => toast(`Not saved: ${error.message}`, true),
     );
   }
 }
