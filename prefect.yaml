@@ -10,3 +10,11 @@ deployments:
     entrypoint: handmill.flows.collect.collect
     work_pool:
       name: handmill
+  - name: handmill
+    entrypoint: handmill.flows.train.train
+    work_pool:
+      name: handmill
+  - name: handmill
+    entrypoint: handmill.flows.annotate.annotate
+    work_pool:
+      name: handmill

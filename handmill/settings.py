@@ -150,3 +150,7 @@ class Running(Computing):
 
 class Settings(Running, Downloading, Curating, Fitting, Detecting):
     """How to collect."""
+
+    train: Literal["off", "small", "paper"] = Field(
+        "off", description="Train this preset when the collection ends, in a folder beside the dataset."
+    )

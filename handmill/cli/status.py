@@ -51,3 +51,5 @@ def print_summary(summary: "Summary", most: int = _SOURCES_SHOWN) -> None:
     print(f"\n{summary.headline}")
     if summary.kept:
         print(f"Shards: {summary.out}/samples   Contact sheet: {summary.out}/contact_sheet.jpg")
+    if summary.run:
+        print(f"Network: {summary.run}")

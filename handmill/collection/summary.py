@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from handmill.filtering.thresholds import REASONS
@@ -12,12 +13,16 @@ from handmill.storage.ledger import SourceRecord
 
 @dataclass(frozen=True)
 class Summary:
-    """`problems` are input lines that named no source. `seconds` are by stage, summed over workers."""
+    """`problems` are input lines that named no source. `seconds` are by stage, summed over workers.
+
+    `run` is the folder of the network that was trained afterwards, if one was.
+    """
 
     out: str
     sources: list[SourceRecord]
     problems: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
+    run: Path | None = None
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Summary":

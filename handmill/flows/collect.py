@@ -1,9 +1,11 @@
 """The main job: download, extract, detect, fit, filter, write (Kulon et al. 2020, section 3.3)."""
 
+import hashlib
 import logging
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated
 
 import cv2
@@ -17,7 +19,9 @@ from handmill.collection.job import Job, Meter
 from handmill.collection.pool import Pending, Pool, discard_parts
 from handmill.collection.roster import Roster
 from handmill.collection.summary import Summary
+from handmill.flows.train import train
 from handmill.media.sources import Plan, Source, plan
+from handmill.network.settings import Training
 from handmill.settings import Curating, Detecting, Fitting, Settings
 from handmill.sharing.card import write_card
 from handmill.storage.dataset import Dataset
@@ -55,6 +59,10 @@ def collect(
     """Turn videos and photos into a curated dataset of 3D hand meshes. A rerun does only what is new."""
     summary = _collect(sources, out, settings)
     log.info("%s", summary.headline)
+    if settings.train != "off" and summary.kept:
+        run = _run_folder(Dataset.open(out), settings.train)
+        train(summary.out, str(run), Training(preset=settings.train, device=settings.device))
+        summary = replace(summary, run=run)
     return (Completed if summary.ok else Failed)(message=summary.headline, data=summary)
 
 
@@ -73,6 +81,14 @@ def _collect(sources: str, out: str, settings: Settings) -> Summary:
             )
             run = _Run(dataset, workers, Job(dataset.folder.uri, dataset.claim, settings, detector), called)
             return run.complete()
+
+
+def _run_folder(dataset: Dataset, preset: str) -> Path:
+    """Named after the samples, so that the same ones resume their run and new ones start another."""
+    shards = [batch.sha256.get(batch.shard, "") for batch in dataset.ledger.batches]
+    name = f"{preset}-{hashlib.sha256(''.join(shards).encode()).hexdigest()[:8]}"
+    beside = Path(f"{dataset.folder.root}-runs")
+    return (beside if dataset.folder.is_local else Path(beside.name).absolute()) / name
 
 
 class _Run:
@@ -113,7 +129,7 @@ class _Run:
                 number=self.dataset.ledger.next_number,
                 sources=pending.sources,
                 detector=self.job.detector,
-                seconds=pending.seconds,
+                seconds=dict(pending.seconds),
             )
             self.fit(batch, pending.files)
             write_batch(**unvisited(dataset=self.dataset, batch=batch))

@@ -32,9 +32,10 @@ def collect(
     Keyword arguments are settings, such as `fps=10`; they override those of the TOML file `config`.
     A source that fails is listed in the result's `failed`. An unusable call raises `UsageError`.
     """
-    chosen = Settings.load(config and Path(config), **settings)
+    chosen = Settings.load(Path(config) if config else None, **settings)
     uri = Folder.at(os.fspath(out)).uri
-    planned = plan(map(os.fspath, [inputs] if isinstance(inputs, str | os.PathLike) else inputs))
+    listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    planned = plan(os.fspath(each) for each in listed)
     shown = [source.public_uri for source in planned.sources[:_INPUTS_SHOWN]]
     if more := len(planned.sources) - len(shown):
         shown.append(f"# and {more:,} more")
@@ -44,7 +45,7 @@ def collect(
             state = collect_flow("\n".join(shown), uri, chosen, return_state=True)
         finally:
             caller.reset(token)
-    summary = state.result(raise_on_failure=False)
+    summary: Any = state.result(raise_on_failure=False)
     if not isinstance(summary, Summary):
         raise summary
     return summary

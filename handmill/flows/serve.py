@@ -4,19 +4,22 @@ import asyncio
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
-from prefect import get_client, settings
+from prefect import Flow, get_client, settings
 from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.deployments.runner import EntrypointType, RunnerDeployment
 from prefect.exceptions import ObjectAlreadyExists
 from prefect.workers.process import ProcessWorker
 
+from handmill.flows.annotate import annotate
 from handmill.flows.collect import collect
 from handmill.flows.server import own_server, require_server
+from handmill.flows.train import train
 
 NAME = "handmill"
-FLOWS = (collect,)
+FLOWS: tuple[Flow[..., Any], ...] = (collect, train, annotate)
 _GRACE_S = 15
 
 
@@ -25,7 +28,7 @@ def serve(port: int, api_url: str | None, on_ready: Callable[[str], None]) -> No
 
     Runs start in the current folder, so their relative paths do too. `on_ready` gets the UI's address.
     """
-    chosen = {
+    chosen: dict[Any, Any] = {
         settings.PREFECT_WORKER_QUERY_SECONDS: 1,
         settings.PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT: False,
         settings.PREFECT_UI_API_URL: "/api",

@@ -11,6 +11,7 @@ from handmill.hand.metrics import pa_mpjpe
 from handmill.hand.model import load_model
 from handmill.hand.skinning import pose_hand
 from handmill.media.video import probe, read_frames, write_video
+from handmill.network.settings import PRESETS
 from handmill.storage.dataset import Dataset
 from handmill.storage.schema import PARAMETERS, to_numpy
 from tests.flows.runs import samples, snapshot
@@ -184,3 +185,13 @@ def test_another_solver_refits_the_stored_detections(site, tmp_path):
     paper = samples(tmp_path)
     assert site.requests == requests and paper["keypoints"].equals(fast["keypoints"])
     assert 1e-4 < pa_mpjpe(to_numpy(paper, "joints_3d"), to_numpy(fast, "joints_3d")).mean() < 0.02
+
+
+def test_a_collection_can_end_in_training_which_a_rerun_does_not_repeat(clips, tmp_path, monkeypatch):
+    brief = PRESETS["small"].model_copy(update={"max_steps": 2, "batch_size": 4, "pretrained": False})
+    monkeypatch.setitem(PRESETS, "small", brief)
+    run = handmill.collect(clips / "a.mp4", tmp_path / "out", train="small").run
+    written = {path: path.stat().st_mtime_ns for path in run.glob("*.safetensors")}
+    assert written and run.parent == tmp_path / "out-runs"
+    assert handmill.collect(clips / "a.mp4", tmp_path / "out", train="small").run == run
+    assert written == {path: path.stat().st_mtime_ns for path in written}
