@@ -54,7 +54,7 @@ def angles_of(model: HandModel, joints_mm: np.ndarray) -> np.ndarray:
     hands = cleaned(read_hands(None, joints_mm / 1000, False, None, None, **absent))
     _, targets = frame(hands, PROFILES[None])
     targets["weights"] = targets["depth_weights"] = 1 / 0.002**2
-    rivals = find_rivals(make_solver(model, PROFILES[None], "cpu"), targets, in_3d=True)
+    rivals = find_rivals(make_solver(model, PROFILES[None], "cpu"), targets, True, np.zeros(len(hands), bool))
     return rivals.best(1).solutions["angles"][:, 0]
 
 

@@ -28,7 +28,30 @@ def fit(
     model: HandModel | Path | str | None = None,
     device: str = "cpu",
 ) -> Fit:
-    """Fit."""
+    """Fit the hand model to N hands. A hand that cannot be fitted comes back with `valid` false.
+
+    Joints are in OpenPose order. Every argument of N rows also takes one row for all hands. A hand's or a
+    track's result does not depend on what else is in the call.
+
+    Args:
+        keypoints: (N, 21, 2) pixels. A joint that is NaN is missing.
+        is_left: (N,) booleans.
+        K: (N, 3, 3) intrinsics.
+        confidence: (N, 21) weights, usually up to 1; 0 marks a missing joint, and 100 one that must hold.
+        solver: "fast", or "paper" for the method of Kulon et al.
+        image_size: (N, 2) width and height, from which `K` is guessed if it is not given.
+        joints_3d: (N, 21, 3) metres, to fit to in place of `keypoints`. They need no camera.
+        track_id: (N,) integers. Rows with one id get one shape and one side; a negative id is no track.
+        timestamp: (N,) seconds, with which a track also moves smoothly.
+        depth: (N, 21), the detector's guess of each joint's distance behind the wrist, in pixels.
+        world: (N, 21, 3), its guess of the joints along the frame's axes. NaN rows mean no guess.
+        detector: "builtin" or "openpose", to allow for where that detector puts its points.
+        model: the path of MANO or a loaded model; by default the open hand.
+        device: "cpu", "cuda" or "cuda:N".
+
+    Raises:
+        UsageError: if an argument has the wrong shape or an unknown value.
+    """
     if solver not in ("fast", "paper"):
         raise UsageError(f"solver must be 'fast' or 'paper', not {solver!r}")
     if detector not in PROFILES:

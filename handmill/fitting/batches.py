@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from handmill.fitting.detectors import DetectorProfile
 from handmill.fitting.fast import FastSolver
 from handmill.fitting.framing import Parameters, mirrored
 from handmill.fitting.hands import Hands, can_be_fitted, cleaned
+from handmill.fitting.kernels.launch import check_device
 from handmill.fitting.result import Fit, blank_invalid, described, unfilled
 from handmill.fitting.tracks import Batch, Tracks, find_tracks
 from handmill.hand.model import HandModel
@@ -27,6 +29,8 @@ Result = TypeVar("Result")
 
 
 def fit_hands(hands: Hands, model: HandModel, solver: str, detector: DetectorProfile, device: str) -> Fit:
+    if solver == "fast":
+        check_device(device)
     in_threads = solver == "fast" and device == "cpu"
     threads = config.NUMBA_NUM_THREADS if in_threads else 1  # the cores that this process may use
     size = int(np.clip(-(-len(hands) // threads), _SMALLEST_BATCH, _CPU_BATCH)) if in_threads else BATCH
@@ -35,7 +39,7 @@ def fit_hands(hands: Hands, model: HandModel, solver: str, detector: DetectorPro
     result = unfilled(hands.is_left)
     if usable.any():
         tracks = find_tracks(hands, np.flatnonzero(usable))
-        result.is_left[:] = tracks.voted_sides(hands)
+        hands = replace(hands, is_left=tracks.voted_sides(hands))
         fast = FastSolver(model, detector, device if solver == "fast" else "cpu")
         betas = _track_shapes(fast, hands, tracks, size, threads)
         paper_device = device if solver == "paper" else None

@@ -17,11 +17,15 @@ class DetectorProfile:
 
     `shortfall_m` is how much nearer to the forearm than the model's joint the detector puts its point: along
     the bone that ends there, or along the palm for the wrist and the fingers' bases.
+
+    Keypoints that match a hand closely gain weight, up to `greatest_trust` times. That does not suit a
+    network, whose points look like a hand even when they are wrong.
     """
 
     shortfall_m: Float[np.ndarray, " 21"]
     noise_m: float = 0.0033
     depth_noise_m: float = 0.012
+    greatest_trust: float = 1.0
 
     def points(self, joints: Float[np.ndarray, "hands 21 3"]) -> Float[np.ndarray, "hands 21 3"]:
         """Where a faultless detector of this kind would see these joints."""
@@ -57,8 +61,8 @@ _BUILTIN_MM = np.array(
 )
 
 PROFILES = {
-    None: DetectorProfile(np.zeros(21)),
-    "builtin": DetectorProfile(_BUILTIN_MM / 1000),
+    None: DetectorProfile(np.zeros(21), greatest_trust=30),
+    "builtin": DetectorProfile(_BUILTIN_MM / 1000, noise_m=0.005, depth_noise_m=0.014),
     # Not measured. It too learnt from people's clicks, which fall inside the fingertip and not on its end.
-    "openpose": DetectorProfile(np.isin(np.arange(21), TIPS) * _BUILTIN_MM / 1000, noise_m=0.003),
+    "openpose": DetectorProfile(np.isin(np.arange(21), TIPS) * _BUILTIN_MM / 1000),
 }

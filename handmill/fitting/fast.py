@@ -8,13 +8,15 @@ from jaxtyping import Float, Int
 from handmill.fitting.detectors import DetectorProfile
 from handmill.fitting.framing import RIGID, Framing, Parameters, frame
 from handmill.fitting.hands import Hands
-from handmill.fitting.motion import Steps, smooth_points, weigh_over_time
-from handmill.fitting.rivals import agree, find_rivals, mean_depth
+from handmill.fitting.motion import Steps, has_neighbour, nearness_to_held, smooth_points, weigh_over_time
+from handmill.fitting.rivals import agree, find_rivals, uncertainty_mm
 from handmill.fitting.solver import Solver, make_solver
 from handmill.hand.model import HandModel
 
 _SHAPE_WITNESSES = 2  # a track's frames share their errors, so together they count as at most this many
-_FOLLOW_M = 0.001
+_FOLLOW_M = 0.001  # how closely a hand follows its smoothed points
+_FOLLOW_PRIOR, _FOLLOW_STEPS = 0.2, 3
+_CORRECTION_WEIGHT = 100
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class FastSolver:
     ) -> Float[np.ndarray, "tracks 10"]:
         """The shape that each `counts[i]` consecutive hands agree on, from each one's Gaussian posterior."""
         _, targets = frame(hands, self.detector)
-        rivals = find_rivals(self._solver, targets, hands.in_3d).best(4)
+        rivals = find_rivals(self._solver, targets, hands.in_3d, np.ones(len(hands), bool)).best(4)
         factors = np.zeros((*rivals.solutions.shape, 10, 10))
         factors[..., *np.tril_indices(10)] = rivals.solutions["shape_factor"]
         precision = rivals.shares[..., None, None] * factors @ factors.mT
@@ -45,17 +47,18 @@ class FastSolver:
         framing, targets = frame(hands, self.detector)
         held = np.isfinite(betas).all(axis=1)
         targets["shape"][held], targets["shape_stiffness"][held] = betas[held], RIGID
-        rivals = find_rivals(self._solver, targets, hands.in_3d)
+        rivals = find_rivals(self._solver, targets, hands.in_3d, on_track=held)
+        moving = not hands.in_3d and np.isfinite(step_s).any()
+        if moving:
+            rivals = weigh_over_time(rivals, step_s)
         if hands.in_3d:
             states = rivals.best(1).solutions[:, 0]
-        elif np.isinf(step_s).all():
-            states = agree(self._solver, rivals, targets)
         else:
-            rivals = weigh_over_time(rivals, step_s)
-            states = agree(self._solver, rivals, targets)
+            states = agree(self._solver, rivals, targets, self.detector.greatest_trust)
+        if moving:
             states = self._smoothed(framing, states, targets, hands.confidence, step_s)
         states["betas"][held] = betas[held]
-        return framing.parameters(self.model, states), 1000 * np.sqrt(mean_depth(rivals)[1])
+        return framing.parameters(self.model, states), uncertainty_mm(rivals, targets)
 
     def _smoothed(
         self, framing: Framing, states: np.ndarray, targets: np.ndarray, confidence: np.ndarray, step_s: Steps
@@ -63,12 +66,13 @@ class FastSolver:
         moved, targets = states.copy(), targets.copy()
         framing.retarget(smooth_points(framing.in_camera(states), confidence, step_s), moved, targets)
         targets["depth_weights"] = (_FOLLOW_M * moved["scale"][:, None]) ** -2
-        targets["weights"] = targets["depth_weights"] * np.maximum(confidence, 1)
-        targets["pose_stiffness"] = 0.2
-        broad = np.full((len(states), 1), len(self._solver.components) - 1)
-        moved = self._solver.descend(moved[:, None], targets, broad, 3)[:, 0]
-        alone = np.isinf(step_s) & np.append(np.isinf(step_s[1:]), True)
-        return np.where(alone, states, moved)
+        targets["weights"] = targets["depth_weights"] * (
+            1 + _CORRECTION_WEIGHT * nearness_to_held(confidence, step_s)
+        )
+        targets["pose_stiffness"] = _FOLLOW_PRIOR
+        broad = np.full((len(states), 1), self._solver.prior.broad)
+        moved = self._solver.descend(moved[:, None], targets, broad, _FOLLOW_STEPS)[:, 0]
+        return np.where(has_neighbour(step_s), moved, states)
 
     @property
     def _solver(self) -> Solver:

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Shaped
 from scipy.spatial.transform import Rotation
 
 from handmill.fitting.detectors import DetectorProfile
-from handmill.fitting.hands import Hands
+from handmill.fitting.hands import Hands, centre_of
 from handmill.fitting.kernels.records import TARGET
 from handmill.fitting.solver import palm_centre
 from handmill.hand.hinges import finger_axes, pose_from_angles, rest_joints
@@ -87,7 +87,7 @@ def mirrored(
 
 def _frame_joints(hands: Hands, targets: np.ndarray) -> Framing:
     joints = mirrored(hands.points, hands.is_left)
-    centre = _mean(joints, hands.confidence > 0)
+    centre = centre_of(joints, hands.confidence > 0)
     targets["points"] = (joints - centre) * (hands.confidence > 0)[..., None]
     targets["weights"] = targets["depth_weights"] = hands.confidence / _NOISE_3D_M**2
     targets["scale_stiffness"] = RIGID**2
@@ -97,7 +97,7 @@ def _frame_joints(hands: Hands, targets: np.ndarray) -> Framing:
 def _frame_keypoints(hands: Hands, detector: DetectorProfile, targets: np.ndarray) -> Framing:
     present = hands.confidence > 0
     rays = mirrored(_rays(hands.points, hands.K), hands.is_left)
-    aim = _mean(rays, present)[:, 0]
+    aim = centre_of(rays, present)[:, 0]
     halfway = np.stack([-aim[:, 1], aim[:, 0], np.zeros(len(aim)), 1 + np.linalg.norm(aim, axis=1)], axis=1)
     camera_from_view = Rotation.from_quat(halfway)
     rays = rays @ camera_from_view.as_matrix()
@@ -129,12 +129,8 @@ def _rays(pixels: Float[np.ndarray, "hands 21 2"], K: Float[np.ndarray, "hands 3
     return np.stack([x, y, np.ones_like(x)], axis=-1)
 
 
-def _mean(points: Float[np.ndarray, "hands 21 axes"], present: Bool[np.ndarray, "hands 21"]) -> np.ndarray:
-    return (present / present.sum(axis=1, keepdims=True))[:, None] @ points
-
-
 def _spread(points: Float[np.ndarray, "hands 21 2"], present: Bool[np.ndarray, "hands 21"]) -> np.ndarray:
-    return np.sqrt(_mean(np.square(points - _mean(points, present)), present).sum(axis=(1, 2)))
+    return np.sqrt(centre_of(np.square(points - centre_of(points, present)), present).sum(axis=(1, 2)))
 
 
 def _turned(rotations: Rotation, vectors: Float[np.ndarray, "hands 3"]) -> Float[np.ndarray, "hands 3"]:

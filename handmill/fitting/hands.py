@@ -12,6 +12,9 @@ from handmill.hand.camera import default_intrinsics
 
 _FEWEST_JOINTS = 6
 _THINNEST = 0.02  # the ratio of a hand's width to its length in the picture; below it, the joints are a line
+# The joints' root mean square distance from their centre lies within these limits.
+_SPREAD_M, _SPREAD_RADIANS = (0.005, 0.2), (3e-4, 1.5)
+_SUREST = 1000.0
 _LARGEST = 1e9  # anything beyond is no coordinate, and would overflow once squared
 
 
@@ -31,7 +34,7 @@ class Hands:
     def __len__(self) -> int:
         return len(self.points)
 
-    def __getitem__(self, rows: np.ndarray) -> Self:
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     @property
@@ -59,6 +62,8 @@ def read_hands(
     points = points.reshape(0, 21, axes) if points.shape == (0,) else points
     if points.shape[1:] != (21, axes):
         raise UsageError(f"{name} must have shape (N, 21, {axes}), not {points.shape}")
+    if axes == 3:
+        _check_unit(points)
     count = len(points)
     absent = {"confidence": np.ones(21), "track_id": -1, "timestamp": np.nan}
     absent |= {"depth": np.full(21, np.nan), "world": np.full((21, 3), np.nan)}
@@ -66,8 +71,8 @@ def read_hands(
         key: _rows(key, default if optional[key] is None else optional[key], count, np.shape(default))
         for key, default in absent.items()
     }
-    if optional["track_id"] is not None and optional["timestamp"] is None:
-        raise UsageError("track_id needs timestamp: each hand's time in seconds, shape (N,)")
+    if optional["confidence"] is None and axes == 2:
+        columns["confidence"] = points.any(axis=-1)  # OpenPose writes a missing joint as (0, 0)
     sides = _rows("is_left", is_left, count, ())
     if not np.isin(sides, (0, 1)).all():
         raise UsageError("is_left must hold booleans")
@@ -77,10 +82,10 @@ def read_hands(
 def cleaned(hands: Hands) -> Hands:
     """The hands in float64, with confidence zero and coordinates zero for each missing joint."""
     points, confidence = hands.points.astype(float), hands.confidence.astype(float)
-    present = (np.abs(points) < _LARGEST).all(axis=-1) & (confidence > 1e-6) & (confidence < _LARGEST)
+    present = (np.abs(points) < _LARGEST).all(axis=-1) & (confidence > 1e-6) & np.isfinite(confidence)
     return Hands(
         points=np.where(present[..., None], points, 0),
-        confidence=np.where(present, confidence, 0),
+        confidence=np.where(present, np.minimum(confidence, _SUREST), 0),
         is_left=hands.is_left,
         K=hands.K.astype(np.float32).astype(float),
         track_id=hands.track_id,
@@ -91,25 +96,49 @@ def cleaned(hands: Hands) -> Hands:
 
 
 def can_be_fitted(hands: Hands) -> Bool[np.ndarray, " hands"]:
-    """Whether a cleaned hand has a camera, and enough joints that do not lie on a line."""
+    """Whether a cleaned hand has a camera, a possible size, and enough joints that do not lie on a line."""
     present = hands.confidence > 0
-    count = present.sum(axis=1)
-    centre = hands.points.sum(axis=1, keepdims=True) / np.maximum(count, 1)[:, None, None]
-    centred = (hands.points - centre) * present[..., None]
+    count = np.count_nonzero(present, axis=1)
+    centred = (hands.points - centre_of(hands.points, present)) * present[..., None]
     scatter = centred.mT @ centred
     extent = np.trace(scatter, axis1=1, axis2=2)
-    area = (
-        extent**2 - np.square(scatter).sum(axis=(1, 2))
-    ) / 2  # the sum of the eigenvalues' pairwise products
-    spread_out = (area > (_THINNEST * extent) ** 2) & (extent > 1e-10 * np.square(centre).sum(axis=(1, 2)))
-    has_camera = np.isfinite(hands.K).all(axis=(1, 2)) & (hands.K[:, 0, 0] > 0) & (hands.K[:, 1, 1] > 0)
-    return (count >= _FEWEST_JOINTS) & spread_out & (has_camera | hands.in_3d)
+    area = (extent**2 - np.square(scatter).sum(axis=(1, 2))) / 2  # the eigenvalues' pairwise products
+    spread, K = np.sqrt(extent / count), hands.K
+    has_camera = np.isfinite(K).all(axis=(1, 2)) & (K[:, 0, 0] > 0) & (K[:, 1, 1] > 0) & ~_is_transposed(K)
+    if hands.in_3d:
+        possible = (
+            (spread > _SPREAD_M[0]) & (spread < _SPREAD_M[1]) & (has_camera | np.isnan(K).all(axis=(1, 2)))
+        )
+    else:
+        possible = (
+            has_camera
+            & (spread > _SPREAD_RADIANS[0] * K[:, 0, 0])
+            & (spread < _SPREAD_RADIANS[1] * K[:, 0, 0])
+        )
+    return possible & (count >= _FEWEST_JOINTS) & (area > (_THINNEST * extent) ** 2)
+
+
+def centre_of(
+    points: Float[np.ndarray, "hands 21 axes"], present: Bool[np.ndarray, "hands 21"]
+) -> Float[np.ndarray, "hands 1 axes"]:
+    return (present / np.count_nonzero(present, axis=1, keepdims=True))[:, None] @ points
+
+
+def _check_unit(joints: Float[np.ndarray, "hands 21 3"]) -> None:
+    lengths = np.abs(joints[:, 9].astype(float) - joints[:, 0]).max(axis=-1)
+    lengths = lengths[np.isfinite(lengths) & (lengths > 0)]
+    if len(lengths) and lengths.min() > 1:
+        raise UsageError(f"joints_3d must be in metres, but the palms are over {lengths.min():.0f} long")
+
+
+def _is_transposed(K: Float[np.ndarray, "hands 3 3"]) -> Bool[np.ndarray, " hands"]:
+    return np.asarray((np.abs(K[:, 2] - [0, 0, 1]) > 1e-6).any(axis=1))
 
 
 def _cameras(K: ArrayLike | None, image_size: ArrayLike | None, count: int) -> Float[np.ndarray, "hands 3 3"]:
     if K is not None:
         cameras = _rows("K", K, count, (3, 3))
-        if (np.abs(cameras[:, 2] - [0, 0, 1]) > 1e-6).any(axis=1).all() and cameras[:, 2, :2].any():
+        if count and cameras[0, 2, :2].any() and _is_transposed(cameras).all():
             raise UsageError("K's last row must be (0, 0, 1): is it transposed?")
         return cameras
     if image_size is None:

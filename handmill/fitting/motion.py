@@ -3,113 +3,125 @@
 Rows are in order of time. `step_s` is the time since the row before, and infinite across a cut or a gap.
 """
 
-from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from numba import njit
 from scipy.linalg import solveh_banded
 
 from handmill.fitting.rivals import Rivals
 
-Steps = Float[np.ndarray, " hands"]
+Steps: TypeAlias = Float[np.ndarray, " hands"]
+
+HELD = 10.0  # from this confidence on, a joint is a correction
 
 _DEPTH_SLACK_M = 0.004  # how far apart in depth two frames' minima lie when nothing moves
 _DEPTH_SPEED_M_S = 0.03
-_TAIL = 2.0
 
 _ACCELERATION = 0.02  # the power of a joint's random acceleration, in m^2/s^3
-_SUDDEN = 4.0
-_PIXEL_NOISE_M = 0.002
-_DEPTH_NOISE_M = 0.008
-_DISTANCE_NOISE_M = 0.05
+_SUDDEN = 4.0  # the squared acceleration, in variances, from which a move counts as deliberate
+_REWEIGHTINGS = 3
+_LEAST_TRUST = 0.05  # in a missing joint, where the prior has put it
+_CORRECTION_S, _CORRECTION_FRAMES = 0.15, 16  # how long, and for how many frames, a held joint is felt
+
+# How far one frame's fit is off: across the view, in a joint's depth, and in the hand's distance.
+_ACROSS_NOISE_M, _DEPTH_NOISE_M, _DISTANCE_NOISE_M = 0.002, 0.008, 0.05
+
+
+def has_neighbour(step_s: Steps) -> Bool[np.ndarray, " hands"]:
+    linked = np.isfinite(step_s)
+    return linked | np.append(linked[1:], False)
 
 
 def weigh_over_time(rivals: Rivals, step_s: Steps) -> Rivals:
     """Each rival's mass given the whole run: a hidden Markov chain, in which depth changes slowly."""
-    depth = rivals.depths
-    squares = np.vecdot(depth, depth)
-    apart = (squares[:-1, :, None] + squares[1:, None] - 2 * depth[:-1] @ depth[1:].mT).clip(0) / 21
+    depths = rivals.depths
+    squares = np.vecdot(depths, depths)
+    apart = (squares[:-1, :, None] + squares[1:, None] - 2 * depths[:-1] @ depths[1:].mT).clip(0) / 21
     allowed = (_DEPTH_SLACK_M**2 + np.square(_DEPTH_SPEED_M_S * step_s[1:, None, None])).astype(np.float32)
-    nearest_s = np.minimum(step_s, np.append(step_s[1:], np.inf))
-    own = rivals.shares
-    support = _support(own, (1 + apart / allowed) ** -_TAIL, np.isfinite(step_s))
-    on_run = np.isfinite(nearest_s)[:, None]
-    return replace(
-        rivals, log_mass=np.where(on_run, np.log(own * support + 1e-300), rivals.log_mass).astype(np.float32)
-    )
+    support = _support(rivals.shares, 1 / np.square(1 + apart / allowed), np.isfinite(step_s))
+    return Rivals(rivals.solutions, rivals.log_mass + np.log(support).astype(np.float32))
 
 
 @njit(nogil=True, cache=True)
-def _support(own: np.ndarray, transitions: np.ndarray, linked: np.ndarray) -> np.ndarray:
+def _support(shares: np.ndarray, transitions: np.ndarray, linked: np.ndarray) -> np.ndarray:
     """The product of the forward and the backward messages."""
-    hands, count = own.shape
-    forward, backward = np.ones((hands, count)), np.ones((hands, count))
-    for later in range(1, hands):
-        if linked[later]:
-            _pass_on(own[later - 1], forward[later - 1], transitions[later - 1], forward[later])
-    for later in range(hands - 1, 0, -1):
-        if linked[later]:
-            _pass_on(own[later], backward[later], transitions[later - 1].T, backward[later - 1])
-    return forward * backward
-
-
-@njit(nogil=True)
-def _pass_on(own: np.ndarray, received: np.ndarray, transitions: np.ndarray, sent: np.ndarray) -> None:
-    total = 0.0
-    for j in range(len(sent)):
-        message = 1e-30
-        for i in range(len(own)):
-            message += own[i] * received[i] * transitions[i, j]
-        sent[j] = message
-        total += message
-    for j in range(len(sent)):
-        sent[j] /= total
+    hands, count = shares.shape
+    messages = np.ones((2, hands, count))
+    for backward in range(2):
+        for step in range(1, hands):
+            later = hands - step if backward else step
+            source, target = later - 1 + backward, later - backward
+            if linked[later]:
+                total = 0.0
+                for j in range(count):
+                    message = 1e-30
+                    for i in range(count):
+                        transition = (
+                            transitions[later - 1, j, i] if backward else transitions[later - 1, i, j]
+                        )
+                        weight = shares[source, i] * messages[backward, source, i] * transition
+                        message += weight if weight > 0 else 0.0  # a NaN stops here
+                    messages[backward, target, j] = message
+                    total += message
+                for j in range(count):
+                    messages[backward, target, j] /= total
+    return messages[0] * messages[1]
 
 
 def smooth_points(
     points: Float[np.ndarray, "hands 21 3"], confidence: Float[np.ndarray, "hands 21"], step_s: Steps
 ) -> Float[np.ndarray, "hands 21 3"]:
-    """Camera-space points in smooth motion. Direction, depth and distance are each as sure as a picture makes them."""
-    distance = points[..., 2].mean(axis=1)[:, None, None]
+    """Camera-space points in smooth motion. A held joint pulls its neighbours along."""
+    usable = (np.abs(points) < 1e4).all(axis=(1, 2)) & (points[..., 2] > 1e-3).all(axis=1)
+    points = np.where(usable[:, None, None], points, 1)
+    step_s = np.where(usable & np.roll(usable, 1), step_s, np.inf)
+    distance = points[..., 2:].mean(axis=1, keepdims=True)
     rays, depth = points[..., :2] / points[..., 2:], points[..., 2:] - distance
-    trust = np.maximum(confidence, 0.05)
-    held = confidence > 1
-    weights = trust / _PIXEL_NOISE_M**2
-    smooth_rays = _smooth(rays, weights, step_s, held, distance)
-    lag = ((rays - smooth_rays) * trust[..., None]).sum(axis=1, keepdims=True) / trust.sum(axis=1)[
-        :, None, None
-    ]
-    smooth_rays += _smooth(
-        lag, weights.sum(axis=1, keepdims=True), step_s, held.any(axis=1, keepdims=True), distance
-    )
-    depth = _smooth(depth, np.minimum(trust, 1) / _DEPTH_NOISE_M**2, step_s, held)
-    z = depth + _smooth(
-        distance, np.full((len(points), 1), _DISTANCE_NOISE_M**-2), step_s, np.zeros((len(points), 1), bool)
-    )
-    return np.concatenate([smooth_rays * z, z], axis=-1)
+    nearness = nearness_to_held(confidence, step_s)
+    held = nearness > 0.1
+    trust = np.maximum(confidence, _LEAST_TRUST) * np.where(confidence >= HELD, 1, (1 - 0.95 * nearness) ** 3)
+    any_held, all_trust = held.any(axis=1, keepdims=True), trust.sum(axis=1, keepdims=True)
+    smooth_rays = _smooth(rays, trust / _ACROSS_NOISE_M**2, held, step_s, distance[:, 0])
+    # The joints together show the whole hand's motion far more surely than each one does.
+    lag = (trust / all_trust)[:, None] @ (rays - smooth_rays)
+    smooth_rays += _smooth(lag, all_trust / _ACROSS_NOISE_M**2, any_held, step_s, distance[:, 0])
+    ones = np.ones_like(all_trust)
+    z = _smooth(depth, np.minimum(trust, 1) / _DEPTH_NOISE_M**2, held, step_s, ones)
+    z += _smooth(distance, ones / _DISTANCE_NOISE_M**2, any_held, step_s, ones)
+    return np.where(usable[:, None, None], np.concatenate([smooth_rays * z, z], axis=-1), np.nan)
+
+
+def nearness_to_held(
+    confidence: Float[np.ndarray, "hands 21"], step_s: Steps
+) -> Float[np.ndarray, "hands 21"]:
+    """One where a joint is held, and fading over the frames before and after."""
+    held = confidence >= HELD
+    nearness, fading = held.astype(float), np.exp(-step_s[1:, None] / _CORRECTION_S)
+    for _ in range(_CORRECTION_FRAMES if held.any() else 0):
+        nearness[1:] = np.maximum(nearness[1:], fading * nearness[:-1])
+        nearness[:-1] = np.maximum(nearness[:-1], fading * nearness[1:])
+    return nearness
 
 
 def _smooth(
     values: Float[np.ndarray, "hands points axes"],
     weights: Float[np.ndarray, "hands points"],
+    held: Bool[np.ndarray, "hands points"],
     step_s: Steps,
-    held: np.ndarray,
-    unit_m: np.ndarray | float = 1.0,
+    unit_m: Float[np.ndarray, "hands 1"],
 ) -> Float[np.ndarray, "hands points axes"]:
     """Least squares with a heavy-tailed penalty on acceleration, which lets a sudden move through."""
     before, after = step_s[1:-1, None], step_s[2:, None]
-    to_acceleration = np.stack([1 / before, -1 / before - 1 / after, 1 / after])
-    unit_m = np.broadcast_to(unit_m, (len(values), 1, 1))[..., 0]
-    stiffness, weights = unit_m[1:-1] ** 2 * 2 / (before + after) / _ACCELERATION, weights * unit_m**2
+    factors = np.stack([1 / before, -1 / before - 1 / after, 1 / after])  # they give the change of velocity
+    stiffness = unit_m[1:-1] ** 2 * 2 / (before + after) / _ACCELERATION
     gives_way = ~(held[:-2] | held[1:-1] | held[2:])
     smooth = values
-    for _ in range(3):
-        change = sum(
-            factor[..., None] * smooth[k : len(smooth) - 2 + k] for k, factor in enumerate(to_acceleration)
-        )
-        surprise = stiffness * np.vecdot(change, change) * gives_way
-        smooth = _solve(values, weights, to_acceleration, stiffness / (1 + surprise / _SUDDEN))
+    for _ in range(_REWEIGHTINGS):
+        change = sum(factors[k, ..., None] * smooth[k : len(smooth) - 2 + k] for k in range(3))
+        surprise = stiffness * np.square(change).sum(axis=-1) * gives_way
+        smooth = _solve(values, weights * unit_m**2, factors, stiffness / (1 + surprise / _SUDDEN))
     return smooth
 
 

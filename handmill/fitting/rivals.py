@@ -5,99 +5,118 @@ many starts, weighs the minima by their posterior mass, and fits the hand to the
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from handmill.fitting.kernels.records import STATE
 from handmill.fitting.solver import Solver
 
-_ROUNDS = ((16, 2),)  # how many candidates take how many steps
-_ROUNDS_3D = ((2, 10),)
-_TEMPERATURE = 2.5  # the posterior is too sure of itself, since its prior comes from few people
-_DEPTH_TRUST = 1.0
-_FINAL_POSE = 0.5
-_SECTOR = 0
+_STARTS, _STEPS = 16, 2
+_STARTS_3D, _STEPS_3D = 2, 10
+_TEMPERATURE = 2.2  # the posterior is too sure of itself, since its prior comes from few people
+
+_CONSENSUS_STEPS = 3
+_CONSENSUS_M = 0.005  # how closely the final hand follows the rivals' average depth
+_CONSENSUS_PRIOR = 0.3  # the rivals have felt the prior already
+_USUAL_MISFIT = 3.0  # of a joint; keypoints that the rivals match better than this are followed more closely
 
 
 @dataclass(frozen=True)
 class Rivals:
-    solutions: Shaped[np.ndarray, "hands candidates"]
-    components: Int[np.ndarray, "hands candidates"]
-    log_mass: Float[np.ndarray, "hands candidates"]
+    solutions: Shaped[np.ndarray, "hands rivals"]
+    log_mass: Float[np.ndarray, "hands rivals"]
 
-    @property
-    def shares(self) -> Float[np.ndarray, "hands candidates"]:
+    @cached_property
+    def shares(self) -> Float[np.ndarray, "hands rivals"]:
         mass = np.exp(self.log_mass - self.log_mass.max(axis=1, keepdims=True))
         return mass / mass.sum(axis=1, keepdims=True)
 
-    @property
-    def depths(self) -> Float[np.ndarray, "hands candidates 21"]:
-        """In metres, about their mean."""
-        depths = self.solutions["points"][..., 2]
-        return depths - depths.mean(axis=2, keepdims=True)
+    @cached_property
+    def depths(self) -> Float[np.ndarray, "hands rivals 21"]:
+        """In metres, from the palm's centre."""
+        return np.ascontiguousarray(self.solutions["points"][..., 2])
+
+    def mean(self, values: Float[np.ndarray, "hands rivals *value"]) -> Float[np.ndarray, "hands *value"]:
+        flat = np.ascontiguousarray(values).reshape(*self.shares.shape, -1)
+        return (self.shares[:, None] @ flat).reshape(len(values), *values.shape[2:])
 
     def best(self, count: int) -> "Rivals":
-        kept = np.arange(len(self.log_mass))[:, None], np.argsort(-self.log_mass, kind="stable")[:, :count]
-        return Rivals(self.solutions[kept], self.components[kept], self.log_mass[kept])
+        chosen = np.argsort(-self.log_mass)[:, :count]
+        return Rivals(_picked(self.solutions, chosen), _picked(self.log_mass, chosen))
 
 
-def find_rivals(solver: Solver, targets: Shaped[np.ndarray, " hands"], in_3d: bool) -> Rivals:
+def find_rivals(
+    solver: Solver, targets: Shaped[np.ndarray, " hands"], in_3d: bool, on_track: Bool[np.ndarray, " hands"]
+) -> Rivals:
     """Also scales the targets' weights, in place, to the size at which each hand appears."""
-    (count, steps), *later = _ROUNDS_3D if in_3d else _ROUNDS
-    states, components = _starts(solver, targets, count)
+    states, components = _starts(solver, targets, _STARTS_3D if in_3d else _STARTS)
     if in_3d:
         states["scale"] = 1
-    else:
-        for weights in (targets["weights"], targets["depth_weights"]):
-            weights /= np.square(np.median(states["scale"], axis=1, keepdims=True))
-    rivals = descend(solver, states, targets, components, steps)
-    for count, steps in later:
-        rivals = rivals.best(count)
-        rivals = descend(solver, rivals.solutions, targets, rivals.components, steps)
-    return rivals
-
-
-def descend(
-    solver: Solver, states: np.ndarray, targets: np.ndarray, components: np.ndarray, steps: int
-) -> Rivals:
-    """Each minimum's mass is Laplace's approximation."""
-    solutions = solver.descend(states, targets, components, steps)
+    scale = states["scale"].mean(axis=1, keepdims=True)
+    targets["weights"] /= scale**2
+    targets["depth_weights"] /= scale**2
+    solutions = solver.descend(states, targets, components, _STEPS_3D if in_3d else _STEPS)
+    if on_track.any():  # evidence adds up along a track, so it has to be more exact
+        solutions[on_track] = solver.descend(solutions[on_track], targets[on_track], components[on_track], 1)
+    # Laplace's approximation to the mass around each minimum.
     log_mass = solver.prior.log_peaks[components] - solutions["cost"] / 2 - 8 * np.log(solutions["sharpness"])
-    return Rivals(solutions, components, np.where(np.isfinite(log_mass), log_mass / _TEMPERATURE, -1e30))
+    return Rivals(
+        solutions, np.where(np.isfinite(log_mass), log_mass / _TEMPERATURE, -1e30).astype(np.float32)
+    )
 
 
-def _starts(solver: Solver, targets: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _starts(
+    solver: Solver, targets: np.ndarray, count: int
+) -> tuple[np.ndarray, Int[np.ndarray, "hands rivals"]]:
+    """The states that match the targets best, and the components of the prior that they come from."""
     found = solver.search(targets)
     hands, _, sectors = found.shape
-    misfit = found["misfit"].reshape(hands, -1)
-    chosen = np.argsort(misfit)[:, :count]
-    starts, components = found.reshape(hands, -1)[np.arange(hands)[:, None], chosen], chosen // sectors
-    states = np.zeros(starts.shape, STATE)
+    chosen = np.argsort(found["misfit"].reshape(hands, -1))[:, :count]
+    starts, components = _picked(found.reshape(hands, -1), chosen), chosen // sectors
+    states = np.empty(starts.shape, STATE)
     for name in ("quaternion", "shift", "scale"):
         states[name] = starts[name]
-    states["betas"] = targets["shape"][:, None]
-    states["angles"] = solver.components["mean"][components]
+    states["angles"], states["betas"] = (
+        solver.components["mean"].take(components, axis=0),
+        targets["shape"][:, None],
+    )
     return states, components
 
 
-def mean_depth(rivals: Rivals) -> tuple[Float[np.ndarray, "hands 21"], Float[np.ndarray, " hands"]]:
-    """The points' expected depth about their centre, in metres, and its variance between the rivals."""
-    depth, shares = rivals.depths, rivals.shares[:, None]
-    mean = shares @ depth
-    return mean[:, 0], (shares @ np.square(depth - mean)).mean(axis=(1, 2))
-
-
-def agree(solver: Solver, rivals: Rivals, targets: np.ndarray) -> Shaped[np.ndarray, " hands"]:
+def agree(
+    solver: Solver, rivals: Rivals, targets: np.ndarray, greatest_trust: float
+) -> Shaped[np.ndarray, " hands"]:
     """The hand that lies on the keypoints at the rivals' average depth."""
-    depth, _ = mean_depth(rivals)
-    shares = rivals.shares
-    scale = (shares * rivals.solutions["scale"]).sum(axis=1, keepdims=True)
-    final = targets.copy()
-    final["points"][..., 2] = depth * scale
-    final["depth_weights"] = _DEPTH_TRUST / (0.0035 * scale) ** 2
-    final["pose_stiffness"] = _FINAL_POSE
-    start = rivals.best(1).solutions
-    start["shift"][..., 2] = -start["points"][..., 2].mean(axis=-1) * start["scale"]
-    broad = np.full(start.shape, len(solver.components) - 1)
-    return solver.descend(start, final, broad, 4)[:, 0]
+    start, final = rivals.best(1).solutions, targets.copy()
+    scale = rivals.mean(rivals.solutions["scale"])[:, None]
+    final["points"][..., 2], start["shift"][..., 2] = rivals.mean(rivals.depths) * scale, 0
+    final["depth_weights"], final["pose_stiffness"] = (_CONSENSUS_M * scale) ** -2, _CONSENSUS_PRIOR
+    final["weights"] *= (_USUAL_MISFIT / np.maximum(_joint_misfit(rivals, targets), 1e-6)).clip(
+        1, greatest_trust
+    )[:, None]
+    return solver.descend(start, final, np.full(start.shape, solver.prior.broad), _CONSENSUS_STEPS)[:, 0]
+
+
+def uncertainty_mm(rivals: Rivals, targets: np.ndarray) -> Float[np.ndarray, " hands"]:
+    """The expected mean joint error after alignment: between the minima, and within them.
+
+    The constants are a regression on noisy, incomplete and detected keypoints of hands with known joints.
+    """
+    depths, solutions = rivals.depths, rivals.solutions
+    apart_mm = 1000 * (depths - rivals.mean(depths)[:, None])
+    between = rivals.mean(np.vecdot(apart_mm, apart_mm)) / depths.shape[-1]
+    flatness = np.exp(0.6 * (10 - rivals.mean(np.log(solutions["sharpness"]))))
+    strain = 0.185 * _joint_misfit(rivals, targets) + 0.032 * rivals.mean(
+        solutions["cost"] - solutions["misfit"]
+    )
+    return np.sqrt(0.13 * between + 34 * flatness * (1 + strain))
+
+
+def _joint_misfit(rivals: Rivals, targets: np.ndarray) -> Float[np.ndarray, " hands"]:
+    return rivals.mean(rivals.solutions["misfit"]) / np.count_nonzero(targets["weights"], axis=1)
+
+
+def _picked(values: Shaped[np.ndarray, "hands all"], chosen: Int[np.ndarray, "hands some"]) -> np.ndarray:
+    return values.take(chosen + values.shape[1] * np.arange(len(values))[:, None])

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 from handmill.fitting.hands import Hands
 
-_LONGEST_STEP_S = 0.6
+_SHORTEST_STEP_S, _LONGEST_STEP_S = 1e-4, 0.6
 _GAP_STEPS = 2.5  # a step this many times the track's usual one is a gap
 _PIECE = 256  # a longer run is fitted in pieces, each with a margin of its neighbours that is thrown away
 _MARGIN = 24
@@ -74,7 +74,7 @@ def find_tracks(hands: Hands, rows: Rows) -> Tracks:
     starts = np.flatnonzero(is_first)
     lengths = np.diff(starts, append=len(rows))
     step_s = np.diff(hands.timestamp[rows].astype(float), prepend=np.nan)
-    step_s[is_first | ~(step_s > 0)] = np.inf
+    step_s[is_first | ~(step_s > _SHORTEST_STEP_S)] = np.inf
     in_order = step_s[np.lexsort((step_s, np.cumsum(is_first)))]
     usual_s = np.repeat(in_order[starts + np.maximum(lengths - 2, 0) // 2], lengths)
     step_s[step_s > np.minimum(_GAP_STEPS * usual_s, _LONGEST_STEP_S)] = np.inf

@@ -18,20 +18,22 @@ CORPUS = Path(__file__).parent / "assets" / "pose_corpus.npz"
 
 _COMPONENTS = 32
 _POOLED_POSES = 30  # a component's covariance counts that of all components as this many poses
-_GLOBAL_SHARE = 0.1  # of the whole corpus's covariance, added to each component's: other people differ
+_GLOBAL_SHARE = 0.2  # of the whole corpus's covariance, added to each component's: other people differ
 _LEAST_SPREAD = 0.04  # radians
-_LIMIT_MARGIN = 0.0  # radians
 
 
 @dataclass(frozen=True, eq=False)
 class PosePrior:
-    """The last component is one broad Gaussian over all poses."""
-
     weights: Float[np.ndarray, " components"]
     means: Float[np.ndarray, "components 30"]
     precisions: Float[np.ndarray, "components 30 30"]
     lower: Float[np.ndarray, " 30"]
     upper: Float[np.ndarray, " 30"]
+
+    @property
+    def broad(self) -> int:
+        """The component that is one Gaussian over all poses."""
+        return len(self.means) - 1
 
     @cached_property
     def log_peaks(self) -> Float[np.ndarray, " components"]:
@@ -76,8 +78,8 @@ def pose_prior(model: HandModel) -> PosePrior:
         weights=weights / weights.sum(),
         means=np.vstack([means, angles.mean(axis=0)]),
         precisions=np.linalg.inv(covariances + _LEAST_SPREAD**2 * np.eye(30)),
-        lower=np.quantile(angles, 0.002, axis=0) - _LIMIT_MARGIN,
-        upper=np.quantile(angles, 0.998, axis=0) + _LIMIT_MARGIN,
+        lower=np.quantile(angles, 0.002, axis=0),
+        upper=np.quantile(angles, 0.998, axis=0),
     )
 
 

@@ -7,7 +7,7 @@ from numba.extending import register_jitable
 
 from handmill.fitting.kernels import energy
 from handmill.fitting.kernels.energy import EQUATION_ROWS, JACOBIAN_SIZE, UNKNOWNS, row
-from handmill.fitting.kernels.kinematics import FIRST_BETA, POSED_SIZE, SCALE, pose
+from handmill.fitting.kernels.kinematics import FIRST_BETA, POSED_SIZE, SCALE, SHIFT, pose
 from handmill.fitting.kernels.lanes import HALF, ONE, ZERO, Real, any_less, if_less
 from handmill.fitting.kernels.launch import Kernel
 from handmill.fitting.kernels.memory import Memory, after, gather, scatter
@@ -137,8 +137,9 @@ def _move(state: Memory, step: Memory, length: Real, moved: Memory) -> None:
 def _describe_curvature(equations: Memory, out: Memory) -> None:
     """A solution's last two fields, from the last factorisation."""
     out[0] = ONE
-    for i in range(UNKNOWNS):
-        out[0] /= math.sqrt(math.sqrt(math.sqrt(equations[row(i) + i])))
+    for i in range(FIRST_BETA - 1):
+        if not SHIFT - 1 <= i < SCALE:
+            out[0] /= math.sqrt(math.sqrt(math.sqrt(equations[row(i) + i])))
     for i in range(BETAS):
         line = after(equations, row(FIRST_BETA - 1 + i) + FIRST_BETA - 1)
         for j in range(i + 1):

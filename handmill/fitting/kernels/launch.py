@@ -1,6 +1,7 @@
 """Compiling and running a kernel over many problems, on the CPU or on CUDA."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from handmill.errors import UsageError
 from handmill.fitting.kernels.lanes import WIDTH
 from handmill.fitting.kernels.memory import after, lanes_at
 
@@ -68,6 +70,18 @@ class Kernel:
                 solve(problem, after(cuda.local.array(memory_size, np.float32), 0), inputs, out)
 
         return cuda.jit(run)
+
+
+def check_device(device: str) -> None:
+    if device == "cpu":
+        return
+    match = re.fullmatch(r"cuda(?::(\d+))?", device)
+    if not match:
+        raise UsageError(f"the fast solver runs on 'cpu', 'cuda' or 'cuda:N', not on {device!r}")
+    from numba import cuda
+
+    if not cuda.is_available() or int(match[1] or 0) >= len(cuda.gpus):
+        raise UsageError(f"Numba finds no GPU {device!r}: it needs NVIDIA's driver and handmill's cuda extra")
 
 
 def _sources_digest() -> str:
