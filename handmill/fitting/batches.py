@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -75,7 +74,7 @@ def _fill(
         parameters = Parameters(*(values[batch.kept] for values in parameters))
     else:
         parameters = _fit_paper(fast.model, hands, paper_device)
-    part = described(fast.model, fast.detector, hands, parameters, uncertainty_mm[batch.kept]).columns()
+    part = described(fast.model, hands, parameters, uncertainty_mm[batch.kept], fast.detector).columns()
     for name, column in result.columns().items():
         column[rows] = part[name]
 

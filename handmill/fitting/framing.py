@@ -58,8 +58,10 @@ class Framing:
 
     def parameters(self, model: HandModel, states: Shaped[np.ndarray, " hands"]) -> Parameters:
         """The model's parameters, still of right hands."""
-        turn = self.camera_from_view * Rotation.from_quat(states["quaternion"], scalar_first=True)
-        centre = self.centres(states)
+        turned = np.vecdot(states["quaternion"], states["quaternion"])[:, None] > 0.5  # SciPy refuses a NaN
+        quaternion = np.where(turned, states["quaternion"], [1.0, 0, 0, 0])
+        turn = self.camera_from_view * Rotation.from_quat(quaternion, scalar_first=True)
+        centre = np.where(turned, self.centres(states), np.nan)
         shape = np.concatenate([np.ones((len(states), 1)), states["betas"]], axis=1)[:, None]
         wrist, palm = ((shape @ basis)[:, 0] for basis in (rest_joints(model)[0], palm_centre(model)))
         translation = (
