@@ -5,7 +5,7 @@ index is checked, never inferred from a count, whatever was skipped on the way t
 """
 
 import logging
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
@@ -47,7 +47,7 @@ def sample(video: Video, fps: float) -> Indices:
     return np.flatnonzero(is_sampled)
 
 
-def read_frames(video: Video, indices: Iterable[int]) -> Iterator[Frame]:
+def read_frames(video: Video, indices: Iterable[int]) -> Generator[Frame, None, None]:
     """The frames at any ascending indices, with the pixels that a full decode gives them."""
     wanted = np.fromiter(indices, np.int64)
     if len(wanted) and (wanted[0] < 0 or wanted[-1] >= len(video.pts) or (np.diff(wanted) <= 0).any()):

@@ -5,10 +5,9 @@ import logging
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-from prefect.futures import PrefectFuture
 
 from handmill.collection.downloads import site_of
 from handmill.collection.extract import Extraction, failure
@@ -16,13 +15,19 @@ from handmill.collection.job import Job
 from handmill.errors import BotCheckError, RateLimitError, SourceError
 from handmill.media.sources import Source
 from handmill.tasks.extract import Outcome, extract_sources
-from handmill.tasks.workers import Threads, state_of
+from handmill.tasks.workers import Threads
 
 PHOTOS_A_TASK = 200
 # A site is left alone after this many sources in a row have used up their retries on rate limits.
 _MOST_RATE_LIMITED = 3
 _TICK_S = 0.25
 log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Turn:
+    group: list[Source]
+    outcome: Outcome | None = None
 
 
 class Dispatcher:
@@ -44,38 +49,38 @@ class Dispatcher:
         self.postponed: list[Source] = []
 
     def extract(self, sources: Iterable[Source]) -> Iterator[Extraction]:
-        waiting, turn = deque(_groups(sources)), deque[tuple[list[Source], list[Outcome]]]()
-        running: dict[PrefectFuture[Any], tuple[list[Source], list[Outcome]]] = {}
-        finished = threading.Event()
-        while waiting or turn:
-            finished.clear()
-            for future in [future for future in running if future.wrapped_future.done()]:  # type: ignore[attr-defined]
-                group, slot = running.pop(future)
-                slot.append(self._outcome(group, future))
+        waiting, turns = deque(_groups(sources)), deque[_Turn]()
+        running: dict[Any, _Turn] = {}
+        woken = threading.Event()
+        while waiting or turns:
+            woken.clear()
+            for future in [future for future in running if future.done()]:
+                turn = running.pop(future)
+                turn.outcome = self._outcome(turn.group, future)
             width = self._workers.width()
             while waiting and len(running) < width:
-                turn.append(entry := (waiting.popleft(), []))
-                if refusal := self._refusals.get(site_of(entry[0][0])):
-                    entry[1].append(self._postpone(entry[0][0], refusal))
+                turns.append(turn := _Turn(group := waiting.popleft()))
+                if refusal := self._refusals.get(site_of(group[0])):
+                    turn.outcome = self._postpone(group[0], refusal)
                 else:
                     future = self._workers.submit(
-                        extract_sources, job=self._job, sources=entry[0], label=_label(entry[0])
+                        extract_sources, job=self._job, sources=group, label=_label(group)
                     )
-                    future.wrapped_future.add_done_callback(lambda _: finished.set())  # type: ignore[attr-defined]
-                    running[future] = entry
-            while turn and turn[0][1]:
-                group, [outcome] = turn.popleft()
+                    future.add_done_callback(lambda _: woken.set())
+                    running[future] = turn
+            while turns and (outcome := turns[0].outcome):
+                group = turns.popleft().group
                 if outcome.listed:
                     waiting += _groups(self._wanted(group[0], outcome.listed))
                 yield outcome.extraction
             self._tick()
             if running:
-                finished.wait(_TICK_S)
+                woken.wait(_TICK_S)
 
-    def _outcome(self, group: list[Source], future: PrefectFuture[Any]) -> Outcome:
+    def _outcome(self, group: list[Source], future: Any) -> Outcome:
         try:
-            state = state_of(future)
-        except Exception as error:
+            state = future.result()
+        except Exception as error:  # Dask gives up on a task that kills one worker after another
             log.error("%s took its worker down: %s", _label(group), error)
             lost = SourceError("the Dask workers that took it died")
             return Outcome(Extraction(sources=[failure(self._job, source, lost) for source in group]))

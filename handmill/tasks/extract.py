@@ -6,6 +6,7 @@ import time
 import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from prefect.states import Completed, Failed, State
 
@@ -74,7 +75,7 @@ def _extract(job: Job, sources: list[Source]) -> Extraction:
     if source.kind == "video":
         path = Path(source.uri)
         return _logged(extract.extract_video(job, job.record(source, title=path.name), path), started)
-    video = download_video(job, source, source.id, return_state=True).result(raise_on_failure=False)
+    video: Any = download_video(job, source, source.id, return_state=True).result(raise_on_failure=False)
     if not isinstance(video, Download):
         raise video
     download_s = time.perf_counter() - started

@@ -5,13 +5,11 @@ import logging
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
 
 from prefect import Task
-from prefect.futures import PrefectFuture
 from prefect.settings import get_current_settings
-from prefect.states import State
 from prefect.task_runners import ThreadPoolTaskRunner
 from prefect.utilities.annotations import opaque
 
@@ -33,11 +31,12 @@ class Threads:
         """How many sources to have in hand at once. This bounds the scratch disk too."""
         return CORES + _AHEAD
 
-    def submit(self, task: Task[..., Any], **arguments: Any) -> PrefectFuture[Any]:
-        return self._runner.submit(task, unvisited(**arguments))  # type: ignore[no-any-return]
+    def submit(self, task: Task[..., Any], **arguments: Any) -> Any:
+        """A future of the task's final state, with the methods of `concurrent.futures.Future`."""
+        return self._runner.submit(task, unvisited(**arguments)).wrapped_future
 
     def run(self, task: Task[..., R], **arguments: Any) -> R:
-        return task(**unvisited(**arguments))  # type: ignore[no-any-return]
+        return cast(R, task(**unvisited(**arguments)))
 
 
 class Cluster(Threads):
@@ -58,20 +57,12 @@ class Cluster(Threads):
         self._workers = set(workers)
         return sum(workers.values()) + _AHEAD
 
-    def submit(self, task: Task[..., Any], **arguments: Any) -> PrefectFuture[Any]:
-        from prefect_dask.task_runners import PrefectDaskFuture
-
-        future = self._client.submit(
-            task,
-            parameters=arguments,
-            return_type="state",
-            resources=self._resources,
-            pure=False,
-        )
-        return PrefectDaskFuture(wrapped_future=future, task_run_id=future.task_run_id)
+    def submit(self, task: Task[..., Any], **arguments: Any) -> Any:
+        options = {"return_type": "state", "resources": self._resources, "pure": False}
+        return self._client.submit(task, parameters=arguments, **options)
 
     def run(self, task: Task[..., R], **arguments: Any) -> R:
-        return state_of(self.submit(task, **arguments)).result()  # type: ignore[no-any-return]
+        return cast(R, self.submit(task, **arguments).result().result())
 
     def _suitable(self) -> dict[str, int]:
         workers = self._client.scheduler_info(n_workers=-1)["workers"]
@@ -79,16 +70,11 @@ class Cluster(Threads):
         return {name: each["nthreads"] for name, each in workers.items() if needed <= set(each["resources"])}
 
 
-def state_of(future: PrefectFuture[Any]) -> State[Any]:
-    """The task's final state. Raises if it has none, as when Dask gives up on a task that kills workers."""
-    return future.wrapped_future.result()  # type: ignore[attr-defined, no-any-return]
-
-
 @contextmanager
 def workers_for(settings: Running) -> Iterator[Threads]:
     if settings.scheduler is None:
-        with ThreadPoolTaskRunner(max_workers=CORES + _AHEAD) as runner:
-            yield Threads(runner)
+        with ThreadPoolTaskRunner[Any](max_workers=CORES + _AHEAD) as threads:
+            yield Threads(threads)
         return
     try:
         from prefect_dask import DaskTaskRunner
