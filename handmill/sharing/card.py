@@ -59,11 +59,12 @@ def card(info: Info, batches: Sequence[Batch], has_images: bool) -> bytes:
     info = public_info(info)
     sources = [source for batch in batches for source in batch.sources if source.state == "done"]
     kept = sorted((source for source in sources if source.kept), key=lambda source: -source.kept)
+    hands = sum(source.kept for source in kept)
     origins = sorted({_LABELLED_BY[batch.origin] for batch in batches if batch.found})
     blocks = [
         _front_matter(kept),
         "# 3D hand meshes",
-        f"{sum(source.kept for source in kept):,} hands from {len(kept):,} sources, made with handmill."
+        f"{hands:,} hands from {len(kept):,} source{'s' * (len(kept) != 1)}, made with handmill."
         + (f" The labels were {' or '.join(origins)}." if origins else ""),
         _USE if has_images else _RESTORE,
         *_counts(Summary("", sources)),

@@ -23,7 +23,8 @@ class Downloader:
 
     def __init__(self, options: Fetching) -> None:
         self._pace_s = options.pace_s
-        self._options = download_options(Settings(cookies=options.cookies, proxy=options.proxy, max_hours=24))
+        settings = Settings.load(cookies=options.cookies, proxy=options.proxy, max_hours=24)
+        self._options = download_options(settings)
         self._next_turn: dict[str | None, float] = {}
         self._refusals: dict[str | None, SourceError] = {}
         self._rate_limited = Counter[str | None]()

@@ -15,14 +15,15 @@ from handmill.sharing.footage import Footage, resized
 from handmill.sharing.shards import Samples, by_frame
 from handmill.storage.schema import to_table
 
-_MOST_MOVEMENT_PX = 0.7
+_MOST_MOVEMENT_PX = 0.6
 _ALIKE_DISTANCE = 0.7
 _STANDS_OUT = 0.5  # of its neighbours' distance
 _TIE = 1.15  # of the least distance
+_BETWEEN = 1.3  # of the distance between two frames: the most by which one dropped there differs from them
 # Times the mismatch that compression usually causes in this copy: for any frame, and for one that stands out.
-_NOISE_ALLOWED, _NOISE_ALLOWED_ALONE = 1.4, 2.5
-_MOST_CHANGED_SHARE = 0.2
-_LEAST_FOUND_SHARE = 0.4  # of the frames that the copy's rate leaves room for
+_NOISE_ALLOWED, _NOISE_ALLOWED_ALONE = 1.35, 2.5
+# A lower rate explains the loss of any number of frames. These bound the losses that it does not explain.
+_MOST_UNEXPLAINED_SHARE, _MOST_UNLIKE_SHARE = 0.5, 0.2
 _MOST_STRETCH = 0.02
 
 
@@ -53,7 +54,7 @@ class _Best:
     ties: list[Look]
     stands_out: bool
     is_still: bool
-    is_changed: bool
+    lies_between: bool
 
     @classmethod
     def of(cls, looks: Sequence[Look], stride: int) -> "_Best":
@@ -66,8 +67,7 @@ class _Best:
             ties=[other for other in looks if other.distance <= _TIE * look.distance],
             stands_out=look.distance < _STANDS_OUT * min((other.distance for other in beside), default=0),
             is_still=max(other.step_px for other in steps) < _MOST_MOVEMENT_PX,
-            # A dropped frame lay between two others, and so is no further from them than they are apart.
-            is_changed=look.distance > max(_ALIKE_DISTANCE, *(other.step for other in steps)),
+            lies_between=look.distance < _BETWEEN * max(other.step for other in steps),
         )
 
     def accepted(self, noise_px: float) -> list[Look]:
@@ -75,7 +75,7 @@ class _Best:
         most_px = math.hypot(_MOST_MOVEMENT_PX, _NOISE_ALLOWED * noise_px)
         if self.stands_out:
             most_px = max(most_px, _NOISE_ALLOWED_ALONE * noise_px)
-        if self.is_still and not self.is_changed:
+        if self.is_still and self.look.distance < _ALIKE_DISTANCE:
             most_px = max(most_px, _NOISE_ALLOWED_ALONE * _MOST_MOVEMENT_PX)
         return [
             look for look in self.ties if look.mismatch_px < most_px and look.shift_px < _MOST_MOVEMENT_PX
@@ -93,13 +93,18 @@ def match(samples: Samples, footage: Footage) -> Match:
     bests = {index: _Best.of(looks, stride) for index, looks in compare(samples, footage).items()}
     noise_px = median([best.look.mismatch_px for best in bests.values() if best.stands_out] or [0])
     indices = pair_in_order({index: best.accepted(noise_px) for index, best in bests.items()})
-    changed = sum(best.is_changed and index not in indices for index, best in bests.items())
-    is_sparse = len(indices) < _LEAST_FOUND_SHARE * min(speed, 1) * len(bests)
-    if is_sparse or changed > _MOST_CHANGED_SHARE * len(bests):
+    lost = {index: best for index, best in bests.items() if index not in indices}
+    unexplained = [best for best in lost.values() if speed > 0.99 or not best.lies_between]
+    unlike = [best for best in unexplained if best.look.distance > _ALIKE_DISTANCE]
+    if len(unexplained) > _MOST_UNEXPLAINED_SHARE * len(bests) or len(unlike) > _MOST_UNLIKE_SHARE * len(
+        bests
+    ):
+        raise PermanentError(f"its content differs in {len(unexplained):,} of {len(bests):,} labelled frames")
+    if not indices:
         raise PermanentError(
-            f"its content differs: it has {len(indices):,} of {len(bests):,} labelled frames"
+            f"at {footage.fps:.4g} frames a second, it has none of the {len(bests):,} labelled frames"
         )
-    return Match(samples, footage, indices, [index for index in bests if index not in indices])
+    return Match(samples, footage, indices, list(lost))
 
 
 def pair_in_order(options: Mapping[int, Sequence[Look]]) -> dict[int, int]:

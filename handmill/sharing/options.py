@@ -15,7 +15,7 @@ _DOWNLOADING = Downloading.model_fields
 class Fetching(Section):
     """How to get the videos that labels belong to."""
 
-    download: bool = Field(True, description="Download the links of which there is no local copy.")
+    download: bool = Field(default=True, description="Download the links of which there is no local copy.")
     cookies: Path | None = _DOWNLOADING["cookies"]  # type: ignore[assignment]
     proxy: SecretStr | None = _DOWNLOADING["proxy"]  # type: ignore[assignment]
     pace_s: float | None = _DOWNLOADING["pace_s"]  # type: ignore[assignment]

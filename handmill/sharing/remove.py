@@ -4,6 +4,7 @@ The tombstones are written first. All else is one sweep for whatever has a tombs
 finishes one that was killed.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -14,12 +15,12 @@ from handmill.collection.downloads import discard_download, downloads_of
 from handmill.collection.extract import PHOTO_PARTS, Extraction
 from handmill.collection.pool import discard_parts
 from handmill.errors import UsageError
-from handmill.media.sources import Source, content_digest, plan, redact
+from handmill.media.sources import Source, content_digest, link_source, plan, redact
 from handmill.sharing.card import write_card
 from handmill.sharing.restore import LOST
 from handmill.storage.dataset import CONTACT_SHEET, PARTS, VIDEOS, Dataset, tombstone
 from handmill.storage.ledger import SourceRecord
-from handmill.storage.reviews import REVIEWS, delete_review
+from handmill.storage.reviews import REVIEWS, carried_file, delete_review
 from handmill.storage.tables import read_table
 
 
@@ -28,8 +29,8 @@ def remove(location: str | Path, named: str) -> list[SourceRecord]:
     with Dataset.edit(location) as dataset:
         waiting = [source for extraction in _extractions(dataset) for source in extraction.sources]
         ids, records = _identify(dataset, named, [*dataset.ledger, *waiting])
-        # A duplicate's digest can be that of its original, which stays.
-        digests = {record.digest for record in records if record.digest and record.state == "done"}
+        # The digest of a duplicate that goes alone can be that of its original, which stays.
+        digests = {each.digest for each in records if each.digest and each.duplicate_of in (None, *ids)}
         dataset.update(removed=dataset.info.removed | set(map(tombstone, ids | digests)))
         _sweep(dataset)
     if not ids:
@@ -58,10 +59,12 @@ def _identify(dataset: Dataset, named: str, known: list[SourceRecord]) -> tuple[
 
 def _source(named: str) -> Source | None:
     """The one source that a link or file is. A folder or a list is none."""
-    with suppress(UsageError):
-        first = plan([named]).sources[0]
-        if not Path(named).expanduser().exists() or Path(first.uri).name == Path(named).name:
-            return first
+    with suppress(OSError, RuntimeError, ValueError):
+        path = Path(named).expanduser()
+        if not os.path.lexists(path):
+            return link_source(named.strip())
+        if path.is_file():
+            return next((each for each in plan([named]).sources if Path(each.uri).name == path.name), None)
     return None
 
 
@@ -72,7 +75,8 @@ def _is_traceable(dataset: Dataset, source_id: str) -> bool:
 def _begun(dataset: Dataset) -> set[str]:
     """The sources that have parts or a download."""
     folder = dataset.folder
-    names = {entry.base_name for entry in folder.entries(PARTS)} - {PurePosixPath(PHOTO_PARTS).name}
+    shared = {name.split("/")[1] for name in (PHOTO_PARTS, carried_file(""))}
+    names = {entry.base_name for entry in folder.entries(PARTS)} - shared
     return names | {path.name for path in downloads_of(folder).glob("*")}
 
 

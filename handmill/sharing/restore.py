@@ -117,7 +117,7 @@ def _as_found(source: SourceRecord, found: Match) -> SourceRecord:
         name: getattr(found.footage, name) for name in ("width", "height", "fps", "duration_s", "digest")
     }
     uri = source.uri if source.kind == "link" else str(found.footage.path)
-    counts = {"frames": len(found.indices), "found": 0, "kept": 0, "dropped": {}}
+    counts = {"found": 0, "kept": 0, "dropped": {}}
     return source.model_copy(update=facts | counts | {"uri": uri})
 
 

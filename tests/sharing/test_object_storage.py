@@ -1,0 +1,43 @@
+import boto3
+import pytest
+from moto.server import ThreadedMotoServer
+
+from handmill.sharing.export import export
+from handmill.sharing.options import Fetching
+from handmill.sharing.remove import remove
+from handmill.sharing.restore import restore
+from handmill.sharing.verify import repair, verify
+from handmill.storage.dataset import Dataset
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "DEFAULT_REGION"):
+        monkeypatch.setenv(f"AWS_{name}", "us-east-1")
+    yield boto3.Session().resource("s3").create_bucket(Bucket="shared")
+    server.stop()
+
+
+def test_every_command_works_in_s3(made, bucket):
+    export(made.folder, "labels", "s3://shared/labels")
+    reports = restore("s3://shared/labels", "s3://shared/set", [str(made.download)], Fetching(download=False))
+    [source] = [report.source for report in reports if not report.error]
+
+    bucket.upload_file(made.download, f"set/kept_videos/{source.id}.mp4")
+    heard = []
+    export("s3://shared/set", "video", "s3://shared/out", on_source=heard.append)
+    assert [report.error for report in heard] == [None]
+    assert bucket.Object(f"out/overlays/{source.id}.mp4").content_length > 1000
+
+    bucket.Object("set/samples/000001.parquet").delete()
+    assert [finding.fault for finding in verify(Dataset.open("s3://shared/set"))] == ["missing"]
+    repair("s3://shared/set")
+    assert not list(verify(Dataset.open("s3://shared/set")))
+
+    remove("s3://shared/set", made.link)
+    for each in bucket.objects.filter(Prefix="set/"):
+        assert source.id.encode() not in each.key.encode() + each.get()["Body"].read()

@@ -1,0 +1,82 @@
+import shutil
+
+import pytest
+
+from handmill.storage.dataset import Dataset
+from tests.sharing.building import samples_of
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:100])
+
+
+def swap(path):
+    shutil.copy(path.with_name("000001.parquet"), path)
+
+
+def delete(path):
+    path.unlink()
+
+
+def test_a_sound_dataset_passes(made, run):
+    assert run("verify", made.folder) == (0, f"Sound: {len(samples_of(made.folder))} samples.\n")
+
+
+@pytest.mark.parametrize("name", ["samples/000000.parquet", "outcomes/000000.parquet"])
+@pytest.mark.parametrize(
+    ("harm", "fault"), [(flip_a_bit, "damaged"), (cut, "damaged"), (delete, "missing"), (swap, "foreign")]
+)
+def test_harm_is_named_and_repaired(made, copy, run, name, harm, fault):
+    harm(copy / name)
+    status, said = run("verify", copy)
+    assert status == 1 and said.startswith(f"{fault}: {name}") and "Faulty files: 1." in said
+    assert run("verify", copy, "--repair")[0] == 0
+    assert (copy / name).read_bytes() == (made.folder / name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "harm"),
+    [
+        ("hands/000000.parquet", flip_a_bit),
+        ("faces.npy", flip_a_bit),
+        ("faces.npy", delete),
+        ("ledger/000001.json", cut),
+    ],
+)
+def test_what_cannot_be_rebuilt_is_named(copy, run, name, harm):
+    harm(copy / name)
+    status, said = run("verify", copy)
+    assert status == 1 and name in said
+
+
+def test_repair_keeps_a_shard_whose_hands_are_damaged_and_files_that_are_not_its_own(made, copy, run):
+    cut(copy / "hands/000000.parquet")
+    shutil.copy(copy / "samples/000001.parquet", copy / "samples/empty.parquet")
+    shutil.copy(copy / "samples/000001.parquet", copy / "samples/000007.parquet")
+    (copy / "samples/notes.txt").write_text("mine")
+    (copy / "samples/.DS_Store").touch()
+    status, said = run("verify", copy, "--repair")
+    named = [line.split(" (")[0] for line in said.splitlines()[:-1]]
+    strangers = [f"foreign: samples/{name}" for name in ("000007.parquet", "empty.parquet", "notes.txt")]
+    assert status == 1 and named == ["damaged: hands/000000.parquet", *strangers]
+    assert (copy / "samples/000000.parquet").read_bytes() == (
+        made.folder / "samples/000000.parquet"
+    ).read_bytes()
+
+
+def test_an_unfinished_batch_is_no_damage(made, copy, run):
+    ledger = Dataset.open(copy).ledger
+    ledger.batches[1].curated_with = None
+    ledger.save(ledger.batches[1])
+    delete(copy / "samples/000001.parquet")
+    shutil.copy(copy / "hands/000001.parquet", copy / "hands/000002.parquet")
+    status, said = run("verify", copy)
+    assert status == 0 and "unfinished: samples/000001.parquet" in said and "unfinished: hands/000002" in said
+    assert "Sound" in run("verify", copy, "--repair")[1]
+    assert samples_of(copy).equals(samples_of(made.folder))
