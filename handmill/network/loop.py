@@ -38,7 +38,7 @@ def take_steps(checkpoint: Checkpoint, samples: HandDataset, place: Place) -> It
     network, loss = checkpoint.network.to(device).train(), Loss(checkpoint.network).to(device)
     forward = _shared(network, place)
     optimiser = _optimiser(network)
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": checkpoint.optimiser})
+    _restore(optimiser, checkpoint.optimiser)
     precision = low_precision(device)
     scaler = torch.amp.GradScaler(device.type, enabled=precision == torch.float16)
     if state.scaler:
@@ -73,7 +73,7 @@ def _shared(network: MeshNetwork, place: Place) -> nn.Module:
         return network
     if place.device.type == "cuda":  # a GPU's share of the batch is too small for statistics of its own
         nn.SyncBatchNorm.convert_sync_batchnorm(network)
-    return DistributedDataParallel(network, broadcast_buffers=False)
+    return DistributedDataParallel(network)
 
 
 def _optimiser(network: MeshNetwork) -> torch.optim.Optimizer:
@@ -92,13 +92,22 @@ def _optimiser(network: MeshNetwork) -> torch.optim.Optimizer:
     )
 
 
+def _restore(optimiser: torch.optim.Optimizer, saved: dict[int, dict[str, Tensor]]) -> None:
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": saved})
+    # The fused step walks through memory, so moments need their parameter's layout, which files do not keep.
+    for parameter, state in optimiser.state.items():
+        for moment in ("exp_avg", "exp_avg_sq"):
+            state[moment] = torch.empty_like(parameter).copy_(state[moment])
+
+
 def _loader(checkpoint: Checkpoint, samples: HandDataset, place: Place) -> DataLoader:
     state, on_gpu = checkpoint.description, place.device.type == "cuda"
     share = slice(place.rank, None, place.processes)
     steps = range(state.step, state.steps)
     usual_workers = min(8, CORES // place.processes) if on_gpu else 0
+    rendered = state.recipe.rendered_share
     return DataLoader(
-        WithRendered(samples, checkpoint.network.model, state.recipe.rendered_share),
+        WithRendered(samples, checkpoint.network.model, rendered) if rendered else samples,
         batch_sampler=training_batches(samples, state.recipe.batch_size, state.recipe.seed, steps, share),
         num_workers=usual_workers if place.workers is None else place.workers,
         pin_memory=on_gpu,

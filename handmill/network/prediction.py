@@ -63,7 +63,7 @@ def predict(run: Path, inputs: Sequence[str], out: str, settings: Predicting) ->
 
 
 def predicted_hands(network: MeshNetwork, detections: pa.Table) -> pa.Table:
-    """The mesh and the joints are the network's. The parameters and their scores are a fit to those joints."""
+    """The mesh and the joints are the network's; the parameters and scores are a fit to those joints."""
     hands = Crops(*(to_numpy(detections, name) for name in Crops._fields))
     K, regressor = to_numpy(detections, "K"), network.joint_regressor
     meshes = at_usual_size(network.in_frames(hands), K, regressor, network.model.v_template)

@@ -1,7 +1,7 @@
 """Several processes on one run, through torch.distributed.
 
 The first process leads: it alone writes and reports. It starts the others as `python -m` of this module,
-unless torchrun has started all of them. Each takes the run from the checkpoint that the leader has just saved.
+unless torchrun has started all of them. Each starts from the checkpoint that the leader has just saved.
 """
 
 import os

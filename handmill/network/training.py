@@ -26,7 +26,7 @@ def train(
     place, recipe = place_of(settings), settings.recipe
     if recipe.batch_size % place.processes or recipe.batch_size < 2 * place.processes:
         raise UsageError(
-            f"{place.processes} processes cannot share a batch of {recipe.batch_size} evenly, two or more each"
+            f"{place.processes} processes cannot share a batch of {recipe.batch_size} evenly, 2 or more each"
         )
     samples = training_samples(list(datasets), recipe.size_px)
     with _only_run_in(run):

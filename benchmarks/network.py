@@ -1,0 +1,166 @@
+"""The mesh network: its error on unseen clips and labelled photos, its decoders, and its speed.
+
+python benchmarks/network.py [spiral loader small photos decoders] [--work DIR] [--json]
+
+With --work, the dataset and the runs are kept and a second call goes on from them.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from functools import cached_property
+from pathlib import Path
+from typing import Any, get_args
+
+import torch
+from network_plain import PlainDecoder
+from rich.console import Console
+from rich.table import Table
+from torch.utils.data import DataLoader
+
+from handmill.hand.model import load_model
+from handmill.network.evaluation import evaluate
+from handmill.network.hierarchy import coarsen
+from handmill.network.network import MeshNetwork
+from handmill.network.samples import HandDataset
+from handmill.network.settings import PRESETS, DecoderName, Evaluating, Training
+from handmill.network.training import train
+
+Rows = dict[str, dict[str, Any]]
+
+DECODER_STEPS = 250
+_TIMINGS = 7
+_LOADER_EPOCHS = 3
+
+
+class Bench:
+    def __init__(self, work: Path) -> None:
+        self.work, self.data = work, Path(os.environ["HANDMILL_TEST_DATA"]).resolve()
+
+    @cached_property
+    def dataset(self) -> str:
+        out = str(self.work / "dataset")
+        command = [sys.executable, "-m", "handmill", "collect", str(self.data / "videos"), "--fps", "30"]
+        subprocess.run([*command, "--out", out], check=True, stdout=subprocess.DEVNULL)
+        return out
+
+    def spiral(self) -> Rows:
+        """Forward and backward pass of the decoder, batch of 32"""
+        model, rows = load_model(), {}
+        levels = coarsen(model.v_template, model.faces)
+        for preset, recipe in PRESETS.items():
+            network, latent = MeshNetwork(recipe, model, levels), torch.randn(32, 64, requires_grad=True)
+            forms = network.decoder, PlainDecoder(network)
+            timings = [[_pass_ms(form, latent) for form in forms] for _ in range(_TIMINGS)]
+            ours_ms, plain_ms = map(statistics.median, zip(*timings, strict=True))
+            difference = (forms[0](latent) - forms[1](latent)).abs().max().item()
+            rows[preset] = {"ms": ours_ms, "plain_ms": plain_ms, "speedup": plain_ms / ours_ms}
+            rows[preset]["largest_difference"] = difference
+        return rows
+
+    def loader(self) -> Rows:
+        """Augmented 192 px crops through a DataLoader, with the workers' start"""
+        rows = {}
+        for workers in (0, 2):
+            started, count = time.perf_counter(), 0
+            for epoch in range(_LOADER_EPOCHS):
+                samples = HandDataset(self.dataset, augment=True, mirror_left=True)  # nothing is cached
+                loader = DataLoader(samples, 32, sampler=samples.shuffled(epoch), num_workers=workers)
+                count += sum(len(batch["image"]) for batch in loader)
+            rows[f"{workers} workers"] = {"crops_per_s": count / (time.perf_counter() - started)}
+        return rows
+
+    def small(self) -> Rows:
+        """The small preset on clips that it never saw"""
+        minutes = self._train("small", Training())
+        return {split: self._scores("small", split) | {"minutes": minutes} for split in ("val", "test")}
+
+    def photos(self) -> Rows:
+        """The small preset on labelled photos: 2D pose error in px"""
+        self._train("small", Training())
+        labels, rows = json.loads((self.data / "photos/labels.json").read_text()), {}
+        for name, is_ge in (("ge2019", True), ("others", False)):
+            file = self.work / f"{name}.json"
+            file.write_text(
+                json.dumps(_as_coco([each for each in labels if (each["source"] == "ge2019") == is_ge]))
+            )
+            result = evaluate(self.work / "small", str(file), Evaluating(images=self.data / "photos"))
+            for subset, methods in result.tallies.items():
+                errors = {method: tally.figures()["pose_error_px"] for method, tally in methods.items()}
+                rows[f"{name}, {subset}"] = {"hands": result.hands[subset]} | errors
+        return rows
+
+    def decoders(self) -> Rows:
+        """Each decoder after the same number of steps, on the test clips"""
+        rows = {}
+        for decoder in get_args(DecoderName):
+            minutes = self._train(decoder, Training(decoder=decoder, max_steps=DECODER_STEPS))
+            rows[decoder] = self._scores(decoder, "test") | {"minutes": minutes}
+        return rows
+
+    def _train(self, run: str, settings: Training) -> float:
+        dataset, started = self.dataset, time.perf_counter()
+        train([dataset], self.work / run, settings)
+        return (time.perf_counter() - started) / 60
+
+    def _scores(self, run: str, split: str) -> dict[str, float]:
+        scores = evaluate(self.work / run, self.dataset, Evaluating(split=split)).as_json()
+        assert not scores["seen_in_training"]
+        names = ("hands", "mesh_error_px", "mean_mesh_error_px", "mesh_error_mm", "aligned_mesh_error_mm")
+        ratio = scores["mesh_error_px"] / scores["mean_mesh_error_px"]
+        return {name: scores[name] for name in names} | {"ratio": ratio}
+
+
+def _pass_ms(decoder: torch.nn.Module, latent: torch.Tensor) -> float:
+    started = time.perf_counter()
+    decoder(latent).abs().sum().backward()
+    return 1000 * (time.perf_counter() - started)
+
+
+def _as_coco(labels: list[dict[str, Any]]) -> dict[str, Any]:
+    return {
+        "images": [{"id": name, "file_name": name} for name in sorted({each["image"] for each in labels})],
+        "annotations": [
+            {
+                "image_id": each["image"],
+                "keypoints": [value for joint in each["keypoints"] for value in joint],
+                "is_left": {"left": True, "right": False}.get(each["side"]),
+            }
+            for each in labels
+        ],
+    }
+
+
+def _print(title: str, rows: Rows) -> None:
+    columns = list(dict.fromkeys(name for row in rows.values() for name in row))
+    table = Table("", *columns, title=title)
+    for name, row in rows.items():
+        table.add_row(name, *(f"{row[column]:.4g}" if column in row else "" for column in columns))
+    Console(width=140).print(table)
+
+
+def main() -> None:
+    sections = ["spiral", "loader", "small", "photos", "decoders"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("sections", nargs="*", help="by default, all")
+    parser.add_argument("--work", type=Path)
+    parser.add_argument("--json", action="store_true")
+    options, results = parser.parse_args(), {}
+    if unknown := set(options.sections) - set(sections):
+        parser.error(f"there is no section {unknown.pop()}")
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(options.work or Path(scratch))
+        for name in options.sections or sections:
+            results[name] = (section := getattr(bench, name))()
+            _print(section.__doc__, results[name])
+    if options.json:
+        print(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""Small datasets of the rendered demo clip, and settings for a network that trains in seconds."""
+
+from functools import cache
+
+import numpy as np
+
+from handmill.collection.commit import commit, write_hands
+from handmill.collection.detections import detection_rows, detection_table
+from handmill.collection.fit import hands_table
+from handmill.detection.protocol import Hand
+from handmill.detection.tracking import TrackedHand
+from handmill.fitting.api import fit
+from handmill.hand.model import load_model
+from handmill.hand.synthetic import demo_clip
+from handmill.media.frame import Frame
+from handmill.storage.dataset import Dataset
+from handmill.storage.ledger import Batch, SourceRecord
+from handmill.storage.schema import to_numpy
+
+TINY = {"encoder": "test_resnet", "pretrained": False, "batch_size": 8, "max_steps": 6}
+
+
+@cache
+def clip():
+    return demo_clip(load_model())
+
+
+def build(out, **sources):
+    """Each source is a list of the clip's frames. One named left... is mirrored. The first is for training."""
+    with Dataset.create_or_edit(out) as dataset:
+        for name, indices in sources.items():
+            source = SourceRecord(id=name, uri=name, kind="video", found=len(indices))
+            rows = [_row(source, index) for index in indices]
+            detections = detection_table([row | {"sample_id": f"{name}-{n}"} for n, row in enumerate(rows)])
+            fitted = fit(*(to_numpy(detections, column) for column in ("keypoints", "is_left", "K")))
+            batch = Batch(number=dataset.ledger.next_number, sources=[source], origin="annotate")
+            batch.sha256[batch.hands] = write_hands(dataset.folder, batch, [hands_table(detections, fitted)])
+            commit(dataset, batch)
+    return str(out)
+
+
+def _row(source, index):
+    bgr, joints = clip().frames[index], clip().joints_2d[index]
+    if is_left := source.id.startswith("left"):
+        bgr, joints = np.ascontiguousarray(bgr[:, ::-1]), joints * (-1, 1) + (bgr.shape[1] - 1, 0)
+    hand = TrackedHand(0, Hand(joints, np.ones(21), is_left))
+    return next(detection_rows(source, Frame(index, index / clip().fps, bgr), [hand]))
