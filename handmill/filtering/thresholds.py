@@ -39,9 +39,20 @@ FILTERS = (
 )
 REASONS = (NOT_FITTED, *(each.reason for each in FILTERS), OVER_CAP, REJECTED)
 
-_GENERAL = {"min_size_px": 32.0, "max_outside": 0.05}
+# docs/curation.md says where each default comes from. benchmarks/curation.py checks the built-in detector's.
+_GENERAL = {
+    "min_size_px": 32.0,
+    "max_outside": 0.05,
+    "min_sharpness": 0.25,
+    "min_confidence": 0.5,
+    "min_joint_confidence": 0.1,
+    "max_reprojection_error": 6.5,
+    "max_implausibility": 1.5,
+    "max_uncertainty_mm": 12.0,
+}
 _DEFAULTS: dict[str | None, dict[str, float]] = {
-    "builtin": _GENERAL | {"min_confidence": 0.86, "min_joint_confidence": 0.5, "min_sharpness": 0.2}
+    "builtin": _GENERAL | {"min_confidence": 0.86, "min_joint_confidence": 0.5, "max_uncertainty_mm": 10.0},
+    "openpose": _GENERAL | {"min_confidence": 0.6, "min_joint_confidence": 0.2},
 }
 
 

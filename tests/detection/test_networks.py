@@ -1,0 +1,109 @@
+import shutil
+import subprocess
+import sys
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from handmill.detection import weights
+from handmill.detection.networks import CpuNetwork
+from handmill.detection.regions import Region
+from handmill.detection.search import window_scales
+from handmill.detection.torch_networks import TorchNetwork
+from handmill.detection.weights import LANDMARKS, PALM, weights_folder
+from handmill.errors import UsageError
+
+
+@pytest.mark.parametrize(("name", "size_px"), [(PALM, 192), (LANDMARKS, 224)])
+def test_a_torch_batch_matches_the_cpu_runtime(left_hands, name, size_px):
+    crops = np.stack([cv2.resize(bgr, (size_px, size_px)) for bgr, *_ in left_hands[:3]])
+    path = weights_folder() / name
+    for ours, theirs in zip(
+        TorchNetwork(path, "cpu")(crops), CpuNetwork(path, exact=True)(crops), strict=True
+    ):
+        np.testing.assert_allclose(ours, theirs, atol=2e-3)
+
+
+def test_a_missing_device_is_named():
+    with pytest.raises(UsageError, match="cuda:99"):
+        TorchNetwork(weights_folder() / PALM, "cuda:99")
+
+
+def test_the_cpu_path_loads_neither_telemetry_nor_torch():
+    code = (
+        "from handmill.detection.registry import *; import sys; load_detector('builtin'); print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "openvino" in modules
+    assert not [name for name in modules if name.startswith("torch") or "telemetry" in name or ".ovc" in name]
+
+
+@given(st.floats(30, 90), st.floats(-3.2, 3.2), st.booleans())
+def test_a_point_of_a_crop_maps_back_to_its_pixel(side_px, angle, mirrored):
+    bgr = np.zeros((100, 120, 3), np.uint8)
+    bgr[44:47, 69:72] = 255
+    region = Region(64.3, 50.6, side_px, angle, mirrored)
+    moments = cv2.moments(region.crop(bgr, 224, cv2.BORDER_CONSTANT)[..., 0])
+    spot = (np.array([moments["m10"], moments["m01"]]) / moments["m00"] + 0.5) / 224
+    assert region.to_frame(spot) == pytest.approx([70, 45], abs=0.05)
+
+
+@given(st.integers(1, 8192), st.integers(1, 8192))
+def test_each_scale_covers_the_frame_with_few_windows(width, height):
+    points = np.random.default_rng(0).uniform(size=(50, 2)) * [width - 1, height - 1]
+    for windows in window_scales(width, height):
+        assert len(windows) <= 16
+        reach = np.min(
+            [np.abs(points - window.centre).max(axis=1) / window.side_px for window in windows], axis=0
+        )
+        assert reach.max() < 0.52
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    """An empty cache, and a folder that is pip's only index. Returns what puts a wheel there."""
+    real = weights_folder()
+    monkeypatch.setattr(weights.platformdirs, "user_cache_path", lambda _: tmp_path / "cache")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+
+    def publish(suffix=b""):
+        with zipfile.ZipFile(
+            tmp_path / "mediapipe-0.10.14-cp311-cp311-manylinux2014_x86_64.whl", "w"
+        ) as wheel:
+            metadata = "Metadata-Version: 2.1\nName: mediapipe\nVersion: 0.10.14\n"
+            wheel.writestr("mediapipe-0.10.14.dist-info/METADATA", metadata)
+            wheel.writestr("mediapipe-0.10.14.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+            for name in (PALM, LANDMARKS):
+                wheel.writestr(f"mediapipe/modules/{name}", (real / name).read_bytes() + suffix)
+
+    return publish
+
+
+def test_first_uses_at_once_download_once_and_a_damaged_cache_mends(index, caplog):
+    index()
+    with caplog.at_level("INFO", weights.logger.name), ThreadPoolExecutor(3) as pool:
+        (folder,) = set(pool.map(weights_folder, [None] * 3))
+    assert len(caplog.records) == 1
+    (folder / PALM).write_bytes(b"cut short")
+    assert weights_folder(weights_folder()) == folder
+
+
+@pytest.mark.parametrize(("suffix", "cause"), [(None, "pip could not fetch"), (b"!", "lacks an intact")])
+def test_a_failed_download_caches_nothing_and_says_what_to_do(index, tmp_path, suffix, cause):
+    if suffix:
+        index(suffix)
+    with pytest.raises(UsageError, match=f"{cause}.*--weights"):
+        weights_folder()
+    assert not list((tmp_path / "cache").rglob("*.tflite"))
+
+
+def test_a_named_folder_is_checked(tmp_path):
+    shutil.copy(weights_folder() / PALM, tmp_path)
+    with pytest.raises(UsageError, match=f"lacks an intact {LANDMARKS}"):
+        weights_folder(tmp_path)
