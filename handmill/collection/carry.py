@@ -16,9 +16,11 @@ from handmill.storage.dataset import Dataset
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch
 from handmill.storage.reviews import Review, carried_file, read_reviews
-from handmill.storage.schema import HANDS, to_numpy, to_table
+from handmill.storage.schema import to_numpy, to_table
 from handmill.storage.tables import read_table, stream_tables, take_rows, write_tables
 
+# Batches of other origins hold the same hands under the same ids each time.
+_DETECTING = ("collect", "predict")
 # Detections this close in time, and in hand sizes, are of the same hand.
 _NEAR_S = 0.5
 _NEAR_SIZES = 0.6
@@ -40,10 +42,18 @@ def carrying_reviewed(dataset: Dataset, batch: Batch) -> Iterator[None]:
 
     Until it has, a copy lies aside, which the next run uses if this one is killed.
     """
-    folder = dataset.folder
-    reviews = read_reviews(folder, (source.id for source in batch.sources if source.state == "done"))
+    folder, ledger = dataset.folder, dataset.ledger
+    detected = (
+        source.id for source in batch.sources if source.state == "done" and batch.origin in _DETECTING
+    )
+    reviews = read_reviews(folder, detected)
     for source_id, review in reviews.items():
-        _set_aside(dataset, source_id, review)
+        if (
+            (earlier := ledger.get(source_id))
+            and earlier.found
+            and ledger.batch_of(source_id).origin == batch.origin
+        ):
+            _set_aside(folder, ledger.batch_of(source_id).hands, source_id, review)
     names = [name for name in map(carried_file, reviews) if folder.exists(name)]
     if names:
         _merge(folder, batch, pa.concat_tables(read_table(folder, name) for name in names))
@@ -52,21 +62,19 @@ def carrying_reviewed(dataset: Dataset, batch: Batch) -> Iterator[None]:
         folder.delete(name)
 
 
-def _set_aside(dataset: Dataset, source_id: str, review: Review) -> None:
-    folder, earlier = dataset.folder, dataset.ledger.get(source_id)
-    if earlier and earlier.found:
-        name = dataset.ledger.batch_of(source_id).hands
-        ids = read_table(folder, name, ["sample_id"])["sample_id"]
-        reviewed = pa.array([*review.verdicts, *review.corrections], pa.string())
-        if rows := np.flatnonzero(pc.is_in(ids, reviewed)).tolist():
-            write_tables(folder, carried_file(source_id), HANDS, take_rows(folder, name, rows, HANDS.names))
+def _set_aside(folder: Folder, hands: str, source_id: str, review: Review) -> None:
+    ids = read_table(folder, hands, ["sample_id"])["sample_id"]
+    reviewed = pa.array([*review.verdicts, *review.corrections], pa.string())
+    if rows := np.flatnonzero(pc.is_in(ids, reviewed)).tolist():
+        tables = list(take_rows(folder, hands, rows))
+        write_tables(folder, carried_file(source_id), tables[0].schema, tables)
 
 
 def _merge(folder: Folder, batch: Batch, carried: pa.Table) -> None:
     """Rewrite the batch's hands with the carried ones among them, by source and frame."""
     new = read_table(folder, batch.hands, _PLACE) if batch.found else carried.slice(0, 0)
     tracks, twins = _find_again(carried, new)
-    carried = to_table(HANDS, {"track_id": tracks}, base=carried)
+    carried = to_table(carried.schema, {"track_id": tracks}, base=carried)
     stays = ~np.isin(np.arange(len(new)), twins)
     ids = _renumbered(new["sample_id"].to_pylist(), stays, set(carried["sample_id"].to_pylist()))
     sources = pa.array([source.id for source in batch.sources])
@@ -80,12 +88,12 @@ def _merge(folder: Folder, batch: Batch, carried: pa.Table) -> None:
         for table in stream_tables(folder, batch.hands) if len(new) else ():
             rows = slice(start, start := start + len(table))
             due = order(waiting) <= order(table)[-1]
-            staying = to_table(HANDS, {"sample_id": ids[rows]}, base=table).filter(stays[rows])
+            staying = to_table(carried.schema, {"sample_id": ids[rows]}, base=table).filter(stays[rows])
             both, waiting = pa.concat_tables([staying, waiting.filter(due)]), waiting.filter(~due)
             yield both.take(np.argsort(order(both), kind="stable"))
         yield waiting.take(np.argsort(order(waiting), kind="stable"))
 
-    write_tables(folder, batch.hands, HANDS, merged(carried))
+    write_tables(folder, batch.hands, carried.schema, merged(carried))
     batch.sha256[batch.hands] = folder.sha256(batch.hands)
     gained = np.bincount(order(carried)[twins < 0] >> 32, minlength=len(sources))
     for source, count in zip(batch.sources, gained, strict=True):

@@ -132,12 +132,13 @@ def _on_moved_finger(joints: Float[np.ndarray, "21 2"], pins: Pins) -> np.ndarra
 
 def _correction(hand: Row, fitted: Row, edit: Edit, is_own: bool) -> Correction:
     is_loose = _on_moved_finger(hand["joints_2d"], edit.pins)
-    keypoints = _with_pins(np.where(is_loose[:, None], fitted["joints_2d"], hand["keypoints"]), edit.pins)
+    keypoints = hand["keypoints"].copy()
+    keypoints[is_loose] = fitted["joints_2d"][is_loose]
     confidence = np.where(np.isin(range(21), list(edit.pins)) & is_own, 1, hand["confidence"])
     frame_size = np.array([[hand["width"], hand["height"]]])
     scores = keypoint_scores(confidence[None], fitted["joints_2d"][None], frame_size)
     columns = fitted | {name: values[0] for name, values in scores.items()}
-    columns |= {"keypoints": keypoints, "confidence": confidence}
+    columns |= {"keypoints": _with_pins(keypoints, edit.pins), "confidence": confidence}
     if not is_own:  # agreeing with its own earlier fit must not get an unseen hand past a filter
         columns |= {name: np.fmax(columns[name], hand[name]) for name in _FIT_SCORES}
     stored = {name: values.tolist() for name, values in columns.items() if name in hand}

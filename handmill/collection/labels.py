@@ -26,6 +26,5 @@ def corrected(hands: pa.Table, corrections: Mapping[str, Correction]) -> pa.Tabl
 
 def label_vertices(model: HandModel, hands: pa.Table) -> np.ndarray:
     """The `vertices` column, from the stored parameters."""
-    parameters = [to_numpy(hands, name) for name in PARAMETERS]
-    mesh = pose_hand(model, *parameters, to_numpy(hands, "is_left"))
+    mesh = pose_hand(model, *(to_numpy(hands, name) for name in (*PARAMETERS, "is_left")))
     return np.asarray(image_vertices(mesh.vertices, to_numpy(hands, "K")))

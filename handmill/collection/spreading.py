@@ -85,7 +85,6 @@ def _follow(point: Point, before: Grey, after: Grey) -> Point | None:
     back, returned, _ = cv2.calcOpticalFlowPyrLK(after, before, end, end.copy(), winSize=window, maxLevel=2)
     if not (found.all() and returned.all() and np.linalg.norm(back - start) < _ROUND_TRIP_PX):
         return None
-    patches = (
-        cv2.getRectSubPix(grey, window, at[0].tolist()) for grey, at in ((before, start), (after, end))
-    )
-    return end[0] if cv2.matchTemplate(*patches, cv2.TM_CCOEFF_NORMED)[0, 0] > _LEAST_LIKENESS else None
+    patch = cv2.getRectSubPix(before, window, start[0].tolist())
+    match = cv2.getRectSubPix(after, window, end[0].tolist())
+    return end[0] if cv2.matchTemplate(patch, match, cv2.TM_CCOEFF_NORMED)[0, 0] > _LEAST_LIKENESS else None

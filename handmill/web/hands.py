@@ -43,13 +43,12 @@ def described(
         rows, hands.select(_FACTS).to_pylist(), _meshes(model, hands), arrays, strict=True
     ):
         correction = review.corrections.get(facts["sample_id"])
-        is_annotated = index.batches[index.batch[row]].origin == "annotate"
+        is_depth = index.batches[index.batch[row]].origin == "annotate"
         yield facts | {
             "source": index.sources[index.source[row]].model_dump(include=_OF_SOURCE),
             "reason": REASON[index.reason[row]],
             "verdict": VERDICT[index.verdict[row]],
-            "is_annotated": is_annotated,
-            "can_correct": bool(jpeg and model) and not is_annotated,
+            "can_correct": bool(jpeg and model) and not is_depth,
             "edit": correction.edit if correction else Edit(),
             "image": jpeg and f"data:image/jpeg;base64,{_base64(jpeg)}",
             "to_crop": crop,

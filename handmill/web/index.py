@@ -65,7 +65,8 @@ class Index:
         self._assign(self.origin, ORIGIN, dict.fromkeys(before.corrections) | origins)
 
     def rows_of(self, sample_ids: Sequence[str]) -> np.ndarray:
-        found = {name: row for row, name in zip(*self._find(sample_ids), strict=True)}
+        rows, names = self._find(sample_ids)
+        found = dict(zip(names, rows, strict=True))
         if missing := [name for name in sample_ids if name not in found]:
             raise UsageError(
                 f"the dataset has no hand {missing[0]}; if a run has changed it, reload the page"

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from handmill.errors import UsageError
 from handmill.storage.claim import BusyError
-from handmill.storage.dataset import Dataset
+from handmill.storage.dataset import CONTACT_SHEET, Dataset
 from handmill.storage.ledger import LEDGER
 from handmill.storage.reviews import REVIEWS, Review, read_review, read_reviews, write_review
 from handmill.web.index import Index
@@ -91,11 +91,17 @@ class Library:
             self._changed_at = time.monotonic()
 
     def _settle(self) -> None:
-        from handmill.collection.curate import settle  # slow to import, and only reviewing needs it
+        # These are slow to import, and only reviewing needs them.
+        from handmill.collection.contact_sheet import write_contact_sheet
+        from handmill.collection.curate import settle
+        from handmill.sharing.card import CARD, write_card
 
         numbers = self.index.unsettled()
         with Dataset.edit(self._folder.uri) as dataset:
             settle(dataset, [batch for batch in dataset.ledger.batches if batch.number in numbers])
+            for name, renew in ((CARD, write_card), (CONTACT_SHEET, write_contact_sheet)):
+                if self._folder.exists(name):
+                    renew(dataset)
 
     def _reload(self) -> None:
         listing, search = self._listing(), self.search

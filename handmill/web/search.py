@@ -29,7 +29,7 @@ class Query(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     source: str | None = None
-    title: str = Field("", max_length=500)
+    title: str = Field(default="", max_length=500)
     side: Literal["left", "right"] | None = None
     split: Split | None = None
     review: Literal["none", "accept", "reject", "corrected"] | None = None
@@ -91,18 +91,13 @@ class Search:
 
     def run(self, query: Query) -> Selection:
         """Each part of the summary ignores the filter that it offers."""
-        index, now = self.index, self.causes({})
-        causes = self.causes(query.thresholds) if query.thresholds else now
-        kept, kept_now = causes == 0, now == 0
-        groups = {
-            "all": True,
-            "kept": kept,
-            "dropped": ~kept,
-            "lost": kept_now & ~kept,
-            "gained": kept & ~kept_now,
-        }
+        index, now = self.index, self._causes({})
+        causes = self._causes(query.thresholds) if query.thresholds else now
+        kept = causes == 0
+        groups = {"all": True, "kept": kept, "dropped": ~kept}
+        groups |= {"lost": (now == 0) & ~kept, "gained": (now != 0) & kept}
         in_outcome = (
-            groups[query.outcome] if query.outcome in groups else causes == REASON.index(query.outcome)
+            causes == REASON.index(query.outcome) if query.outcome in REASONS else groups[query.outcome]
         )
         in_traits, in_ranges = self._has_traits(query), self._in_ranges(query)
         titled = np.array([query.title.casefold() in title for title in self._titles], bool)
@@ -110,11 +105,10 @@ class Search:
         scope = in_traits & chosen[index.source]
         counted = scope & in_ranges
         rows = np.flatnonzero(counted & in_outcome)
+        funnel = np.bincount(causes[counted], minlength=len(REASON))
         summary = {
             "count": len(rows),
-            "funnel": dict(
-                zip(("kept", *REASONS), np.bincount(causes[counted], minlength=len(REASON)), strict=True)
-            ),
+            "funnel": dict(zip(("kept", *REASONS), funnel, strict=True)),
             "lost": np.count_nonzero(groups["lost"] & counted),
             "gained": np.count_nonzero(groups["gained"] & counted),
             "histograms": {name: _histogram(axis, scope, kept) for name, axis in self.axes.items()},
@@ -122,13 +116,12 @@ class Search:
         }
         return Selection(rows, index.ids, causes, summary)
 
-    def causes(self, thresholds: dict[str, float]) -> np.ndarray:
+    def _causes(self, thresholds: dict[str, float]) -> np.ndarray:
         """Why each hand is dropped, as its place in REASON; 0 if it is kept."""
         reasons = self._previewed(thresholds) if thresholds else self.index.reason
         verdicts = self.index.verdict
-        is_rescued = (verdicts == VERDICT.index("accept")) & (
-            (reasons != REASON.index(NOT_FITTED)) | (self.index.origin != 0)
-        )
+        has_fit = (reasons != REASON.index(NOT_FITTED)) | (self.index.origin != 0)
+        is_rescued = has_fit & (verdicts == VERDICT.index("accept"))
         return np.where(verdicts == VERDICT.index("reject"), REASON.index(REJECTED), reasons * ~is_rescued)
 
     def _previewed(self, changes: dict[str, float]) -> np.ndarray:
@@ -136,9 +129,8 @@ class Search:
         thresholds, reasons = index.thresholds | changes, np.zeros(len(index), np.uint8)
         for each in reversed(FILTERS):
             if each.setting in thresholds:
-                reasons[~each.passes(index.scores[each.score], thresholds[each.setting])] = REASON.index(
-                    each.reason
-                )
+                passes = each.passes(index.scores[each.score], thresholds[each.setting])
+                reasons[~passes] = REASON.index(each.reason)
         caps = np.array([(batch.curated_with or {}).get("max_per_video", 0) for batch in index.batches], int)
         is_fixed = (caps == 0)[index.batch] | (index.reason == REASON.index(NOT_FITTED))
         reasons[is_fixed] = index.reason[is_fixed]
@@ -167,9 +159,8 @@ class Search:
         mask = np.ones(len(self.index), bool)
         for name, (low, high) in query.ranges.items():
             scores = self.index.scores[name]
-            mask &= (scores >= (-np.inf if low is None else low)) & (
-                scores <= (np.inf if high is None else high)
-            )
+            mask &= scores >= (-np.inf if low is None else low)
+            mask &= scores <= (np.inf if high is None else high)
         return mask
 
     def in_order(self, rows: np.ndarray, query: Query) -> np.ndarray:

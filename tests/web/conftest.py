@@ -47,8 +47,9 @@ def out(standard_dataset, tmp_path):
 
 
 @pytest.fixture
-def view():
+def view(monkeypatch):
     """Starts the viewer on a dataset, for the rest of the test. Returns its library and address."""
+    monkeypatch.setattr("handmill.web.library.PAUSE_S", 0.5)
     with ExitStack() as stack:
 
         def start(location):

@@ -87,7 +87,7 @@ def test_two_viewers_and_a_run_see_each_other(out):
     assert first.edition == 1
 
 
-def test_a_networks_own_mesh_is_shown_and_corrected(tmp_path):
+def test_a_networks_own_mesh_can_be_corrected_for_good(tmp_path):
     schema = HANDS.append(SAMPLES.field("vertices"))
 
     def with_meshes(table):
@@ -100,6 +100,7 @@ def test_a_networks_own_mesh_is_shown_and_corrected(tmp_path):
         assert viewer.search(Query(thresholds={"min_confidence": 1}))["count"] == 1
         edit = Edit(pins={0: before["joints_2d"][0]})
         viewer.correct(Correcting(id="wave-000000-0", edit=edit, save=True))
+    add(out, detections("wave", [1]), origin="predict", schema=schema, change=with_meshes)
     after = samples(out)["wave-000000-0"]
     assert np.allclose(
         after["vertices"], label_vertices(load_model(), pa.Table.from_pylist([after], SAMPLES))[0], atol=0.01

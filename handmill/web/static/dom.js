@@ -30,7 +30,11 @@ export function fill(node, ...children) {
 
 /** GET or, with a body, POST. Resolves to the JSON answer, or rejects with the server's message. */
 export async function api(path, body) {
-  const post = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  const post = {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(body),
+  };
   const response = await fetch(path, body === undefined ? {} : post).catch(() => {
     throw new Error("The server does not answer. Is handmill still running?");
   });

@@ -66,7 +66,9 @@ export class JointEditor {
   }
 
   #pointOf(event) {
-    const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(this.node.getScreenCTM().inverse());
+    const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(
+      this.node.getScreenCTM().inverse(),
+    );
     return [x, y];
   }
 
@@ -74,7 +76,9 @@ export class JointEditor {
     if (event.button) return;
     const [x, y] = this.#pointOf(event);
     // The selected joint wins a near tie, so that one under another can be chosen by key and then dragged.
-    const gaps = this.joints.map(([u, v], joint) => Math.hypot(u - x, v - y) / this.#side - 0.012 * (joint === this.selected));
+    const gaps = this.joints.map(
+      ([u, v], joint) => Math.hypot(u - x, v - y) / this.#side - 0.012 * (joint === this.selected),
+    );
     const joint = gaps.indexOf(Math.min(...gaps));
     if (!(gaps[joint] < REACH)) return this.handlers.onclick?.([x, y], event);
     this.#drag = { grip: [this.joints[joint][0] - x, this.joints[joint][1] - y], hasMoved: false };
@@ -111,7 +115,9 @@ export class JointEditor {
       const attributes = { cx, cy, r: radius, fill: jointColour(joint), class: state, "data-joint": joint };
       return [
         svg("circle", attributes, svg("title", {}, JOINT_NAMES[joint])),
-        labels[joint] ? svg("text", { x: cx + 1.6 * radius, y: cy - radius, "font-size": 3 * radius }, labels[joint]) : null,
+        labels[joint]
+          ? svg("text", { x: cx + 1.6 * radius, y: cy - radius, "font-size": 3 * radius }, labels[joint])
+          : null,
       ];
     });
     fill(this.marks, ghost && bones("line.ghost", ghost), bones("line", this.joints), dots);

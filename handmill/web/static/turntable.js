@@ -34,7 +34,12 @@ export class Turntable {
    */
   show(hand) {
     const flat = (values) => (Array.isArray(values) ? values.flat() : values);
-    this.#hand = hand && { ...hand, vertices: flat(hand.vertices), faces: flat(hand.faces), joints: flat(hand.joints) };
+    this.#hand = hand && {
+      ...hand,
+      vertices: flat(hand.vertices),
+      faces: flat(hand.faces),
+      joints: flat(hand.joints),
+    };
     this.#draw();
   }
 
@@ -75,11 +80,15 @@ export class Turntable {
     });
     const offset = (values, at) => centre.map((middle, axis) => values[at + axis] - middle);
     let radius = 0;
-    for (let at = 0; at < points.length; at += 3) radius = Math.max(radius, Math.hypot(...offset(points, at)));
+    for (let at = 0; at < points.length; at += 3)
+      radius = Math.max(radius, Math.hypot(...offset(points, at)));
     const { yaw, pitch, zoom } = this.#view;
     const scale = (zoom * 0.47 * Math.min(width, height)) / radius;
     // Start along the camera's line of sight to the hand, so that it looks as it does in the picture.
-    const sight = [-Math.atan2(centre[0], centre[2]), Math.atan2(centre[1], Math.hypot(centre[0], centre[2]))];
+    const sight = [
+      -Math.atan2(centre[0], centre[2]),
+      Math.atan2(centre[1], Math.hypot(centre[0], centre[2])),
+    ];
     return (values) => {
       const placed = new Float32Array(values.length);
       for (let at = 0; at < values.length; at += 3) {

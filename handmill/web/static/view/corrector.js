@@ -26,7 +26,8 @@ export class Corrector {
   /** `onsave` gets the ids of the hands that may have changed. */
   constructor(onsave) {
     this.onsave = onsave;
-    const pick = (step) => this.#editor.select(((this.#editor.selected ?? -Math.max(step, 0)) + step + 21) % 21);
+    const pick = (step) =>
+      this.#editor.select(((this.#editor.selected ?? -Math.max(step, 0)) + step + 21) % 21);
     const actions = {
       Escape: () => this.#close(),
       Enter: () => this.#save(),
@@ -38,7 +39,12 @@ export class Corrector {
       z: () => this.#undo(),
       "ctrl+z": () => this.#undo(),
     };
-    for (const [key, [dx, dy]] of Object.entries({ Left: [-1, 0], Right: [1, 0], Up: [0, -1], Down: [0, 1] })) {
+    for (const [key, [dx, dy]] of Object.entries({
+      Left: [-1, 0],
+      Right: [1, 0],
+      Up: [0, -1],
+      Down: [0, 1],
+    })) {
       actions[`Arrow${key}`] = () => this.#editor.nudge(dx, dy);
       actions[`shift+Arrow${key}`] = () => this.#editor.nudge(5 * dx, 5 * dy);
     }
@@ -47,7 +53,10 @@ export class Corrector {
     set($("#save"), { onclick: actions.Enter });
     set($("#unpin"), { onclick: () => this.#apply(UNEDITED) });
     set($("#flip"), { onclick: actions.f });
-    addEventListener("beforeunload", (event) => this.isOpen && this.#history.length && event.preventDefault());
+    addEventListener(
+      "beforeunload",
+      (event) => this.isOpen && this.#history.length && event.preventDefault(),
+    );
   }
 
   get isOpen() {
@@ -55,17 +64,28 @@ export class Corrector {
   }
 
   open(hand) {
-    if (!hand.can_correct || !hand.picture) return toast("Correcting needs a colour picture and the hand model.");
+    if (!hand.can_correct || !hand.picture)
+      return toast("Correcting needs a colour picture and the hand model.");
     [this.#hand, this.#history, this.#edit] = [hand, [], hand.edit];
     $("#corrector").hidden = false;
     const { width, height } = hand.picture;
-    this.#editor.show({ image: hand.image, width, height, box: [0.06 * width, 0.06 * height, 0.88 * width], joints: [] });
+    this.#editor.show({
+      image: hand.image,
+      width,
+      height,
+      box: [0.06 * width, 0.06 * height, 0.88 * width],
+      joints: [],
+    });
     this.#editor.select(null);
     this.#show(hand);
     fill($("#neighbours"));
     fill($("#spread-title"), "Loading the track");
     // The solver loads when it first has work, which should not be in the middle of a drag.
-    if (!this.#isWarm) api("/api/correction", { id: hand.sample_id, edit: { flipped: true } }).then(() => (this.#isWarm = true), () => {});
+    if (!this.#isWarm)
+      api("/api/correction", { id: hand.sample_id, edit: { flipped: true } }).then(
+        () => (this.#isWarm = true),
+        () => {},
+      );
     this.#refit(this.#edit);
   }
 
@@ -75,7 +95,10 @@ export class Corrector {
   }
 
   #pinned(joint, point) {
-    return { ...this.#edit, pins: { ...this.#edit.pins, [joint]: transformed(inverse(this.#hand.to_crop), point) } };
+    return {
+      ...this.#edit,
+      pins: { ...this.#edit.pins, [joint]: transformed(inverse(this.#hand.to_crop), point) },
+    };
   }
 
   #apply(edit) {
@@ -96,7 +119,9 @@ export class Corrector {
     const own = this.#hand;
     if (!own) return;
     $("#corrector").ariaBusy = "true";
-    const answer = await api("/api/correction", { id: own.sample_id, edit }).finally(() => ($("#corrector").ariaBusy = "false"));
+    const answer = await api("/api/correction", { id: own.sample_id, edit }).finally(
+      () => ($("#corrector").ariaBusy = "false"),
+    );
     const hands = await Promise.all(answer.map(decoded));
     if (own !== this.#hand) return;
     this.#show(hands.find((hand) => hand.sample_id === own.sample_id));
@@ -109,8 +134,15 @@ export class Corrector {
     $("#corrector").ariaBusy = "true";
     const hands = await api("/api/correction", { id, edit: this.#edit, save: true });
     this.#close();
-    toast(hands.find((hand) => hand.sample_id === id).origin === "corrected" ? `Saved. ${spreadOf(hands)}.` : "The correction is taken back.");
-    this.onsave(hands.map((hand) => hand.sample_id), id);
+    toast(
+      hands.find((hand) => hand.sample_id === id).origin === "corrected"
+        ? `Saved. ${spreadOf(hands)}.`
+        : "The correction is taken back.",
+    );
+    this.onsave(
+      hands.map((hand) => hand.sample_id),
+      id,
+    );
   }
 
   #show(hand) {
@@ -127,11 +159,20 @@ export class Corrector {
   }
 
   #showNeighbours(hands) {
-    const tiles = hands.map((hand) => new Tile({ "aria-selected": `${hand.sample_id === this.#hand.sample_id}` }));
-    fill($("#neighbours"), tiles.map((tile) => tile.node));
+    const tiles = hands.map(
+      (hand) => new Tile({ "aria-selected": `${hand.sample_id === this.#hand.sample_id}` }),
+    );
+    fill(
+      $("#neighbours"),
+      tiles.map((tile) => tile.node),
+    );
     hands.forEach((hand, at) => {
       const offset_s = hand.timestamp - this.#hand.timestamp;
-      tiles[at].show(hand, offset_s ? `${offset_s > 0 ? "+" : ""}${+offset_s.toFixed(2)} s` : null, WITH_MESH);
+      tiles[at].show(
+        hand,
+        offset_s ? `${offset_s > 0 ? "+" : ""}${+offset_s.toFixed(2)} s` : null,
+        WITH_MESH,
+      );
     });
     $("#neighbours [aria-selected=true]").scrollIntoView({ inline: "center" });
     fill($("#spread-title"), spreadOf(hands));
@@ -146,5 +187,8 @@ function spreadOf(hands) {
 const transformed = (affine, [x, y]) => affine.map(([a, b, c]) => a * x + b * y + c);
 
 function inverse([[a, b, c], [d, e, f]]) {
-  return [[e, -b, b * f - c * e], [-d, a, c * d - a * f]].map((row) => row.map((value) => value / (a * e - b * d)));
+  return [
+    [e, -b, b * f - c * e],
+    [-d, a, c * d - a * f],
+  ].map((row) => row.map((value) => value / (a * e - b * d)));
 }

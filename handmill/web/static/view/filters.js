@@ -8,7 +8,12 @@ const TRAITS = {
   split: { train: "Train", val: "Val", test: "Test" },
   review: { none: "Open", accept: "✓", reject: "✕", corrected: "Corrected" },
 };
-const HINTS = { none: "Not reviewed yet", accept: "Accepted", reject: "Rejected", corrected: "Corrected, or moved by a correction" };
+const HINTS = {
+  none: "Not reviewed yet",
+  accept: "Accepted",
+  reject: "Rejected",
+  corrected: "Corrected, or moved by a correction",
+};
 
 /** `change` gets the parts of the query that a click alters. */
 export function showFilters(query, summary, change) {
@@ -25,14 +30,22 @@ export function showFilters(query, summary, change) {
     Object.entries(TRAITS[name]).map(([value, text]) =>
       el("button", { ...toggle(name, value), title: HINTS[value], "aria-label": HINTS[value] }, text),
     );
-  fill($("#traits"), Object.keys(TRAITS).map((name) => [el("span.muted", {}, label(name)), el("div", {}, choices(name))]));
+  fill(
+    $("#traits"),
+    Object.keys(TRAITS).map((name) => [el("span.muted", {}, label(name)), el("div", {}, choices(name))]),
+  );
   if (focused) $(`[data-key="${CSS.escape(focused)}"]`)?.focus();
 }
 
 function line(kind, attributes, text, number, most) {
   const style = { "--share": most ? number / most : 0 };
   const name = `button.line${kind}${number ? "" : ".none"}`;
-  return el(name, { ...attributes, style, title: text }, el("bdi.grow.clip", {}, text), el("span", {}, count(number)));
+  return el(
+    name,
+    { ...attributes, style, title: text },
+    el("bdi.grow.clip", {}, text),
+    el("span", {}, count(number)),
+  );
 }
 
 function showFunnel(query, { kept, ...reasons }, toggle) {
@@ -42,7 +55,10 @@ function showFunnel(query, { kept, ...reasons }, toggle) {
     $("#funnel"),
     stage(".total", "all", "Found", kept + dropped),
     stage(".total", "dropped", "Dropped", dropped),
-    Object.entries(reasons).map(([reason, number]) => (number > 0 || query.outcome === reason) && stage(".reason", reason, label(reason), number)),
+    Object.entries(reasons).map(
+      ([reason, number]) =>
+        (number > 0 || query.outcome === reason) && stage(".reason", reason, label(reason), number),
+    ),
     stage(".total", "kept", "Kept", kept),
   );
 }

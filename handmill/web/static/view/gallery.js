@@ -19,7 +19,9 @@ export class Gallery {
   /** The handlers are onselect(id or null) and onsearch(summary). */
   constructor(handlers) {
     this.handlers = handlers;
-    new ResizeObserver(() => this.#query && this.#space !== this.#measure() && this.refresh()).observe(this.#node);
+    new ResizeObserver(() => this.#query && this.#space !== this.#measure() && this.refresh()).observe(
+      this.#node,
+    );
     let wheeledAt = 0;
     this.#node.addEventListener("wheel", (event) => {
       // A touchpad goes on sending events after a swipe, so a page needs a pause or a firm push.
@@ -36,10 +38,10 @@ export class Gallery {
 
   move(step) {
     const cursor = Math.max(0, Math.min(this.#page.count - 1, this.#cursor + step));
-    if (cursor === this.#cursor) return;
+    if (cursor === this.#cursor || this.#page.visit !== this.#visit) return;
     this.#cursor = cursor;
-    const { start, size, visit } = this.#page;
-    if (visit === this.#visit && cursor >= start && cursor < start + size) return this.#select();
+    const { start, size } = this.#page;
+    if (cursor >= start && cursor < start + size) return this.#select();
     this.handlers.onselect(null);
     this.refresh();
   }
@@ -76,7 +78,8 @@ export class Gallery {
     const shown = this.#show(query);
     this.#select();
     const page = this.#page;
-    const readAhead = async () => page === this.#page && start + size < page.count && Promise.all(load((await ask(start + size)).ids));
+    const readAhead = async () =>
+      page === this.#page && start + size < page.count && Promise.all(load((await ask(start + size)).ids));
     // If that fails, so will turning the page, which then says why.
     shown.then(() => setTimeout(() => readAhead().catch(() => {}), 200), complain);
   });
@@ -91,11 +94,14 @@ export class Gallery {
     fill(this.#node, ids.length ? this.tiles.map((tile) => tile.node) : el("p", {}, "No hands match."));
     fill($("#count"), counted(all, "hand"));
     fill($("#position"), `${count(all && start / size + 1)} / ${count(Math.ceil(all / size))}`);
-    const note = (hand, at) => (["source", "random"].includes(sort) ? causes[at] && label(causes[at]) : rounded(hand[sort]));
+    const note = (hand, at) =>
+      ["source", "random"].includes(sort) ? causes[at] && label(causes[at]) : rounded(hand[sort]);
     const tiles = this.tiles;
     const paint = (hand, at) => tiles[at].node.isConnected && tiles[at].show(hand, note(hand, at));
     ids.forEach((id, at) => handAt(id) && paint(handAt(id), at));
-    return Promise.all(load(ids).map((hand, at) => tiles[at].hand ?? hand.then((loaded) => paint(loaded, at))));
+    return Promise.all(
+      load(ids).map((hand, at) => tiles[at].hand ?? hand.then((loaded) => paint(loaded, at))),
+    );
   }
 
   #pick(cursor) {

@@ -45,12 +45,16 @@ function keep(hand) {
 }
 
 export async function decoded(hand) {
-  const bytes = (base64) => Uint8Array.fromBase64?.(base64) ?? Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
+  const bytes = (base64) =>
+    Uint8Array.fromBase64?.(base64) ?? Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
   const points = (list) => list.map((point) => (point.includes(null) ? null : point));
   const picture = hand.image && Object.assign(new Image(), { src: hand.image });
   return {
     ...hand,
-    picture: await picture?.decode().then(() => picture, () => null),
+    picture: await picture?.decode().then(
+      () => picture,
+      () => null,
+    ),
     vertices: hand.vertices && new Float32Array(bytes(hand.vertices).buffer),
     keypoints: points(hand.keypoints),
     joints: points(hand.joints),
@@ -73,12 +77,17 @@ export function paintHand(canvas, hand, share, { mesh, keypoints } = overlay) {
   const [width, height] = [canvas.clientWidth * density, canvas.clientHeight * density];
   const context = Object.assign(canvas, { width, height }).getContext("2d");
   const [across, down] = hand.picture ? [hand.picture.width, hand.picture.height] : [CROP_PX, CROP_PX];
-  const scale = Math.min(width / across, height / down) / (hand.is_annotated ? 1 : share);
+  const scale = Math.min(width / across, height / down) / share;
   const corner = [(width - scale * across) / 2, (height - scale * down) / 2, 0];
   const place = (value, axis) => (value + 0.5) * scale + corner[axis];
   context.imageSmoothingQuality = "high";
   if (hand.picture) context.drawImage(hand.picture, corner[0], corner[1], scale * across, scale * down);
-  const skeleton = (points) => paintSkeleton(context, points.map((point) => point?.map(place)), 0.5 + Math.min(width, height) / 170);
+  const skeleton = (points) =>
+    paintSkeleton(
+      context,
+      points.map((point) => point?.map(place)),
+      0.5 + Math.min(width, height) / 170,
+    );
   if (mesh && hand.vertices) {
     const vertices = hand.vertices.map((value, at) => place(value, at % 3));
     paintMesh(context, vertices, overlay.faces, { isLeft: hand.is_left, opacity: keypoints ? 0.55 : 0.75 });

@@ -59,7 +59,9 @@ export class Inspector {
       const wait_s = next ? this.track[next].timestamp - this.hand.timestamp : 0.5;
       const block = next - (next % READ_AHEAD);
       const ahead = load(this.track.slice(block, block + 2 * READ_AHEAD).map((frame) => frame.sample_id));
-      const due = new Promise((resolve) => setTimeout(resolve, 1000 * Math.min(wait_s, 1) - (run.took_ms ?? 0)));
+      const due = new Promise((resolve) =>
+        setTimeout(resolve, 1000 * Math.min(wait_s, 1) - (run.took_ms ?? 0)),
+      );
       await Promise.all([ahead[next - block], due]);
       const started = performance.now();
       if (this.#playing === run) await this.#show(this.track[next].sample_id);
@@ -87,13 +89,19 @@ export class Inspector {
     const { title, uri, uploader, licence, split } = hand.source;
     const line = (...parts) => el("div.muted.clip", {}, parts.filter(Boolean).join(" · "));
     set($("#inspector"), { "data-id": hand.sample_id });
-    for (const verdict of ["accept", "reject"]) set($(`#${verdict}`), { "aria-pressed": `${hand.verdict === verdict}` });
+    for (const verdict of ["accept", "reject"])
+      set($(`#${verdict}`), { "aria-pressed": `${hand.verdict === verdict}` });
     $("#correct").disabled = !hand.can_correct;
     fill($("#clock"), clock(hand.timestamp));
     fill(
       $("#facts"),
       el("strong.clip", { title: `${title}\n${uri}` }, title || hand.source.id),
-      el("div.clip", {}, outcome(hand), hand.origin !== "detected" && el("span.warn", {}, ` · ${hand.origin}`)),
+      el(
+        "div.clip",
+        {},
+        outcome(hand),
+        hand.origin !== "detected" && el("span.warn", {}, ` · ${hand.origin}`),
+      ),
       line(hand.is_left ? "Left" : "Right", `frame ${count(hand.frame_index)}`, split, uploader, licence),
       set(line(hand.sample_id), { title: hand.sample_id, style: { "user-select": "all" } }),
     );
@@ -123,7 +131,10 @@ export class Inspector {
     const canvas = $("#timeline");
     const [width, height] = [canvas.clientWidth * devicePixelRatio, canvas.clientHeight * devicePixelRatio];
     const context = Object.assign(canvas, { width, height }).getContext("2d");
-    const [frames, colours] = [this.frames, Object.fromEntries(["good", "bad", "warn"].map((name) => [name, colour(name)]))];
+    const [frames, colours] = [
+      this.frames,
+      Object.fromEntries(["good", "bad", "warn"].map((name) => [name, colour(name)])),
+    ];
     const span = width / frames.length;
     const gap = span > 3 ? 1 : -0.5;
     frames.forEach(({ verdict, reason, origin }, at) => {
@@ -139,6 +150,7 @@ export class Inspector {
 function outcome({ verdict, reason, valid }) {
   const why = reason && label(reason).toLowerCase();
   if (verdict === "reject") return el("span.bad", {}, "Rejected");
-  if (verdict === "accept" && valid) return el("span.good", {}, why ? `Accepted despite: ${why}` : "Accepted");
+  if (verdict === "accept" && valid)
+    return el("span.good", {}, why ? `Accepted despite: ${why}` : "Accepted");
   return why ? el("span.bad", {}, `Dropped: ${why}`) : "Kept";
 }

@@ -1,6 +1,7 @@
 // The dataset browser: the query, which the address keeps, and the actions behind keys and buttons.
 
-import { $, api, el, fill, keys, latest, set, toast } from "../dom.js";
+import { $, api, el, fill, latest, set, toast } from "../dom.js";
+import { bindControls } from "./controls.js";
 import { Corrector } from "./corrector.js";
 import { showFilters } from "./filters.js";
 import { Gallery } from "./gallery.js";
@@ -10,9 +11,17 @@ import { Scores } from "./scores.js";
 import { Verdicts } from "./verdicts.js";
 import { counted, label } from "./words.js";
 
-const UNFILTERED = { source: null, title: "", side: null, split: null, review: null, outcome: "kept", ranges: {} };
+const UNFILTERED = {
+  source: null,
+  title: "",
+  side: null,
+  split: null,
+  review: null,
+  outcome: "kept",
+  ranges: {},
+};
 const DEFAULTS = { ...UNFILTERED, thresholds: {}, sort: "source", descending: false };
-const POLL_MS = 2000;
+const POLL_MS = 1000;
 
 const dataset = await api("/api/dataset");
 overlay.faces = dataset.faces;
@@ -36,13 +45,19 @@ const corrector = new Corrector(async (ids, id) => {
 });
 
 function differences(defaults) {
-  return Object.keys(defaults).filter((name) => JSON.stringify(query[name]) !== JSON.stringify(defaults[name]));
+  return Object.keys(defaults).filter(
+    (name) => JSON.stringify(query[name]) !== JSON.stringify(defaults[name]),
+  );
 }
 
 function change(changes) {
   query = { ...query, ...changes };
   const text = (name) => (typeof query[name] === "string" ? query[name] : JSON.stringify(query[name]));
-  history.replaceState(null, "", `#${new URLSearchParams(differences(DEFAULTS).map((name) => [name, text(name)]))}`);
+  history.replaceState(
+    null,
+    "",
+    `#${new URLSearchParams(differences(DEFAULTS).map((name) => [name, text(name)]))}`,
+  );
   $("#clear").hidden = !differences(UNFILTERED).length;
   $("#sort").value = query.sort;
   $("#title").value = query.title;
@@ -52,7 +67,10 @@ function change(changes) {
 
 function followAddress() {
   const given = [...new URLSearchParams(location.hash.slice(1))].filter(([name]) => name in DEFAULTS);
-  const parsed = given.map(([name, text]) => [name, ["ranges", "thresholds", "descending"].includes(name) ? JSON.parse(text) : text]);
+  const parsed = given.map(([name, text]) => [
+    name,
+    ["ranges", "thresholds", "descending"].includes(name) ? JSON.parse(text) : text,
+  ]);
   return change({ ...DEFAULTS, ...Object.fromEntries(parsed) });
 }
 
@@ -69,7 +87,12 @@ function showStatus({ is_settled, problem, edition }) {
 }
 
 function showVerdicts(given) {
-  const hands = [...Object.keys(given).map(handAt), ...gallery.tiles.map((tile) => tile.hand), ...inspector.track, inspector.hand];
+  const hands = [
+    ...Object.keys(given).map(handAt),
+    ...gallery.tiles.map((tile) => tile.hand),
+    ...inspector.track,
+    inspector.hand,
+  ];
   for (const hand of hands) if (hand && hand.sample_id in given) hand.verdict = given[hand.sample_id];
   for (const tile of gallery.tiles) tile.mark();
   inspector.describe();
@@ -93,7 +116,8 @@ function judgeAll(hands, verdict, where) {
 
 function toggleOverlay(name) {
   if (name) overlay[name] = !overlay[name];
-  for (const each of ["mesh", "keypoints"]) set($(`[data-overlay=${each}]`), { "aria-pressed": `${overlay[each]}` });
+  for (const each of ["mesh", "keypoints"])
+    set($(`[data-overlay=${each}]`), { "aria-pressed": `${overlay[each]}` });
   for (const tile of gallery.tiles) if (tile.hand) tile.show(tile.hand);
   inspector.paint();
 }
@@ -101,87 +125,54 @@ function toggleOverlay(name) {
 const actions = {
   accept: () => judge("accept"),
   reject: () => judge("reject"),
-  correct: () => {
-    inspector.stop();
-    if (inspector.hand) corrector.open(inspector.hand);
+  clearVerdict: () => judge(null),
+  acceptTrack: () => judgeAll(inspector.frames, "accept", "of this track"),
+  rejectTrack: () => judgeAll(inspector.frames, "reject", "of this track"),
+  acceptPage: () => {
+    const hands = gallery.tiles.map((tile) => tile.hand);
+    judgeAll(hands, "accept", "on that page");
+    gallery.turn(1);
   },
   undo: () => {
     const ids = verdicts.undo();
     toast(ids.length ? `Took back ${counted(ids.length, "verdict")}.` : "Nothing to undo.");
     if (ids.length === 1) gallery.reveal(ids[0]);
   },
-  play: () => inspector.play(),
+  correct: () => {
+    inspector.stop();
+    if (inspector.hand) corrector.open(inspector.hand);
+  },
+  left: () => gallery.move(-1),
+  right: () => gallery.move(1),
+  up: () => gallery.move(-gallery.columns),
+  down: () => gallery.move(gallery.columns),
+  first: () => gallery.move(-Infinity),
+  last: () => gallery.move(Infinity),
   previousPage: () => gallery.turn(-1),
   nextPage: () => gallery.turn(1),
+  smaller: () => gallery.zoom(-1),
+  larger: () => gallery.zoom(1),
+  play: () => inspector.play(),
+  previousFrame: () => inspector.step(-1),
+  nextFrame: () => inspector.step(1),
+  turnLeft: () => inspector.turntable.turn(0.3, 0),
+  turnRight: () => inspector.turntable.turn(-0.3, 0),
+  turnBack: () => inspector.turntable.reset(),
   mesh: () => toggleOverlay("mesh"),
   keypoints: () => toggleOverlay("keypoints"),
+  ownSource: () => change({ source: query.source ? null : (inspector.hand?.source.id ?? null) }),
+  findSource: () => $("#title").focus(),
   reverse: () => change({ descending: !query.descending }),
   clearFilters: () => change(UNFILTERED),
   help: () => $("#help").showModal(),
 };
 
-// Each line of the help: what it does, and its keys with their actions.
-const KEYS = {
-  Review: [
-    ["Accept, and go on", { a: actions.accept }],
-    ["Reject, and go on", { r: actions.reject }],
-    ["Clear the verdict", { u: () => judge(null) }],
-    ["Accept or reject the rest of the track", {
-      "shift+a": () => judgeAll(inspector.frames, "accept", "of this track"),
-      "shift+r": () => judgeAll(inspector.frames, "reject", "of this track"),
-    }],
-    ["Accept the rest of the page, and turn it", {
-      "shift+Enter": () => {
-        judgeAll(gallery.tiles.map((tile) => tile.hand), "accept", "on that page");
-        gallery.turn(1);
-      },
-    }],
-    ["Undo a verdict", { z: actions.undo, "ctrl+z": actions.undo }],
-    ["Correct the joints", { e: actions.correct }],
-  ],
-  Move: [
-    ["Select", {
-      ArrowLeft: () => gallery.move(-1),
-      ArrowRight: () => gallery.move(1),
-      ArrowUp: () => gallery.move(-gallery.columns),
-      ArrowDown: () => gallery.move(gallery.columns),
-    }],
-    ["Previous or next page", { p: actions.previousPage, n: actions.nextPage, PageUp: actions.previousPage, PageDown: actions.nextPage }],
-    ["First or last hand", { Home: () => gallery.move(-Infinity), End: () => gallery.move(Infinity) }],
-    ["Play the track", { " ": actions.play }],
-    ["Step through the track", { ",": () => inspector.step(-1), ".": () => inspector.step(1) }],
-    ["Show this hand's source only", { s: () => inspector.hand && change({ source: query.source ? null : inspector.hand.source.id }) }],
-    ["Find a source", { "/": () => $("#title").focus() }],
-  ],
-  Look: [
-    ["Mesh, keypoints", { m: actions.mesh, k: actions.keypoints }],
-    ["Turn the mesh, or reset it", {
-      "[": () => inspector.turntable.turn(0.3, 0),
-      "]": () => inspector.turntable.turn(-0.3, 0),
-      0: () => inspector.turntable.reset(),
-    }],
-    ["Smaller or larger tiles", { "-": () => gallery.zoom(-1), "+": () => gallery.zoom(1), "=": () => gallery.zoom(1) }],
-    ["This list", { "?": actions.help }],
-  ],
-};
-
-function bindControls() {
-  const names = { ArrowLeft: "←", ArrowRight: "→", ArrowUp: "↑", ArrowDown: "↓", " ": "Space" };
-  const cap = (key) => el("kbd", {}, names[key] ?? key.replace(/\b\w/g, (letter) => letter.toUpperCase()));
-  const line = ([text, bound]) => [el("span", {}, Object.keys(bound).map(cap)), el("span", {}, text)];
-  fill($("#help"), Object.entries(KEYS).map(([title, lines]) => [el("h2", {}, title), lines.map(line)]));
-  keys(Object.assign({}, ...Object.values(KEYS).flat().map(([, bound]) => bound)), () => !corrector.isOpen);
-  for (const button of document.querySelectorAll("[data-do]")) set(button, { onclick: actions[button.dataset.do] });
-
+function bindFields() {
+  const option = (value) =>
+    el("option", { value }, value === "random" ? "Shuffled" : `By ${label(value).toLowerCase()}`);
   const orders = ["source", "random", ...dataset.scores.map(({ score }) => score)];
-  fill($("#sort"), orders.map((value) => el("option", { value }, value === "random" ? "Shuffled" : `By ${label(value).toLowerCase()}`)));
-  set($("#sort"), { onchange: ({ target }) => change({ sort: target.value }) });
+  set(fill($("#sort"), orders.map(option)), { onchange: ({ target }) => change({ sort: target.value }) });
   set($("#title"), { oninput: ({ target }) => change({ title: target.value, source: null }) });
-
-  // A control gives the keyboard back as soon as it has been used.
-  addEventListener("click", ({ detail, target }) => detail && target.closest("button, [type=range]")?.blur());
-  addEventListener("change", ({ target }) => target.matches("select, [type=number]") && target.blur());
-  addEventListener("keydown", ({ key, target }) => ["Enter", "Escape"].includes(key) && target.matches("input") && target.blur());
   addEventListener("hashchange", followAddress);
 }
 
@@ -195,7 +186,8 @@ document.title = `${name} · handmill`;
 fill(set($("#name"), { title: dataset.uri }), name);
 fill($("#totals"), `${counted(dataset.found, "hand")} in ${counted(dataset.frames, "frame")}`);
 if (dataset.notice) toast(dataset.notice, true);
-bindControls();
+bindControls(actions, () => !corrector.isOpen);
+bindFields();
 toggleOverlay();
 followAddress();
 poll();

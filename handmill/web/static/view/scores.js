@@ -9,25 +9,45 @@ export class Scores {
     this.change = change;
     this.histograms = dataset.scores.map((score) => new Histogram(score, dataset.is_filtered, change));
     this.hint = dataset.is_filtered ? " Drag a handle to preview a threshold." : "";
-    fill($("#scores"), this.histograms.map((histogram) => histogram.node));
+    fill(
+      $("#scores"),
+      this.histograms.map((histogram) => histogram.node),
+    );
   }
 
   show(query, summary) {
     for (const histogram of this.histograms) histogram.show(query, summary.histograms[histogram.score.score]);
-    const options = Object.entries(query.thresholds).map(([name, value]) => `--${name.replaceAll("_", "-")} ${value}`).join(" ");
-    if (!options) return fill($("#preview"), el("span.muted.clip", {}, `Drag across a histogram to filter by it.${this.hint}`));
+    const options = Object.entries(query.thresholds)
+      .map(([name, value]) => `--${name.replaceAll("_", "-")} ${value}`)
+      .join(" ");
+    if (!options)
+      return fill(
+        $("#preview"),
+        el("span.muted.clip", {}, `Drag across a histogram to filter by it.${this.hint}`),
+      );
     const group = (outcome) => {
       const onclick = () => this.change({ outcome: query.outcome === outcome ? "kept" : outcome });
-      return el("button", { onclick, "data-outcome": outcome, "aria-pressed": `${query.outcome === outcome}` }, `${count(summary[outcome])} ${outcome}`);
+      return el(
+        "button",
+        { onclick, "data-outcome": outcome, "aria-pressed": `${query.outcome === outcome}` },
+        `${count(summary[outcome])} ${outcome}`,
+      );
     };
-    const copy = () => navigator.clipboard.writeText(options).then(() => toast("Add these options to your collect command."));
-    const reset = () => this.change({ thresholds: {}, ...(["lost", "gained"].includes(query.outcome) && { outcome: "kept" }) });
+    const copy = () =>
+      navigator.clipboard.writeText(options).then(() => toast("Add these options to your collect command."));
+    const reset = () =>
+      this.change({ thresholds: {}, ...(["lost", "gained"].includes(query.outcome) && { outcome: "kept" }) });
     fill(
       $("#preview"),
       el("strong.warn", {}, "Preview"),
       group("lost"),
       group("gained"),
-      el("span.muted.grow.clip", { title: options }, "To apply it, collect again with ", el("code", {}, options)),
+      el(
+        "span.muted.grow.clip",
+        { title: options },
+        "To apply it, collect again with ",
+        el("code", {}, options),
+      ),
       el("button", { onclick: copy }, "Copy"),
       el("button", { onclick: reset }, "Reset"),
     );
@@ -49,18 +69,45 @@ class Histogram {
     const input = { step, hidden: !hasThreshold, "aria-label": score.setting, title: score.help };
     const preview = ({ target }) => this.#preview(target.value === "" ? null : Math.max(0, +target.value));
     this.slider = el("input", { ...input, type: "range", min: score.low, max: score.high, oninput: preview });
-    this.field = el("input", { ...input, type: "number", step: "any", placeholder: "off", onchange: preview });
+    this.field = el("input", {
+      ...input,
+      type: "number",
+      step: "any",
+      placeholder: "off",
+      onchange: preview,
+    });
     this.value = el("b");
     this.bars = svg("g");
     this.brush = svg("rect.brush", { height: 1 });
     this.limit = svg("line.limit", { y2: 1 });
     this.marker = svg("line.value", { y1: 0.65, y2: 1 });
-    const plot = svg("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none" }, this.bars, this.brush, this.limit, this.marker);
+    const plot = svg(
+      "svg",
+      { viewBox: "0 0 1 1", preserveAspectRatio: "none" },
+      this.bars,
+      this.brush,
+      this.limit,
+      this.marker,
+    );
     this.#brushOn(plot);
-    const sort = () => change({ sort: score.score, descending: this.#query.sort === score.score ? !this.#query.descending : !this.#isFloor });
-    const title = el("button.clip", { onclick: sort, title: "Sort by this score, worst first" }, label(score.score));
+    const sort = () =>
+      change({
+        sort: score.score,
+        descending: this.#query.sort === score.score ? !this.#query.descending : !this.#isFloor,
+      });
+    const title = el(
+      "button.clip",
+      { onclick: sort, title: "Sort by this score, worst first" },
+      label(score.score),
+    );
     const sign = el("span.muted", { hidden: !hasThreshold }, this.#isFloor ? "≥" : "≤");
-    this.node = el("div.score", { "data-score": score.score }, el("div.row", {}, title, this.value, sign, this.field), plot, this.slider);
+    this.node = el(
+      "div.score",
+      { "data-score": score.score },
+      el("div.row", {}, title, this.value, sign, this.field),
+      plot,
+      this.slider,
+    );
   }
 
   show(query, { kept, dropped }) {
@@ -71,9 +118,18 @@ class Histogram {
     // Heights are square roots, so that the tails, which are what gets filtered, can be seen.
     const bar = (name, bin, number) => {
       const height = Math.sqrt(number / tallest);
-      return number > 0 && svg(name, { x: (bin + 0.08) / kept.length, width: 0.84 / kept.length, y: 1 - height, height });
+      return (
+        number > 0 &&
+        svg(name, { x: (bin + 0.08) / kept.length, width: 0.84 / kept.length, y: 1 - height, height })
+      );
     };
-    fill(this.bars, kept.map((number, bin) => [bar("rect.dropped", bin, number + dropped[bin]), bar("rect.kept", bin, number)]));
+    fill(
+      this.bars,
+      kept.map((number, bin) => [
+        bar("rect.dropped", bin, number + dropped[bin]),
+        bar("rect.kept", bin, number),
+      ]),
+    );
     this.#placeLine(this.limit, threshold);
     const [from, to] = query.ranges[score] ?? [low, low];
     this.#showBrush(this.#share(from ?? low), this.#share(to ?? high));
@@ -118,8 +174,10 @@ class Histogram {
   /** A range that reaches an end is open there. A click clears the range. */
   #brushOn(plot) {
     const { score, low, high } = this.score;
-    const at = (event) => Math.max(0, Math.min(1, (event.clientX - plot.getBoundingClientRect().x) / plot.clientWidth));
-    const value = (share) => (share < 0.01 || share > 0.99 ? null : +(low + share * (high - low)).toPrecision(4));
+    const at = (event) =>
+      Math.max(0, Math.min(1, (event.clientX - plot.getBoundingClientRect().x) / plot.clientWidth));
+    const value = (share) =>
+      share < 0.01 || share > 0.99 ? null : +(low + share * (high - low)).toPrecision(4);
     set(plot, {
       onpointerdown: (event) => {
         plot.setPointerCapture(event.pointerId);

@@ -13,7 +13,8 @@ const NAMES = {
 export const label = (name) => NAMES[name] ?? name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
 export const count = (number) => number.toLocaleString("en");
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
-export const rounded = (number) => (number === null ? "none" : `${+(Math.abs(number) < 1 ? number.toFixed(2) : number.toPrecision(3))}`);
+export const rounded = (number) =>
+  number === null ? "none" : `${+(Math.abs(number) < 1 ? number.toFixed(2) : number.toPrecision(3))}`;
 
 export function clock(seconds) {
   const tenths = Math.round(seconds * 10);
