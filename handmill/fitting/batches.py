@@ -20,7 +20,7 @@ from handmill.fitting.tracks import Batch, Tracks, find_tracks
 from handmill.hand.model import HandModel
 
 BATCH = 4000
-_CPU_BATCH = 256  # stays in the cache
+_CPU_BATCH = 512  # stays in the cache
 _SMALLEST_BATCH = 64  # below this, another thread costs more than it saves
 
 Item = TypeVar("Item")

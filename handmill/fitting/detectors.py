@@ -34,31 +34,14 @@ class DetectorProfile:
 
 
 # As printed by tools/measure_detector.py.
-_BUILTIN_MM = np.array(
-    [
-        -8,
-        -0.6,
-        -3.7,
-        4.9,
-        6.5,
-        -2.1,
-        1.1,
-        1.0,
-        5.7,
-        -1.3,
-        0.4,
-        1.4,
-        6.8,
-        -3.2,
-        -0.9,
-        1.9,
-        7.8,
-        -6.5,
-        -3.0,
-        -1.0,
-        5.3,
-    ]
-)
+_BUILTIN_MM = np.r_[
+    -8.4,
+    [-1.6, -3.2, 4.6, 6.2],
+    [-2.9, 1.0, 1.3, 6.0],
+    [-1.9, 0.6, 1.7, 6.9],
+    [-3.2, -0.8, 2.0, 8.0],
+    [-6.0, -2.9, -1.0, 5.4],
+]
 
 PROFILES = {
     None: DetectorProfile(np.zeros(21), greatest_trust=30),
