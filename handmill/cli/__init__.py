@@ -1,5 +1,6 @@
 """The command line. A command imports its work when it runs, so that help is quick."""
 
+import gc
 import signal
 import sys
 from importlib.metadata import version
@@ -39,6 +40,7 @@ for order, (name, (module, line)) in enumerate(_COMMANDS.items()):
 def main() -> None:
     """Exits with 0 when all is done, 1 when some of it failed, and 2 when the call was unusable."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    gc.set_threshold(100_000)  # imports make a million lasting objects, not worth scanning often
     try:
         app(exit_on_error=False)
     except CycloptsError:
@@ -46,3 +48,5 @@ def main() -> None:
     except (UsageError, SourceError, OSError) as error:
         print(f"handmill: {error}", file=sys.stderr)
         sys.exit(1 if isinstance(error, OSError) else 2)
+    finally:
+        gc.freeze()  # nor at exit

@@ -1,12 +1,12 @@
 """handmill collect and handmill demo."""
 
-import gc
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from handmill.cli.options import Config, given
+from handmill.cli.status import print_summary
 from handmill.settings import Settings
 
 Options = Annotated[Settings | None, Parameter(name="*")]
@@ -28,20 +28,25 @@ def demo(*, out: str, config: Config = None, settings: Options = None) -> int:
     Args:
         out: The dataset: a folder, or s3://bucket/prefix.
     """
-    return _collect(None, out, config, given(settings))
+    from platformdirs import user_cache_path
+
+    from handmill.hand.model import load_model
+    from handmill.hand.synthetic import demo_clip
+    from handmill.media.video import write_video
+
+    Settings.load(config, **given(settings))  # a mistake need not wait for the rendering
+    path, clip = (
+        user_cache_path("handmill", ensure_exists=True) / "synthetic-demo.mp4",
+        demo_clip(load_model()),
+    )
+    write_video(path, clip.frames, clip.fps)
+    print(f"This demo is synthetic: its video is a rendering of the built-in hand ({path}).")
+    return _collect([str(path)], out, config, given(settings))
 
 
-def _collect(inputs: list[str] | None, out: str, config: Path | None, settings: dict[str, Any]) -> int:
-    Settings.load(config, **settings)  # a mistake need not wait for the imports
-    gc.disable()  # the imports make only lasting objects, which it would scan again and again
-    from handmill.cli.status import print_summary
+def _collect(inputs: list[str], out: str, config: Path | None, settings: dict[str, Any]) -> int:
     from handmill.flows import local
 
-    gc.freeze()
-    gc.enable()
-    if inputs is None:
-        inputs = [str(local.write_demo_clip())]
-        print(f"This demo is synthetic: its video is a rendering of the built-in hand ({inputs[0]}).")
     summary = local.collect(inputs, out, config=config, **settings)
     print_summary(summary)
     return 0 if summary.ok else 1

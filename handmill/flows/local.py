@@ -1,24 +1,23 @@
-"""Running the flows from Python or the command line, with or without a Prefect server."""
+"""Running the flows from Python or the command line, with or without a Prefect server.
+
+The heavy imports wait inside the functions, where they overlap the server's start.
+"""
 
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-from platformdirs import user_cache_path
-
-from handmill.collection.summary import Summary
-from handmill.flows.collect import Caller, caller
-from handmill.flows.collect import collect as collect_flow
-from handmill.flows.server import prefect_server
-from handmill.flows.terminal import progress_bars, quiet_prefect
-from handmill.hand.model import load_model
-from handmill.hand.synthetic import demo_clip
-from handmill.media.sources import plan
-from handmill.media.video import write_video
+from handmill.flows.server import Steps, prefect_server
+from handmill.media.sources import Plan, plan
 from handmill.settings import Settings
 from handmill.storage.folder import Folder
+
+if TYPE_CHECKING:
+    from handmill.collection.summary import Summary
 
 Input = str | os.PathLike[str]
 _INPUTS_SHOWN = 20
@@ -26,7 +25,7 @@ _INPUTS_SHOWN = 20
 
 def collect(
     inputs: Input | Iterable[Input], out: Input, *, config: Input | None = None, **settings: Any
-) -> Summary:
+) -> "Summary":
     """Collect links, link lists, videos, photos or folders into the dataset at `out`.
 
     Keyword arguments are settings, such as `fps=10`; they override those of the TOML file `config`.
@@ -36,31 +35,51 @@ def collect(
     uri = Folder.at(os.fspath(out)).uri
     listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     planned = plan(os.fspath(each) for each in listed)
-    shown = [source.public_uri for source in planned.sources[:_INPUTS_SHOWN]]
-    if more := len(planned.sources) - len(shown):
-        shown.append(f"# and {more:,} more")
-    with local_run(), progress_bars() as on_progress:
-        token = caller.set(Caller(planned, on_progress))
-        try:
-            state = collect_flow("\n".join(shown), uri, chosen, return_state=True)
-        finally:
-            caller.reset(token)
-    summary: Any = state.result(raise_on_failure=False)
-    if not isinstance(summary, Summary):
-        raise summary
-    return summary
+    steps = [partial(import_module, "handmill.flows.collect"), partial(_load_detector, chosen), _load_numba]
+    with local_run(meanwhile=steps):
+        return _call_flow(planned, uri, chosen)
 
 
 @contextmanager
-def local_run() -> Iterator[None]:
+def local_run(meanwhile: Steps = ()) -> Iterator[None]:
     """Around the call of any flow: a server to report to, and only its warnings in the terminal."""
-    with prefect_server(), quiet_prefect():
-        yield
+    with prefect_server(meanwhile):
+        from handmill.flows.terminal import quiet_prefect
+
+        with quiet_prefect():
+            yield
 
 
-def write_demo_clip() -> Path:
-    """Render the moving open hand to a video in the user's cache."""
-    path = user_cache_path("handmill", ensure_exists=True) / "synthetic-demo.mp4"
-    clip = demo_clip(load_model())
-    write_video(path, clip.frames, clip.fps)
-    return path
+def _call_flow(planned: Plan, out: str, settings: Settings) -> "Summary":
+    from handmill.flows import collect as flow
+    from handmill.flows.terminal import progress_bars
+
+    shown = [source.public_uri for source in planned.sources[:_INPUTS_SHOWN]]
+    if more := len(planned.sources) - len(shown):
+        shown.append(f"# and {more:,} more")
+    with progress_bars() as on_progress:
+        token = flow.caller.set(flow.Caller(planned, on_progress))
+        try:
+            state = flow.collect("\n".join(shown), out, settings, return_state=True)
+        finally:
+            flow.caller.reset(token)
+    result: Any = state.result(raise_on_failure=False)
+    if isinstance(result, BaseException):
+        raise result
+    return cast("Summary", result)
+
+
+def _load_detector(settings: Settings) -> None:
+    from handmill.collection.job import detector_of
+
+    if settings.scheduler is None:
+        detector_of(settings)
+
+
+def _load_numba() -> None:
+    """Numba loads its machinery on a first call, whichever kernel that is."""
+    import numpy as np
+
+    from handmill.hand.render import render_depth
+
+    render_depth(np.eye(3, dtype=np.float32) + 1, np.array([[0, 1, 2]]), np.eye(3, dtype=np.float32), 1, 1)

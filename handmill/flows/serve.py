@@ -15,7 +15,7 @@ from prefect.workers.process import ProcessWorker
 
 from handmill.flows.annotate import annotate
 from handmill.flows.collect import collect
-from handmill.flows.server import own_server, require_server
+from handmill.flows.server import SERVER_MODULE, own_server, require_server
 from handmill.flows.train import train
 
 NAME = "handmill"
@@ -69,9 +69,16 @@ async def _work() -> None:
 
 def _stop_runs() -> None:
     """While the server can still hear how they ended."""
-    runs = psutil.Process().children(recursive=True)
+    children = psutil.Process().children(recursive=True)
+    runs = [child for child in children if not _is_server(child)]
     for stop in (psutil.Process.terminate, psutil.Process.kill):
         for run in runs:
             with suppress(psutil.NoSuchProcess):
                 stop(run)
         _, runs = psutil.wait_procs(runs, _GRACE_S)
+
+
+def _is_server(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return SERVER_MODULE in process.cmdline()
+    return False

@@ -1,106 +1,81 @@
 """A Prefect server for users who have none, with Prefect's usual database.
 
-It lives on a thread of this process: that starts in a fraction of the time of a second interpreter, and
-leaves no orphan.
+Only Prefect's settings are imported up front, so that the server starts while the caller loads the rest.
 """
 
-import gc
+import os
 import socket
-import threading
-import time
-from collections.abc import Iterator
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import copy_context
-from pathlib import Path
 
-from filelock import FileLock
-from prefect import get_client
-from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from handmill.errors import UsageError
-from handmill.media.sources import redact
+from handmill.media.links import redact
+
+SERVER_MODULE = "handmill.flows.server_process"
+Steps = Sequence[Callable[[], object]]
 
 
 @contextmanager
-def prefect_server() -> Iterator[None]:
+def prefect_server(meanwhile: Steps = ()) -> Iterator[None]:
     """Report to the configured server or, without one, to a temporary one whose records last."""
     if url := get_current_settings().api.url:
         require_server(url)
         yield
     else:
-        with own_server(port=0, has_ui=False):
+        with own_server(port=0, has_ui=False, meanwhile=meanwhile):
             yield
 
 
 def require_server(url: str) -> None:
+    from prefect import get_client
+
     if get_client(sync_client=True).api_healthcheck() is not None:
         raise UsageError(f"no Prefect server answers at {redact(url)}: start it, or unset PREFECT_API_URL")
 
 
 @contextmanager
-def own_server(port: int, has_ui: bool) -> Iterator[str]:
-    """Serve on loopback and report there. Yields the server's address."""
+def own_server(port: int, has_ui: bool, meanwhile: Steps = ()) -> Iterator[str]:
+    """Serve on loopback and report there. Yields the address. Takes the steps for as long as it must wait."""
     try:
-        listener = socket.create_server(("127.0.0.1", port))
+        socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
         raise UsageError(f"cannot listen on port {port}: {error.strerror}; choose another --port") from None
-    address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    with listener, temporary_settings({PREFECT_API_URL: f"{address}/api"}), _serving(listener, has_ui):
-        try:
-            yield address
-        finally:
-            APILogWorker.drain_all()
-            EventsWorker.drain_all()
+    settings = get_current_settings()
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", SERVER_MODULE, str(port), "ui" if has_ui else "api"],
+        env=os.environ | settings.to_environment_variables(exclude_unset=True),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,  # Ctrl-C is for the run, which must still reach its server
+    ) as server:
+        if not (address := _address(server, meanwhile)):
+            raise UsageError(f"Prefect's server cannot start with its database in {settings.home}")
+        with temporary_settings({PREFECT_API_URL: f"{address}/api"}):
+            try:
+                yield address
+            finally:
+                _send_records()
 
 
-@contextmanager
-def _serving(listener: socket.socket, has_ui: bool) -> Iterator[None]:
-    with _database_setup(), _without_gc():
-        import uvicorn
-        from prefect.server.api.server import create_app
-
-        app = create_app(ephemeral=not has_ui, ignore_cache=True)
-        server = uvicorn.Server(
-            uvicorn.Config(app, log_config=None, lifespan="on", timeout_graceful_shutdown=3)
-        )
-        thread = threading.Thread(target=copy_context().run, args=(server.run, [listener]), daemon=True)
-        thread.start()
-        while not server.started:
-            if not thread.is_alive():
-                raise UsageError(f"Prefect cannot open its database in {get_current_settings().home}")
-            time.sleep(0.01)
-    try:
-        yield
-    finally:
-        server.should_exit = True
-        thread.join()
+def _address(server: subprocess.Popen[str], meanwhile: Steps) -> str:
+    lines = (line.strip() for line in server.stdout or () if line.startswith("http://127.0.0.1:"))
+    with ThreadPoolExecutor(1) as reader:
+        address = reader.submit(next, lines, "")
+        for step in meanwhile:
+            if not address.done():
+                step()
+        return address.result()
 
 
-@contextmanager
-def _database_setup() -> Iterator[None]:
-    """Around a server's start. A first migration that was killed half way cannot go on, so it is redone."""
-    home = Path(get_current_settings().home)
-    home.mkdir(parents=True, exist_ok=True)
-    unfinished = home / "prefect.db.unfinished"
-    with FileLock(home / "handmill.lock"):
-        if unfinished.exists():
-            for suffix in ("", "-wal", "-shm"):
-                (home / f"prefect.db{suffix}").unlink(missing_ok=True)
-        if not (home / "prefect.db").exists():
-            unfinished.touch()
-        yield
-        unfinished.unlink(missing_ok=True)
+def _send_records() -> None:
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
 
-
-@contextmanager
-def _without_gc() -> Iterator[None]:
-    """Prefect's start makes a million lasting objects, which the collector would scan again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+    APILogWorker.drain_all()
+    EventsWorker.drain_all()

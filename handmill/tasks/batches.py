@@ -26,13 +26,13 @@ log = logging.getLogger(__name__)
 def fit_batch(job: Job, batch: Batch, files: list[str]) -> tuple[str, float]:
     """Fit the detections in `files` into the batch's hands file. Returns its hash and the seconds taken."""
     started, settings = time.perf_counter(), job.settings
-    own = pc.field("source_id").isin([source.id for source in batch.sources if source.found])
+    own = pa.array([source.id for source in batch.sources if source.found])
 
     def detections() -> Iterator[pa.Table]:
         for name in files:
             for table in stream_tables(job.folder, name, DETECTIONS.names):
                 job.check()
-                yield table.filter(own)
+                yield table.filter(pc.is_in(table["source_id"], own))
 
     model = load_model(settings.model)
     hands = fit_detections(detections(), model, settings.solver, batch.detector["name"], settings.device)

@@ -11,6 +11,7 @@ import httpx
 import psutil
 import pytest
 
+from handmill.flows.server import SERVER_MODULE
 from tests import loopback
 from tests.flows.runs import HANDMILL, ffmpegs, free_port, running, samples, wait_for
 from tests.web.browser import chromium
@@ -79,9 +80,8 @@ def page():
 
 
 def test_the_server_listens_on_loopback_only(service):
-    listening = [
-        each for each in psutil.Process(service.process.pid).net_connections() if each.status == "LISTEN"
-    ]
+    [server] = psutil.Process(service.process.pid).children()
+    listening = [each for each in server.net_connections() if each.status == "LISTEN"]
     assert {each.laddr.ip for each in listening} == {"127.0.0.1"}
 
 
@@ -125,7 +125,11 @@ def test_a_bot_check_pauses_the_run_until_it_is_resumed(service, site, monkeypat
 def test_cancelling_leaves_no_process(service, clips):
     run = service.trigger(sources=str(clips / "long.mp4"), out="cancelled", settings={"fps": 15})
     wait_for(lambda: ffmpegs(service.process.pid))
-    children = psutil.Process(service.process.pid).children(recursive=True)
+    children = [
+        each
+        for each in psutil.Process(service.process.pid).children(True)
+        if SERVER_MODULE not in each.cmdline()
+    ]
     service.set_state(run, "CANCELLING")
     assert service.wait(run)["type"] == "CANCELLED"
     wait_for(lambda: not running(children), timeout_s=40)

@@ -1,0 +1,67 @@
+"""A Prefect server on loopback: `python -m handmill.flows.server_process PORT ui|api`.
+
+It prints its address when it is ready. It stops, with every record written, when its standard input closes,
+so it cannot outlive its parent, however that ends.
+"""
+
+import gc
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+
+def main(port: int, has_ui: bool) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the parent has its last states to report first
+    gc.disable()  # the start makes a million lasting objects, which it would scan again and again
+    import uvicorn
+    from prefect.server.api.server import create_app
+    from prefect.settings import get_current_settings
+
+    listener = socket.create_server(("127.0.0.1", port))
+    app = create_app(ephemeral=not has_ui)
+    server = uvicorn.Server(
+        uvicorn.Config(app, log_level="error", lifespan="on", timeout_graceful_shutdown=3)
+    )
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    with _database_setup(get_current_settings().home):
+        thread.start()
+        while not server.started:
+            if not thread.is_alive():
+                sys.exit(1)
+            time.sleep(0.01)
+    gc.freeze()
+    gc.enable()
+    with suppress(BrokenPipeError):
+        print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    sys.stdin.read()
+    server.should_exit = True
+    thread.join()
+    os._exit(0)  # all is written, and taking Prefect's modules apart is slow
+
+
+@contextmanager
+def _database_setup(home: Path) -> Iterator[None]:
+    """A first migration that was killed half way cannot go on, so it starts again."""
+    home.mkdir(parents=True, exist_ok=True)
+    unfinished = home / "prefect.db.unfinished"
+    with FileLock(home / "handmill.lock"):
+        if unfinished.exists():
+            for suffix in ("", "-wal", "-shm"):
+                (home / f"prefect.db{suffix}").unlink(missing_ok=True)
+        if not (home / "prefect.db").exists():
+            unfinished.touch()
+        yield
+        unfinished.unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2] == "ui")
