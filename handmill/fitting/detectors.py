@@ -19,13 +19,15 @@ class DetectorProfile:
     the bone that ends there, or along the palm for the wrist and the fingers' bases.
 
     Keypoints that match a hand closely gain weight, up to `greatest_trust` times. That does not suit a
-    network, whose points look like a hand even when they are wrong.
+    network, whose points look like a hand even when they are wrong. A network that sees only a crop gives
+    its depth along the line of sight, not along the camera's axis.
     """
 
     shortfall_m: Float[np.ndarray, " 21"]
     noise_m: float = 0.0033
     depth_noise_m: float = 0.012
     greatest_trust: float = 1.0
+    depth_along_sight: bool = False
 
     def points(self, joints: Float[np.ndarray, "hands 21 3"]) -> Float[np.ndarray, "hands 21 3"]:
         """Where a faultless detector of this kind would see these joints."""
@@ -45,7 +47,9 @@ _BUILTIN_MM = np.r_[
 
 PROFILES = {
     None: DetectorProfile(np.zeros(21), greatest_trust=30),
-    "builtin": DetectorProfile(_BUILTIN_MM / 1000, noise_m=0.005, depth_noise_m=0.014),
+    "builtin": DetectorProfile(
+        _BUILTIN_MM / 1000, noise_m=0.005, depth_noise_m=0.014, depth_along_sight=True
+    ),
     # Not measured. It too learnt from people's clicks, which fall inside the fingertip and not on its end.
     "openpose": DetectorProfile(np.isin(np.arange(21), TIPS) * _BUILTIN_MM / 1000),
 }

@@ -8,7 +8,14 @@ from jaxtyping import Float, Int
 from handmill.fitting.detectors import DetectorProfile
 from handmill.fitting.framing import RIGID, Framing, Parameters, frame
 from handmill.fitting.hands import Hands
-from handmill.fitting.motion import Steps, has_neighbour, nearness_to_held, smooth_points, weigh_over_time
+from handmill.fitting.motion import (
+    HELD,
+    Steps,
+    has_neighbour,
+    nearness_to_held,
+    smooth_points,
+    weigh_over_time,
+)
 from handmill.fitting.rivals import agree, find_rivals, uncertainty_mm
 from handmill.fitting.solver import Solver, make_solver
 from handmill.hand.model import HandModel
@@ -43,7 +50,7 @@ class FastSolver:
     def fit(
         self, hands: Hands, betas: Float[np.ndarray, "hands 10"], step_s: Steps
     ) -> tuple[Parameters, Float[np.ndarray, " hands"]]:
-        """The parameters, as of right hands, and the uncertainty in mm. A row of `betas` is held unless it is NaN."""
+        """The parameters, as of right hands, and the uncertainty in mm. `betas` are held unless NaN."""
         framing, targets = frame(hands, self.detector)
         held = np.isfinite(betas).all(axis=1)
         targets["shape"][held], targets["shape_stiffness"][held] = betas[held], RIGID
@@ -63,8 +70,9 @@ class FastSolver:
     def _smoothed(
         self, framing: Framing, states: np.ndarray, targets: np.ndarray, confidence: np.ndarray, step_s: Steps
     ) -> np.ndarray:
-        moved, targets = states.copy(), targets.copy()
+        moved, seen, targets = states.copy(), targets["points"], targets.copy()
         framing.retarget(smooth_points(framing.in_camera(states), confidence, step_s), moved, targets)
+        targets["points"][confidence >= HELD, :2] = seen[confidence >= HELD, :2]
         targets["depth_weights"] = (_FOLLOW_M * moved["scale"][:, None]) ** -2
         targets["weights"] = targets["depth_weights"] * (
             1 + _CORRECTION_WEIGHT * nearness_to_held(confidence, step_s)

@@ -10,8 +10,7 @@ from scipy.spatial.transform import Rotation
 from handmill.fitting.detectors import DetectorProfile
 from handmill.fitting.hands import Hands, centre_of
 from handmill.fitting.kernels.records import TARGET
-from handmill.fitting.solver import palm_centre
-from handmill.hand.hinges import finger_axes, pose_from_angles, rest_joints
+from handmill.hand.hinges import finger_axes, palm_centre, pose_from_angles, rest_joints
 from handmill.hand.model import HandModel
 
 _TYPICAL_SPREAD_M = 0.05  # the joints' distance from their centre, so that the kernels' scale is about one
@@ -108,6 +107,9 @@ def _frame_keypoints(hands: Hands, detector: DetectorProfile, targets: np.ndarra
     targets["points"][..., :2], targets["perspective"] = points / perspective[:, None, None], perspective
     targets["weights"] = hands.confidence / detector.noise_m**2
     depth = _depth_hint(hands, present)
+    if not detector.depth_along_sight:
+        forward = camera_from_view.as_matrix()[:, 2]
+        depth = (depth - np.vecdot(targets["points"][..., :2], forward[:, None, :2])) / forward[:, 2:]
     known = np.isfinite(depth) & present
     targets["points"][..., 2] = np.where(known, depth, 0)
     targets["depth_weights"] = np.minimum(hands.confidence, 1) * known / detector.depth_noise_m**2

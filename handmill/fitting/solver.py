@@ -11,10 +11,10 @@ from handmill.fitting.detectors import DetectorProfile
 from handmill.fitting.kernels.descent import DESCEND
 from handmill.fitting.kernels.records import COMPONENT, SOLUTION, START, STATE, TARGET, table
 from handmill.fitting.kernels.search import SEARCH
-from handmill.hand.hinges import finger_axes, rest_joints
+from handmill.hand.hinges import finger_axes, palm_centre, rest_joints
 from handmill.hand.model import HandModel
 from handmill.hand.prior import PosePrior, pose_prior
-from handmill.hand.skeleton import PALM, PARENTS
+from handmill.hand.skeleton import PARENTS
 
 _VIEWS_PER_SECTOR = 32
 
@@ -63,11 +63,6 @@ def make_solver(model: HandModel, detector: DetectorProfile, device: str) -> Sol
     components = np.empty(len(prior.means), COMPONENT)
     components["mean"], components["precision"] = prior.means, prior.precisions[:, *np.tril_indices(30)]
     return Solver(prior, _rig(model, detector.shortfall_m, prior), components, device)
-
-
-def palm_centre(model: HandModel) -> Float32[np.ndarray, "11 3"]:
-    """The point that the kernels turn the hand about, at mean shape and for each beta."""
-    return rest_joints(model)[PALM].mean(axis=0)
 
 
 def _rig(model: HandModel, shortfall_m: np.ndarray, prior: PosePrior) -> Float32[np.ndarray, " values"]:

@@ -67,6 +67,7 @@ class Tracks:
             yield Batch(self.rows[places], step_s, (place_in_piece >= 0) & (place_in_piece < _PIECE))
 
 
+@np.errstate(invalid="ignore")  # a time may be infinite
 def find_tracks(hands: Hands, rows: Rows) -> Tracks:
     rows = rows[np.lexsort((hands.timestamp[rows], hands.track_id[rows]))]
     ids = hands.track_id[rows]

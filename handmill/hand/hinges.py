@@ -12,7 +12,7 @@ from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
 from handmill.hand.model import TO_OPENPOSE, HandModel
-from handmill.hand.skeleton import TIPS
+from handmill.hand.skeleton import PALM, TIPS
 
 # The three joints of each finger within `hand_pose`, and the hinges among their nine Euler angles.
 _POSE_JOINTS = np.array(TO_OPENPOSE[1:]).reshape(5, 4)[:, :3] - 1
@@ -26,6 +26,11 @@ def rest_joints(model: HandModel) -> Float[np.ndarray, "21 11 3"]:
     joints = np.concatenate([model.joint_template[..., None], model.joint_shapedirs], axis=-1)
     tips = np.concatenate([model.v_template[model.tips, :, None], model.shapedirs[model.tips]], axis=-1)
     return _read_only(np.concatenate([joints, tips], dtype=float)[list(TO_OPENPOSE)].mT)
+
+
+def palm_centre(model: HandModel) -> Float[np.ndarray, "11 3"]:
+    """The mean of the wrist and the knuckles, in the same form."""
+    return rest_joints(model)[PALM].mean(axis=0)
 
 
 @lru_cache(maxsize=8)

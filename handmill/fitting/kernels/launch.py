@@ -13,9 +13,7 @@ import numpy as np
 
 from handmill.errors import UsageError
 from handmill.fitting.kernels.lanes import WIDTH
-from handmill.fitting.kernels.memory import after, lanes_at
-
-_CUDA_THREADS = 64
+from handmill.fitting.kernels.memory import lanes_at
 
 
 @dataclass(frozen=True)
@@ -31,23 +29,16 @@ class Kernel:
         if device == "cpu":
             self._run_on_cpu(inputs, out)
         else:
-            self._run_on_cuda(inputs, out, int(device.partition(":")[2] or 0))
+            from handmill.fitting.kernels.gpu import run_on_gpu  # Numba's CUDA target is slow to import
+
+            run_on_gpu(self.solve, self.memory_size, inputs, out, device)
 
     def _run_on_cpu(self, inputs: tuple, out: np.ndarray) -> None:
         memory = np.empty((self.memory_size + 1, WIDTH), np.float32)
-        self.for_cpu(memory.ctypes.data + -memory.ctypes.data % memory[0].nbytes, inputs, out)
-
-    def _run_on_cuda(self, inputs: tuple, out: np.ndarray, gpu: int) -> None:
-        from numba import cuda
-
-        with cuda.gpus[gpu]:
-            uploaded = tuple(cuda.to_device(x) if isinstance(x, np.ndarray) else x for x in inputs)
-            result = cuda.device_array(out.shape, out.dtype)
-            self.for_cuda[-(-len(out) // _CUDA_THREADS), _CUDA_THREADS](uploaded, result)
-            result.copy_to_host(out)
+        self._for_cpu(memory.ctypes.data + -memory.ctypes.data % memory[0].nbytes, inputs, out)
 
     @cached_property
-    def for_cpu(self) -> Any:
+    def _for_cpu(self) -> Any:
         solve, sources = self.solve, _sources_digest()
 
         def run(address: int, inputs: tuple, out: np.ndarray) -> str:
@@ -58,30 +49,14 @@ class Kernel:
         run.__qualname__ = solve.__name__
         return numba.njit(run, nogil=True, cache=True)
 
-    @cached_property
-    def for_cuda(self) -> Any:
-        from numba import cuda
-
-        solve, memory_size = self.solve, self.memory_size
-
-        def run(inputs: tuple, out: np.ndarray) -> None:
-            problem = cuda.grid(1)
-            if problem < len(out):
-                solve(problem, after(cuda.local.array(memory_size, np.float32), 0), inputs, out)
-
-        return cuda.jit(run)
-
 
 def check_device(device: str) -> None:
-    if device == "cpu":
-        return
-    match = re.fullmatch(r"cuda(?::(\d+))?", device)
-    if not match:
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
         raise UsageError(f"the fast solver runs on 'cpu', 'cuda' or 'cuda:N', not on {device!r}")
-    from numba import cuda
+    if device != "cpu":
+        from handmill.fitting.kernels.gpu import find_gpu
 
-    if not cuda.is_available() or int(match[1] or 0) >= len(cuda.gpus):
-        raise UsageError(f"Numba finds no GPU {device!r}: it needs NVIDIA's driver and handmill's cuda extra")
+        find_gpu(device)
 
 
 def _sources_digest() -> str:
