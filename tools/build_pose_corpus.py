@@ -2,9 +2,9 @@
 
     python tools/build_pose_corpus.py DATA/joints3d
 
-The corpus holds hinge angles, from three sources that `source` tells apart:
+The corpus holds hinge angles, from sources that `source` tells apart:
 - `quest`: 110 headset-tracked poses, most of them fingerspelling (Stewart Smith's handy.js, MIT).
-- `nyu0` and `nyu1`: a spread of the poses of the NYU hand dataset's two people (Tompson et al. 2014, CC BY 4.0).
+- `nyu0` and `nyu1`: poses of the NYU hand dataset's two people (Tompson et al. 2014, CC BY 4.0).
 - `drawn`: poses drawn from the ranges and couplings of the finger joints, for what those three never do.
 """
 

@@ -19,6 +19,8 @@ from handmill.fitting.result import Fit, blank_invalid, described, unfilled
 from handmill.fitting.tracks import Batch, Tracks, find_tracks
 from handmill.hand.model import HandModel
 
+_CORES = config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]  # by default, all that the process may use
+
 BATCH = 4000
 _CPU_BATCH = 512  # stays in the cache
 _SMALLEST_BATCH = 64  # below this, another thread costs more than it saves
@@ -31,7 +33,7 @@ def fit_hands(hands: Hands, model: HandModel, solver: str, detector: DetectorPro
     if solver == "fast":
         check_device(device)
     in_threads = solver == "fast" and device == "cpu"
-    threads = config.NUMBA_NUM_THREADS if in_threads else 1  # the cores that this process may use
+    threads = _CORES if in_threads else 1
     size = int(np.clip(-(-len(hands) // threads), _SMALLEST_BATCH, _CPU_BATCH)) if in_threads else BATCH
     blocks = [slice(start, start + BATCH) for start in range(0, max(len(hands), 1), BATCH)]
     usable = np.concatenate(_map(lambda rows: can_be_fitted(cleaned(hands[rows])), blocks, threads))

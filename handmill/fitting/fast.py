@@ -22,7 +22,7 @@ from handmill.hand.model import HandModel
 
 _SHAPE_WITNESSES = 2  # a track's frames share their errors, so together they count as at most this many
 _FOLLOW_M = 0.001  # how closely a hand follows its smoothed points
-_FOLLOW_PRIOR, _FOLLOW_STEPS = 0.2, 3
+_FOLLOW_PRIOR, _FOLLOW_STEPS = 0.2, 5
 _CORRECTION_WEIGHT = 100
 
 
@@ -73,10 +73,9 @@ class FastSolver:
         moved, seen, targets = states.copy(), targets["points"], targets.copy()
         framing.retarget(smooth_points(framing.in_camera(states), confidence, step_s), moved, targets)
         targets["points"][confidence >= HELD, :2] = seen[confidence >= HELD, :2]
-        targets["depth_weights"] = (_FOLLOW_M * moved["scale"][:, None]) ** -2
-        targets["weights"] = targets["depth_weights"] * (
-            1 + _CORRECTION_WEIGHT * nearness_to_held(confidence, step_s)
-        )
+        weight, nearness = (_FOLLOW_M * moved["scale"][:, None]) ** -2, nearness_to_held(confidence, step_s)
+        targets["weights"] = weight * (1 + _CORRECTION_WEIGHT * nearness)
+        targets["depth_weights"] = weight / (1 + _CORRECTION_WEIGHT * nearness)
         targets["pose_stiffness"] = _FOLLOW_PRIOR
         broad = np.full((len(states), 1), self._solver.prior.broad)
         moved = self._solver.descend(moved[:, None], targets, broad, _FOLLOW_STEPS)[:, 0]

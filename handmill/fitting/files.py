@@ -39,7 +39,7 @@ def fit_file(
 
 def _read(source: Path) -> dict[str, Any]:
     try:
-        with np.lib.npyio.NpzFile(source, allow_pickle=False) as arrays:
+        with source.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             if not {"keypoints", "joints_3d"} & set(arrays):
                 raise UsageError(f"{source} has neither keypoints nor joints_3d, only: {', '.join(arrays)}")
             inputs = {name: arrays[name] for name in _INPUTS if name in arrays}

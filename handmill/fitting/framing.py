@@ -1,4 +1,4 @@
-"""Between the real camera and the kernels' view: aimed at the hand, zoomed to a fixed size, and right-handed."""
+"""Between the real camera and the kernels' view, which is aimed at the hand, zoomed in and right-handed."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

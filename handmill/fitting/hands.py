@@ -65,14 +65,14 @@ def read_hands(
     if axes == 3:
         _check_unit(points)
     count = len(points)
-    absent = {"confidence": np.ones(21), "track_id": -1, "timestamp": np.nan}
+    absent: dict[str, ArrayLike] = {"confidence": np.ones(21), "track_id": -1, "timestamp": np.nan}
     absent |= {"depth": np.full(21, np.nan), "world": np.full((21, 3), np.nan)}
     columns = {
-        key: _rows(key, default if optional[key] is None else optional[key], count, np.shape(default))
+        key: _rows(key, default if (given := optional[key]) is None else given, count, np.shape(default))
         for key, default in absent.items()
     }
     if optional["confidence"] is None and axes == 2:
-        columns["confidence"] = points.any(axis=-1)  # OpenPose writes a missing joint as (0, 0)
+        columns["confidence"] = np.asarray(points.any(axis=-1))  # OpenPose writes a missing joint as (0, 0)
     sides = _rows("is_left", is_left, count, ())
     if not np.isin(sides, (0, 1)).all():
         raise UsageError("is_left must hold booleans")

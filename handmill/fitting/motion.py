@@ -82,7 +82,7 @@ def smooth_points(
     nearness = nearness_to_held(confidence, step_s)
     held = nearness > 0.1
     trust = np.maximum(confidence, _LEAST_TRUST) * np.where(confidence >= HELD, 1, (1 - 0.95 * nearness) ** 3)
-    any_held, all_trust = held.any(axis=1, keepdims=True), trust.sum(axis=1, keepdims=True)
+    any_held, all_trust = held.max(axis=1, keepdims=True), trust.sum(axis=1, keepdims=True)
     smooth_rays = _smooth(rays, trust / _ACROSS_NOISE_M**2, held, step_s, distance[:, 0])
     # The joints together show the whole hand's motion far more surely than each one does.
     lag = (trust / all_trust)[:, None] @ (rays - smooth_rays)

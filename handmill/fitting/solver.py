@@ -35,7 +35,7 @@ class Solver:
         components: Int[np.ndarray, "hands candidates"],
         steps: int,
     ) -> Shaped[np.ndarray, "hands candidates"]:
-        """The solutions reached from states, or from earlier solutions, each under a component of the prior."""
+        """The solutions reached from states, or earlier solutions, each under a component of the prior."""
         solutions = np.empty(states.shape, SOLUTION)
         problems = np.arange(states.size)
         inputs = (

@@ -43,7 +43,7 @@ class Tracks:
         return sides
 
     def shape_samples(self, size: int) -> Iterator[tuple[Int[np.ndarray, " tracks"], Rows, np.ndarray]]:
-        """Batches of tracks of several rows: which they are, evenly spread rows of theirs, and how many each."""
+        """Batches of the longer tracks: which they are, evenly spread rows of theirs, and how many each."""
         longer = np.flatnonzero(self.lengths > 1)
         counts = np.minimum(self.lengths[longer], _SHAPE_FRAMES)
         for chosen in _packed(counts, size):

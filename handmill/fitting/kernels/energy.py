@@ -71,7 +71,7 @@ def _observe(
 
 @register_jitable
 def prior_cost(rig: np.ndarray, state: Memory, target: Memory, component: Memory, slope: Memory) -> Real:
-    """The cost of the pose and the shape. Leaves half its gradient in `slope`, which is laid out as a state."""
+    """The cost of the pose and the shape. Leaves half its gradient in `slope`, laid out as a state."""
     total = ZERO
     for i in range(ANGLES):
         precision, offset = after(component, ANGLES + row(i)), state[FIRST_ANGLE + i] - component[i]

@@ -31,7 +31,7 @@ def run_on_gpu(solve: Callable, memory_size: int, inputs: tuple, out: np.ndarray
 @cache
 def for_gpu(solve: Callable, memory_size: int) -> Any:
     def run(inputs: tuple, out: np.ndarray) -> None:
-        problem = cuda.grid(1)
+        problem: int = cuda.grid(1)  # type: ignore[call-arg]
         if problem < len(out):
             solve(problem, after(cuda.local.array(memory_size, np.float32), 0), inputs, out)
 

@@ -14,17 +14,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.core.imputils import lower_cast
 from numba.core.typeconv import Conversion
-from numba.extending import intrinsic, lower_builtin, models, overload, register_model, type_callable
+from numba.extending import lower_builtin, models, overload, register_model, type_callable
+
+intrinsic: Any = extending.intrinsic  # Numba's annotation counts the typing context as an argument
 
 WIDTH = 16
 Real: TypeAlias = Any
 
 # A Python float would turn CUDA's arithmetic into float64.
-ZERO, HALF, ONE, TWO = np.float32([0, 0.5, 1, 2])
+ZERO, HALF, ONE, TWO = map(np.float32, (0, 0.5, 1, 2))
 
 VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 

@@ -18,7 +18,7 @@ from handmill.fitting.kernels.memory import lanes_at
 
 @dataclass(frozen=True)
 class Kernel:
-    """`solve(problem, memory, inputs, out)` fills row `problem` of `out`, with `memory_size` Reals to work in."""
+    """`solve(problem, memory, inputs, out)` fills row `problem` of `out`. It works in `memory_size` Reals."""
 
     solve: Callable
     memory_size: int

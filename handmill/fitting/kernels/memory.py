@@ -11,9 +11,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, overload
+from numba.extending import overload
 
-from handmill.fitting.kernels.lanes import LANES, VECTOR, WIDTH
+from handmill.fitting.kernels.lanes import LANES, VECTOR, WIDTH, intrinsic
 
 Memory: TypeAlias = Any
 

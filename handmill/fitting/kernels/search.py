@@ -1,4 +1,4 @@
-"""Starts for the descent: each typical pose, in the view that explains the targets best within each sector."""
+"""Starts for the descent: each typical pose, in each sector's view that explains the targets best."""
 
 import math
 
@@ -72,7 +72,7 @@ def _measure(pose: np.ndarray, target: Memory, moments: Memory) -> None:
 
 @register_jitable
 def _best_view(views: np.ndarray, moments: Memory, depth_share: Real, best: Memory) -> None:
-    """The view's quaternion, the cosine and sine of its roll (times a factor), its scale and what it explains."""
+    """The view's quaternion, its roll's cosine and sine (times a factor), its scale and what it explains."""
     with_x, with_y, with_depth = load(moments, 0), load(moments, 1), load(moments, 2)
     extent = moments[9] + moments[13] + moments[17]
     for i in range(8):

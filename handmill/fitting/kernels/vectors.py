@@ -11,8 +11,8 @@ from handmill.fitting.kernels.memory import Memory
 Vector = tuple[Real, Real, Real]
 Quaternion = tuple[Real, Real, Real, Real]  # w, x, y, z
 
-_S3, _S5, _S7, _S9 = np.float32([-1 / 6, 1 / 120, -1 / 5040, 1 / 362880])
-_C4, _C6, _C8, _C10 = np.float32([1 / 24, -1 / 720, 1 / 40320, -1 / 3628800])
+_S3, _S5, _S7, _S9 = map(np.float32, (-1 / 6, 1 / 120, -1 / 5040, 1 / 362880))
+_C4, _C6, _C8, _C10 = map(np.float32, (1 / 24, -1 / 720, 1 / 40320, -1 / 3628800))
 
 
 @register_jitable
@@ -77,7 +77,7 @@ def compose(a: Quaternion, b: Quaternion) -> Quaternion:
 
 @register_jitable
 def cosine_and_sine(angle: Real) -> tuple[Real, Real]:
-    """By series on the half angle: good to 1e-5 up to half a turn, and with no call to leave the vector unit."""
+    """By series on the half angle: good to 1e-5 up to half a turn, and all in vector instructions."""
     half = HALF * angle
     square = half * half
     sine = half * (ONE + square * (_S3 + square * (_S5 + square * (_S7 + square * _S9))))
