@@ -1,7 +1,7 @@
 """A Prefect server on loopback: `python -m handmill.flows.server_process PORT ui|api`.
 
-It prints its address when it is ready. It stops, with every record written, when its standard input closes,
-so it cannot outlive its parent, however that ends.
+It prints its address when it is ready. It stops, with every record written, when its standard input gives
+a line or closes, so it cannot outlive its parent, however that ends.
 """
 
 import gc
@@ -42,7 +42,7 @@ def main(port: int, has_ui: bool) -> None:
     with suppress(BrokenPipeError):
         print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    sys.stdin.read()
+    sys.stdin.readline()
     server.should_exit = True
     thread.join()
     os._exit(0)  # all is written, and taking Prefect's modules apart is slow
