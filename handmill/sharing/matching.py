@@ -70,8 +70,10 @@ class _Best:
             lies_between=look.distance < _BETWEEN * max(other.step for other in steps),
         )
 
-    def accepted(self, noise_px: float) -> list[Look]:
+    def accepted(self, noise_px: float, drops_frames: bool) -> list[Look]:
         """The frames that show the hands within a pixel of where they were labelled."""
+        if self.stands_out and not drops_frames and self.look.distance < _ALIKE_DISTANCE:
+            return [look for look in self.ties if look.shift_px < 1]  # no lost frame can be mistaken for it
         most_px = math.hypot(_MOST_MOVEMENT_PX, _NOISE_ALLOWED * noise_px)
         if self.stands_out:
             most_px = max(most_px, _NOISE_ALLOWED_ALONE * noise_px)
@@ -89,12 +91,12 @@ def match(samples: Samples, footage: Footage) -> Match:
         shapes = f"{footage.width}x{footage.height}, and the labels are for {source.width}x{source.height}"
         raise PermanentError(f"its shape differs: it is {shapes}")
     speed = footage.fps / source.fps if source.fps and footage.fps else 1
-    stride = max(math.ceil(speed - 0.01), 1)
+    stride, drops_frames = max(math.ceil(speed - 0.01), 1), speed < 0.99
     bests = {index: _Best.of(looks, stride) for index, looks in compare(samples, footage).items()}
     noise_px = median([best.look.mismatch_px for best in bests.values() if best.stands_out] or [0])
-    indices = pair_in_order({index: best.accepted(noise_px) for index, best in bests.items()})
+    indices = pair_in_order({index: best.accepted(noise_px, drops_frames) for index, best in bests.items()})
     lost = {index: best for index, best in bests.items() if index not in indices}
-    unexplained = [best for best in lost.values() if speed > 0.99 or not best.lies_between]
+    unexplained = [best for best in lost.values() if not (drops_frames and best.lies_between)]
     unlike = [best for best in unexplained if best.look.distance > _ALIKE_DISTANCE]
     if len(unexplained) > _MOST_UNEXPLAINED_SHARE * len(bests) or len(unlike) > _MOST_UNLIKE_SHARE * len(
         bests

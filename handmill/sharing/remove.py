@@ -23,6 +23,8 @@ from handmill.storage.ledger import SourceRecord
 from handmill.storage.reviews import REVIEWS, carried_file, delete_review
 from handmill.storage.tables import read_table
 
+_ONE_FILE_A_SOURCE = (VIDEOS, LOST, "overlays")  # the last is where `predict` draws its meshes
+
 
 def remove(location: str | Path, named: str) -> list[SourceRecord]:
     """Remove the source with that id, link or path, and its duplicates. Returns the records that went."""
@@ -95,7 +97,7 @@ def _sweep(dataset: Dataset) -> None:
     folder, ledger = dataset.folder, dataset.ledger
     folder.delete(CONTACT_SHEET)
     _sweep_unfinished(dataset)
-    for subfolder in (VIDEOS, LOST):
+    for subfolder in _ONE_FILE_A_SOURCE:
         for entry in folder.entries(subfolder):
             if dataset.has_removed(PurePosixPath(entry.base_name).stem):
                 folder.delete(f"{subfolder}/{entry.base_name}")

@@ -158,3 +158,16 @@ def test_nothing_is_overwritten_and_a_failure_leaves_nothing(copy, tmp_path):
     with pytest.raises(UsageError, match=r"000001\.parquet is missing or damaged"):
         export(copy, "coco", out)
     assert [(path.name, path.read_text()) for path in out.iterdir()] == [("README.md", "mine")]
+
+
+def test_a_depth_sequence_is_exported_from_its_crops_and_cannot_be_restored(copy, run, tmp_path):
+    ledger = Dataset.open(copy).ledger
+    for source in ledger:
+        source.kind, source.uri = "depth", str(tmp_path)
+    for batch in ledger.batches:
+        ledger.save(batch)
+    assert "black around the crops" in run("export", copy, "--format", "video", "--out", tmp_path / "out")[1]
+    export(copy, "labels", tmp_path / "labels")
+    assert not files_holding(tmp_path / "labels", str(tmp_path))
+    status, said = run("restore", tmp_path / "labels", "--out", tmp_path / "back")
+    assert status == 1 and "neither a video nor a photo" in said

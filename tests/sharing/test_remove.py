@@ -26,7 +26,13 @@ def traces(made, source):
 def litter(folder, source):
     """All that a source can leave outside the tables."""
     write_review(Folder.at(folder), source.id, Review(verdicts={f"{source.id}-000000-9": "accept"}))
-    for name in ("kept_videos/{}.mp4", "downloads/{}/video.mp4", "parts/{}/a.npz", "lost_frames/{}.json"):
+    for name in (
+        "kept_videos/{}.mp4",
+        "downloads/{}/video.mp4",
+        "parts/{}/a.npz",
+        "lost_frames/{}.json",
+        "overlays/{}.jpg",
+    ):
         (path := folder / name.format(source.id)).parent.mkdir(parents=True, exist_ok=True)
         path.write_text("footage")
 
