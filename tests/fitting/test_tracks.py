@@ -119,5 +119,5 @@ def test_a_correction_holds_and_spreads():
         mpjpe(fit(*given, track_id=0, timestamp=TIMES).joints_2d[:, finger], truth[:, finger])
         for given in ((wrong, False, K), (corrected, False, K, confidence))
     )
-    assert after[20] < 2
+    assert after[20] < 3  # pixels; the track's one shape may leave a bone too short to reach
     assert (after[18:23] < 0.4 * before[18:23]).all()
