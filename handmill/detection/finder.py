@@ -15,12 +15,16 @@ from handmill.detection.sightings import Sighting
 from handmill.hand.skeleton import PALM
 from handmill.media.frame import Frame
 
-# Limits on a look's presence, on its misframing, and on a sighting's quality. Between the last two lies
-# the default filter's threshold, so only there can a second look at a well-framed hand decide its fate.
-_PRESENT, _WORTH_REFRAMING, _SURELY_PRESENT = 0.5, 0.4, 0.85
+# Limits on a look's presence and on its misframing.
+_WORTH_REFRAMING, _PRESENT, _SURELY_PRESENT = 0.4, 0.5, 0.85
 _FRAMED = 0.18
-_MIN_QUALITY, _HOPELESS, _SURE = 0.25, 0.79, 0.89
+# Limits on a sighting's quality. The default filter's threshold lies between the last two, so only there can
+# a second look at a well-framed hand decide its fate.
+_MIN_QUALITY, _NOT_WORTH_A_LOOK, _HOPELESS, _SURE = 0.25, 0.72, 0.79, 0.89
+# Limits on a patch's match.
+_LIKE_THE_HAND, _SAME_POSE = 0.5, 0.85
 
+_MAX_CARRIED = 3
 _MAX_REFRAMINGS = 2
 _POLISH_TURNS = (0.0, -0.3, 0.3)
 
@@ -41,10 +45,18 @@ class Finder:
         """Find the hands of a neighbouring frame in this one, and return those that are lost."""
         views, lost = {}, []
         for sighting, patch in neighbours.items():
-            if patch.is_unchanged_in(self.frame.bgr):
-                if self._is_new(sighting):
-                    self.found[sighting] = patch
-            elif region := patch.locate_in(self.frame.bgr):
+            # One unlucky look must not condemn a resting hand for good.
+            may_carry = patch.carried < _MAX_CARRIED or sighting.quality > _SURE
+            carried = replace(patch, carried=patch.carried + 1)
+            if may_carry and patch.is_unchanged_in(self.frame.bgr):
+                self._keep(sighting, carried)
+                continue
+            region, match = patch.locate_in(self.frame.bgr)
+            if may_carry and match > _SAME_POSE and sighting.quality < _NOT_WORTH_A_LOOK:
+                self._keep(
+                    sighting.moved(region.centre - patch.region.centre), replace(carried, region=region)
+                )
+            elif match > _LIKE_THE_HAND:
                 views[sighting] = _opposite(region, sighting.looks[-1])
             else:
                 lost.append(sighting)
@@ -92,11 +104,11 @@ class Finder:
     def _add(self, sightings: Iterable[Sighting]) -> None:
         present = [s for s in sightings if s.looks[-1].presence > _PRESENT and s.quality > _MIN_QUALITY]
         for sighting in sorted(present, key=lambda sighting: -sighting.quality):
-            if self._is_new(sighting):
-                self.found[sighting] = Patch.of(self.frame.bgr, sighting.region)
+            self._keep(sighting, Patch.of(self.frame.bgr, sighting.region))
 
-    def _is_new(self, sighting: Sighting) -> bool:
-        return not any(sighting.is_same_hand(known) for known in self.found)
+    def _keep(self, sighting: Sighting, patch: Patch) -> None:
+        if not any(sighting.is_same_hand(known) for known in self.found):
+            self.found[sighting] = patch
 
 
 def _opposite(region: Region, last: Look) -> Region:

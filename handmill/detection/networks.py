@@ -51,6 +51,6 @@ class CpuNetwork:
             request = self._idle.get_nowait()
         except queue.Empty:
             request = ov.Core().compile_model(self._graph, "CPU", self._options).create_infer_request()
-        results = [request.infer(crop[None]).to_tuple() for crop in crops]
+        results = [request.infer(crop[None], share_inputs=True).to_tuple() for crop in crops]
         self._idle.put(request)
         return [np.concatenate(output) for output in zip(*results, strict=True)]

@@ -10,18 +10,21 @@ from handmill.detection.regions import Region
 
 _SIZE_PX = 64
 _HAND = slice(12, 52)
-_REACH = 2.25
-_MIN_MATCH = 0.5
-_MIN_MATCH_PER_SIDE = 0.4
-"""A match further away is likelier to be chance, so it must be better."""
+_WINDOW_PX = 144
+# Where in the window the hand may be, from 0 to 1. A match further away is likelier to be chance.
+_PLACES = np.arange(20, _WINDOW_PX - 19, 2) / _WINDOW_PX
+_DOUBT = 0.9 * np.hypot(_PLACES - 0.5, _PLACES[:, None] - 0.5)
 _STILL_CONTRAST_SHARE = 0.35
 _STILL_PIXEL_SHARE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
 class Patch:
+    """`carried` counts the frames through which the hand has gone without a look since the patch was cut."""
+
     region: Region
     grey: UInt8[np.ndarray, "64 64"]
+    carried: int = 0
 
     @classmethod
     def of(cls, bgr: UInt8[np.ndarray, "height width 3"], region: Region) -> "Patch":
@@ -33,17 +36,15 @@ class Patch:
         changed = cv2.absdiff(before, after) > _STILL_CONTRAST_SHARE * cv2.meanStdDev(before)[1].item()
         return bool(np.count_nonzero(changed) < _STILL_PIXEL_SHARE * changed.size)
 
-    def locate_in(self, bgr: UInt8[np.ndarray, "height width 3"]) -> Region | None:
-        """The region moved to where the hand's likeness is now, if it is anywhere near."""
-        window = replace(self.region, side_px=self.region.side_px * _REACH)
+    def locate_in(self, bgr: UInt8[np.ndarray, "height width 3"]) -> tuple[Region, float]:
+        """The region moved to the hand's best likeness nearby, and how good that match is, up to 1."""
+        window = replace(self.region, side_px=self.region.side_px * _WINDOW_PX / _SIZE_PX)
         template = _halved(self.grey[_HAND, _HAND])
-        scene = _halved(_grey_crop(bgr, window, round(_SIZE_PX * _REACH)))
+        scene = _halved(_grey_crop(bgr, window, _WINDOW_PX))
         matches = cv2.matchTemplate(scene, template, cv2.TM_CCOEFF_NORMED)
-        offsets = (np.arange(len(matches)) + len(template) / 2) / len(scene)
-        sides_away = np.hypot(offsets - 0.5, offsets[:, None] - 0.5) * _REACH
-        _, match, _, (column, row) = cv2.minMaxLoc(matches - _MIN_MATCH_PER_SIDE * sides_away)
-        x, y = window.to_frame(offsets[[column, row]])
-        return replace(self.region, x=x, y=y) if match > _MIN_MATCH else None
+        _, match, _, (column, row) = cv2.minMaxLoc(matches - _DOUBT)
+        x, y = window.to_frame(_PLACES[[column, row]])
+        return replace(self.region, x=x, y=y), match
 
 
 def _grey_crop(bgr: np.ndarray, region: Region, size_px: int) -> np.ndarray:

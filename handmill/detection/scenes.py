@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, UInt8
 
-THUMBNAIL_PX = 128
+THUMBNAIL_PX = 96
 _CHANGE_LEVELS = 16
 _BLACK_LEVEL = 8
 
@@ -27,7 +27,7 @@ def is_cut(before: Thumbnail, after: Thumbnail) -> bool:
     """Whether over half of the picture changed, leaving aside black bars and what a slow pan would do."""
     if before.shape != after.shape:
         return True
-    before, after = cv2.blur(before, (7, 7)), cv2.blur(after, (7, 7))
+    before, after = cv2.blur(before, (5, 5)), cv2.blur(after, (5, 5))
     lit = _grey(cv2.max(before, after)) > _BLACK_LEVEL
     return bool(np.count_nonzero(changed(before, after)) > max(np.count_nonzero(lit) / 2, lit.size / 10))
 

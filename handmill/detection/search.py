@@ -15,7 +15,7 @@ _WINDOW_SHARES = (1.0, 0.5625, 0.34)
 _FINEST_PARENT_PX = 400
 """A window this small already shows every hand that is large enough to label."""
 _STEP_SHARE = 0.7
-_SCALE_TURNS = (1, 2, 1, 0)
+_SCALE_TURNS = (1, 1, 2, 1, 0)
 _MIN_CHANGE_SHARE = 0.004
 _PAUSES_S = (0.35, 0.55, 0.75, 0.95)
 """The wait before the next search, by the number of searches since a hand came or went."""

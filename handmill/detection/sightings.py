@@ -1,6 +1,6 @@
 """Several looks at one hand become one `Hand`, with a confidence for each joint."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,8 @@ _CONFIDENCE_WEIGHTS = np.array(
     [[-3.1, 0.53, -0.9, 0.0], [-5.8, 0.31, -0.65, -1.23], [-7.6, 0.1, -0.58, -2.0]]
 )
 _SURE_OF_SIDE = 0.85
+# Two clasped hands look the same from every crop, but their joints are far from those of any one hand in 3D.
+_USUAL_MISMATCH, _PER_UNUSUAL_MISMATCH = 0.11, -22
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,11 @@ class Sighting:
     def quality(self) -> float:
         return float(self.hand.confidence.mean())
 
+    def moved(self, shift_px: Float[np.ndarray, "2"]) -> "Sighting":
+        return replace(
+            self, looks=tuple(replace(look, keypoints=look.keypoints + shift_px) for look in self.looks)
+        )
+
     def is_same_hand(self, other: "Sighting") -> bool:
         """Whether the joints coincide, or one is only a part of the other. Clasped hands are neither."""
         small, large = sorted((self, other), key=lambda sighting: sighting.size_px)
@@ -83,6 +90,7 @@ def _chance_right(
     constant, per_presence, per_mismatch, per_spread = _CONFIDENCE_WEIGHTS[min(len(opinions), 3) - 1]
     logit = constant + per_presence * presence_logit
     logit += per_mismatch * np.log(mismatch + 0.01) + per_spread * np.log(spread + 0.005)
+    logit += _PER_UNUSUAL_MISMATCH * max(mismatch.mean() - _USUAL_MISMATCH, 0)
     return 1 / (1 + np.exp(-logit))
 
 
