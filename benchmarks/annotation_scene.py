@@ -106,7 +106,7 @@ def _with_forearm(
 
 
 def _sensed(z: np.ndarray, is_limb: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Ragged edges, noise that grows with distance, and holes: at steep slopes, in shadow, and in blotches."""
+    """Ragged edges, noise that grows with distance, and holes: on slopes, in shadow, and in blotches."""
 
     def noise(grain_px: int) -> np.ndarray:
         field = cv2.resize(random.standard_normal((_WINDOW_PX // grain_px,) * 2, np.float32), z.shape)

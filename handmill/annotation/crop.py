@@ -19,7 +19,7 @@ MM_PER_PX = CUBE_MM / CROP_PX
 _HOLE, _BLOCKED, _EMPTY = 0, 1, 2
 _FIRST_STEP, _STEP_MM = 3, 0.25
 _JUMP_MM = 30  # neighbouring pixels that differ by more lie on different surfaces
-_WIDEST_ARM_MM = 130
+_WIDEST_ARM_MM, _BODY_SHARE = 130, 0.1
 _HOLE_REACH_PX = 3  # holes this near to the hand may be hand; those beyond are background
 
 Codes = UInt16[np.ndarray, "160 160"]
@@ -65,6 +65,8 @@ def _without_others(z: Map, in_cube: np.ndarray) -> np.ndarray:
     is_other = (contact_px > _WIDEST_ARM_MM / MM_PER_PX) | ((contact_px > 0) & (votes == 0))
     is_other[[0, votes.argmax()]] = False
     others = is_other[labels]
+    if others.sum() > _BODY_SHARE * z.size:  # a body or a table, which also shows between the fingers
+        others |= (labels != votes.argmax()) & (np.abs(z - np.median(z[others])) < _JUMP_MM)
     return np.asarray(
         in_cube & ~others & ~((labels == 0) & cv2.dilate(others.view(np.uint8), _BLOCK).view(bool))
     )

@@ -4,13 +4,16 @@ Every kind of evidence is a `Term`, which answers a posed hand with rows. A row 
 where it should be (in standard deviations), and how that changes as the point moves.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from jaxtyping import Float, Int
 from numba import njit
 from scipy.linalg.lapack import dposv
+from threadpoolctl import threadpool_limits
 
 from handmill.annotation.rig import ANGLES, JOINTS, POSE_SIZE, Pose, Posed, Rig, stepped
 from handmill.hand.prior import PosePrior
@@ -42,6 +45,18 @@ class Solved(NamedTuple):
     cost: float
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Around any use of the solvers: on systems this small, waiting for threads costs more than they save."""
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        with threadpool_limits(1, "blas"):
+            yield
+    finally:
+        cv2.setNumThreads(threads)
+
+
 def make_rows(
     points: Int[np.ndarray, " rows"], slopes: np.ndarray, residuals: np.ndarray, knee: float
 ) -> Rows:
@@ -64,7 +79,7 @@ def pull_joints(targets: Float[np.ndarray, "21 3"], sigma_mm: np.ndarray | float
 
 
 def descend(rig: Rig, pose: Pose, terms: Sequence[Term], steps: int) -> Solved:
-    """The best pose met within `steps` steps. Rows change their points between steps, so the cost may rise."""
+    """The best pose met within `steps` steps. The cost may rise, as rows change their points."""
     best, before = Solved(pose, np.inf), np.full((JOINTS, 3), np.inf)
     for remaining in range(steps, -1, -1):
         posed = rig.posed(pose)

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from handmill.annotation.crop import Crop
+from handmill.annotation.crop import Crop, sample
 from handmill.annotation.descent import DAMPING, RESIDUAL, Term, gather, joint_jacobian, linearise
 from handmill.annotation.rig import JOINTS, Pose, Posed, Rig
 from handmill.annotation.surface import SIGMA_MM, surface_term
+from handmill.hand.camera import project
 
-MOST_STRAYS = 0.25  # beyond this, the pose is not that of the thing in the crop
+_MOST_STRAYS, _LEAST_SEEN = 0.1, 0.6
 _STRAY_MM = 7.5
 _MM_PER_SPREAD, _MM_PER_STRAYS = 0.8, 70  # fitted to the errors on rendered frames
 
@@ -18,6 +19,12 @@ def strays(posed: Posed, crop: Crop) -> float:
     """The points and vertices that are far from any match, as a share of the measured points."""
     gaps_mm = surface_term(crop)(posed)[:, RESIDUAL] * SIGMA_MM
     return float(np.count_nonzero(gaps_mm > _STRAY_MM) / crop.cloud.shape[1])
+
+
+def explains(posed: Posed, crop: Crop) -> bool:
+    """Whether the thing in the crop is a hand in this pose: it leaves little over, and most of it shows."""
+    is_seen = np.isfinite(sample(crop.nearest, project(posed.points, crop.K)))
+    return bool(is_seen.mean() > _LEAST_SEEN and strays(posed, crop) < _MOST_STRAYS)
 
 
 def uncertainty_mm(rig: Rig, pose: Pose, crop: Crop, terms: Sequence[Term]) -> float:

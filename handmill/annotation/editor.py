@@ -7,13 +7,13 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from handmill.annotation.crop import Crop
-from handmill.annotation.descent import Term, best_of
-from handmill.annotation.doubt import strays
-from handmill.annotation.lift import lift, search
+from handmill.annotation.descent import Term
+from handmill.annotation.lift import lift
 from handmill.annotation.marks import Contradiction, Mark, Marks, MarkTerm, seems_visible
 from handmill.annotation.prepare import relocate
 from handmill.annotation.project import Project
-from handmill.annotation.propagate import FEW_STRAYS, reach_out, transfer
+from handmill.annotation.propagate import transfer
+from handmill.annotation.recover import find_fingers, recover
 from handmill.annotation.rig import JOINTS, Pose, Rig
 from handmill.annotation.shape import learn_shape
 from handmill.annotation.surface import surface_term
@@ -21,7 +21,6 @@ from handmill.errors import UsageError
 from handmill.hand.camera import project as to_pixels
 
 _SOURCES = 3  # confirmed frames that a guess is carried over from
-_MANY_STRAYS = 0.08
 _MEASURED_AT = (1, 2, 4, 8, 16)  # confirmed frames; a full solve measures the hand on many more
 _NEAR_FRAMES = 5
 
@@ -79,12 +78,17 @@ class Editor:
     def try_marks(self, frame: int, marks: Marks) -> Lifted:
         crop = self._crop(frame)
         term, surface = MarkTerm(marks, crop), [surface_term(crop)]
-        self._poses[frame] = lift(self._rig, crop, term, surface, [self._pose(frame, crop)]).pose
+        pose = lift(self._rig, crop, term, surface, [self._pose(frame, crop)]).pose
+        self._poses[frame] = find_fingers(self._rig, pose, crop, [term, *surface])
         return self._lifted(crop, marks, self._poses[frame])
 
     def save(self, frame: int, marks: Marks) -> Lifted:
-        self._crop(frame)
+        crop = self._crop(frame)
         self._store(frame, marks)
+        if not (self.solution or self.confirmed):  # this frame is all that is known of the hand's size
+            self.try_marks(frame, marks)
+            terms = [MarkTerm(marks, crop), surface_term(crop)]
+            self._rig = learn_shape(self.project.model, [self._poses[frame]], [terms], betas_only=True)
         return self.try_marks(frame, marks)
 
     def confirm(self, frame: int) -> Lifted:
@@ -138,13 +142,7 @@ class Editor:
         for source in confirmed[np.argsort(-others @ own)[:_SOURCES]].tolist():
             source_crop = self._crop(source)
             starts = [*starts, transfer(rig, source_crop, self._pose(source, source_crop), crop, surface)]
-        if all(strays(rig.posed(start), crop) > _MANY_STRAYS for start in starts):
-            starts = [*starts, search(rig, crop, surface).pose]
-        pose = best_of(rig, starts, surface, 4).pose
-        for _ in range(3):
-            if strays(rig.posed(pose), crop) > FEW_STRAYS:
-                pose = reach_out(rig, pose, crop, surface).pose
-        return pose
+        return recover(rig, crop, surface, starts)
 
     def _measure(self) -> None:
         if not self.solution and (frames := self.confirmed[: _MEASURED_AT[-1]]):

@@ -1,15 +1,16 @@
-"""The pose of one frame from its marks, or from its depth alone."""
+"""The pose of one frame from its marks."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from handmill.annotation.crop import Crop, mirror
+from handmill.annotation.crop import Crop
 from handmill.annotation.descent import Solved, Term, best_of, descend
 from handmill.annotation.locate import unproject
 from handmill.annotation.marks import LEAST_DEPTH_MM, MOST_DEPTH_MM, MarkTerm
-from handmill.annotation.rig import ANGLES, JOINTS, WRIST, Pose, Rig
+from handmill.annotation.recover import recover
+from handmill.annotation.rig import ANGLES, POSE_SIZE, ROTATION, WRIST, Pose, Rig
 
 _FEWEST_PLACED = 6
 _STARTS = 4
@@ -23,25 +24,10 @@ def lift(
         *guesses,
         *(_starts_from_marks(rig, crop, marks) if marks.is_placed.sum() >= _FEWEST_PLACED else []),
     ]
-    starts = starts or [search(rig, crop, [marks, *others]).pose]
+    starts = starts or [recover(rig, crop, [marks, *others], [])]
     reached = [descend(rig, start, [marks], 10).pose for start in starts]
     rough = best_of(rig, [*guesses, *reached], [marks, *others], 6)
     return descend(rig, rough.pose, [marks, *others], 15)
-
-
-def search(rig: Rig, crop: Crop, terms: Sequence[Term]) -> Solved:
-    """Without any guess: try a few poses, with the palm or the back showing, pointing each way."""
-    centre = crop.centre * mirror(crop.is_left) + [0, 0, 10]
-    flexion = rig.prior.means[:, 6:].reshape(-1, 4, 6)[..., [0, 3]].sum(axis=(1, 2))
-    turns = Rotation.from_euler(
-        "xz", [(side, roll) for side in (-90, 90) for roll in range(0, 360, 45)], True
-    )
-    starts = []
-    for angles in rig.prior.means[np.argsort(flexion)[[0, len(flexion) // 3, -len(flexion) // 6]]]:
-        middle = rig.posed(np.r_[np.zeros(6), angles]).joints.mean(axis=0)
-        starts += [np.r_[turn.as_rotvec(), centre - turn.apply(middle), angles] for turn in turns]
-    tried = sorted((descend(rig, start, terms, 5) for start in starts), key=lambda solved: solved.cost)
-    return best_of(rig, [solved.pose for solved in tried[:8]], terms, 25)
 
 
 def _starts_from_marks(rig: Rig, crop: Crop, marks: MarkTerm) -> list[Pose]:
@@ -53,15 +39,15 @@ def _starts_from_marks(rig: Rig, crop: Crop, marks: MarkTerm) -> list[Pose]:
     )
     weights = marks.is_placed * np.where(is_sure, 1, 0.3)
     weights = weights / weights.sum()
-    poses = np.zeros((len(rig.prior.means), 36))
+    poses = np.zeros((len(rig.prior.means), POSE_SIZE))
     poses[:, ANGLES] = rig.prior.means
-    joints = np.stack([rig.posed(pose).points[:JOINTS] for pose in poses])
+    joints = np.stack([rig.posed(pose).joints for pose in poses])
     middles, target_middle = weights @ joints, weights @ targets
     joints, targets = joints - middles[:, None], targets - target_middle
     u, _, vt = np.linalg.svd((weights[:, None] * targets).T @ joints)
     u[..., 2] *= np.linalg.det(u @ vt)[:, None]
     turns = u @ vt
-    poses[:, :3] = Rotation.from_matrix(turns).as_rotvec()
+    poses[:, ROTATION] = Rotation.from_matrix(turns).as_rotvec()
     poses[:, WRIST] = target_middle - (turns @ middles[..., None])[..., 0]
     misses = np.linalg.norm(joints @ turns.mT - targets, axis=-1) @ weights
     return list(poses[np.argsort(misses)[:_STARTS]])

@@ -1,4 +1,7 @@
-"""Finding the hand in a depth frame: it is the free end of the nearest limb."""
+"""Finding the hand in a depth frame: it is the free end of a limb near the camera."""
+
+import math
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -17,6 +20,9 @@ _LEAST_AREA_MM2 = 1500
 _LIMB_MM = 330
 _HAND_MM = 170
 _FURTHEST_MOVE_MM = 80
+_CANDIDATES, _FURTHEST_BEHIND_MM = 4, 200  # limbs are tried from the nearest backwards
+_AREA_MM2 = (8000, 18000)
+_NEARNESS_MM = 120  # a limb this much further back needs to be e times as like a hand
 
 
 def unproject(pixels: Float[np.ndarray, "*points 2"], z: np.ndarray | float, K: Camera) -> np.ndarray:
@@ -34,31 +40,64 @@ def surfaces(
     return cv2.connectedComponents((mask & (depth < nearest + jump_mm)).view(np.uint8), connectivity=8)[1]
 
 
+@dataclass(frozen=True)
+class _Scene:
+    """The larger surfaces of a coarse copy of the frame, as points."""
+
+    points: Float[np.ndarray, "points 3"]
+    labels: Int[np.ndarray, " points"]
+    areas_mm2: Float[np.ndarray, " points"]
+    at_border: Bool[np.ndarray, " points"]
+
+    @classmethod
+    def of(cls, depth: Depth, K: Camera, near: Point | None) -> "_Scene":
+        step = max(1, depth.shape[1] // _WIDTH_PX)
+        z = cv2.medianBlur(np.ascontiguousarray(depth[::step, ::step]), 3)
+        labels, areas_mm2 = surfaces(z, z > _NEAREST_MM, _JUMP_MM), np.square(z * step / K[0, 0])
+        is_kept = (np.bincount(labels.ravel(), areas_mm2.ravel()) > _LEAST_AREA_MM2)[labels] & (labels > 0)
+        front = z[is_kept].min(initial=np.inf) if near is None else near[2]
+        at = rows, columns = np.nonzero(is_kept & (np.abs(z - front) < _LIMB_MM + _FURTHEST_BEHIND_MM))
+        at_border = (rows % (len(z) - 1) == 0) | (columns % (z.shape[1] - 1) == 0)
+        return cls(
+            unproject(np.column_stack([columns, rows]) * step, z[at], K), labels[at], areas_mm2[at], at_border
+        )
+
+    def distances(self, point: Point) -> Float[np.ndarray, " points"]:
+        return np.asarray(cdist(point[None], self.points)[0])
+
+    def end_of_limb(self, seed: int) -> Point:
+        """The middle of the part furthest from where the limb leaves the picture or joins the body."""
+        tip = self.points[seed]
+        reach = self.distances(tip)
+        is_limb = (self.labels == self.labels[seed]) & (reach < _LIMB_MM)
+        if len(exits := self.points[is_limb & (self.at_border | (reach > 0.9 * _LIMB_MM))]):
+            limb = self.points[is_limb][:: is_limb.sum() // 500 + 1]
+            tip = limb[cdist(limb, exits[:: len(exits) // 30 + 1]).min(axis=1).argmax()]
+        end = self.points[is_limb & (self.distances(tip) < _HAND_MM)]
+        return np.asarray((end.mean(axis=0) + (end.min(axis=0) + end.max(axis=0)) / 2) / 2)
+
+    def likeness(self, centre: Point) -> float:
+        """A hand is near the camera, has a hand's area, and has little but a forearm around it."""
+        reach = self.distances(centre) / _HAND_MM
+        own, around = self.areas_mm2[reach < 0.6].sum(), self.areas_mm2[(reach > 0.7) & (reach < 1.1)].sum()
+        size = min(own / _AREA_MM2[0], 1, _AREA_MM2[1] / (own + 1))
+        return float(size * own / (own + around + 1)) ** 2 * math.exp(-centre[2] / _NEARNESS_MM)
+
+
 def find_hand(depth: Depth, K: Camera, near: Point | None = None) -> Point | None:
-    """The hand's centre, or None. With `near`, the hand is the limb at that point and not the nearest one."""
-    step = max(1, depth.shape[1] // _WIDTH_PX)
-    z = cv2.medianBlur(np.ascontiguousarray(depth[::step, ::step]), 3)
-    labels = surfaces(z, z > _NEAREST_MM, _JUMP_MM)
-    areas_mm2 = np.bincount(labels.ravel(), np.square(z * step / K[0, 0]).ravel())
-    areas_mm2[0] = 0
-    rows, columns = np.nonzero((areas_mm2 > _LEAST_AREA_MM2)[labels])
-    if not len(rows):
+    """The hand's centre, or None. With `near`, the hand is the limb at that point, if there is one."""
+    scene = _Scene.of(depth, K, near)
+    if not len(scene.points):
         return None
-    seed_z = z[rows, columns].min() if near is None else near[2]
-    within = np.abs(z[rows, columns] - seed_z) < _LIMB_MM
-    rows, columns = rows[within], columns[within]
-    points = unproject(np.column_stack([columns, rows]) * step, z[rows, columns], K)
-    distances = points[:, 2] if near is None else _distances(points, near)
-    if near is not None and distances.min(initial=np.inf) > _FURTHEST_MOVE_MM:
-        return None
-    seed = distances.argmin()
-    reach = _distances(points, points[seed])
-    is_limb = (labels[rows, columns] == labels[rows[seed], columns[seed]]) & (reach < _LIMB_MM)
-    at_border = (rows % (len(z) - 1) == 0) | (columns % (z.shape[1] - 1) == 0)
-    is_exit = at_border | (reach > 0.9 * _LIMB_MM)
-    tip = _free_end(points[is_limb], points[is_limb & is_exit], points[seed])
-    hand = points[is_limb & (_distances(points, tip) < _HAND_MM)]
-    return np.asarray((hand.mean(axis=0) + (hand.min(axis=0) + hand.max(axis=0)) / 2) / 2)
+    if near is not None:
+        gaps = scene.distances(near)
+        return scene.end_of_limb(int(gaps.argmin())) if gaps.min() < _FURTHEST_MOVE_MM else None
+    z, centres = scene.points[:, 2].copy(), []
+    limit = z.min() + _FURTHEST_BEHIND_MM
+    while len(centres) < _CANDIDATES and z.min() < limit:
+        centres.append(scene.end_of_limb(seed := int(z.argmin())))
+        z[(scene.labels == scene.labels[seed]) & (scene.distances(scene.points[seed]) < _LIMB_MM)] = np.inf
+    return max(centres, key=scene.likeness)
 
 
 def point_at(depth: Depth, K: Camera, pixel: Float[np.ndarray, "2"]) -> Point | None:
@@ -67,15 +106,3 @@ def point_at(depth: Depth, K: Camera, pixel: Float[np.ndarray, "2"]) -> Point | 
     around = depth[max(y - 3, 0) : max(y + 4, 0), max(x - 3, 0) : max(x + 4, 0)]
     readings = around[around > _NEAREST_MM]
     return unproject(pixel, float(np.quantile(readings, 0.25, method="lower")), K) if len(readings) else None
-
-
-def _free_end(limb: np.ndarray, exits: np.ndarray, seed: Point) -> Point:
-    """The point furthest from where the limb leaves the picture or joins the body."""
-    if not len(exits):
-        return seed
-    limb, exits = limb[:: len(limb) // 1000 + 1], exits[:: len(exits) // 30 + 1]
-    return np.asarray(limb[cdist(limb, exits).min(axis=1).argmax()])
-
-
-def _distances(points: np.ndarray, point: Point) -> np.ndarray:
-    return np.asarray(cdist(point[None], points)[0])

@@ -16,14 +16,14 @@ from handmill.hand.skeleton import JOINT_NAMES, PARENTS
 
 # A visible joint lies between these depths behind the surface.
 LEAST_DEPTH_MM = np.array([8, 7, 6, 4, -3, *[6, 3, 2, -3] * 4])
-MOST_DEPTH_MM = np.array([38, 36, 26, 19, 12, *[26, 20, 17, 10] * 4])
+MOST_DEPTH_MM = np.array([38, 36, 26, 19, 12, *[31, 20, 17, 10] * 4])
 ORDER_MARGIN_MM = 10
 
-_SIGMA_MM, _DEPTH_SIGMA_MM = 1.2, 3.5
+_SIGMA_MM, _DEPTH_SIGMA_MM, _ORDER_SIGMA_MM = 1.2, 3.5, 1.5
 _HIDDEN_TRUST = 0.4  # a person can only estimate where a hidden joint is
 _KNEE = 8
 _SIGNS = {"nearer": -1, None: 0, "farther": 1}
-_TWICE, _DEEPER = np.arange(JOINTS).repeat(2), np.array([0, 0, 1 / _DEPTH_SIGMA_MM])
+_TWICE = np.arange(JOINTS).repeat(2)
 
 Coordinate = Annotated[float, Field(ge=-1e5, le=1e5)]
 
@@ -75,7 +75,10 @@ class MarkTerm:
         (ranged,), (ordered,) = off_range.nonzero(), off_order.nonzero()
         points = np.concatenate([ranged, ordered, PARENTS[ordered]])
         gaps_mm = np.concatenate([off_range[ranged], off_order[ordered], -off_order[ordered]])
-        return np.concatenate([reprojection, make_rows(points, _DEEPER, gaps_mm / _DEPTH_SIGMA_MM, _KNEE)])
+        firmness = np.repeat([1 / _DEPTH_SIGMA_MM, 1 / _ORDER_SIGMA_MM], [len(ranged), 2 * len(ordered)])
+        return np.concatenate(
+            [reprojection, make_rows(points, np.outer(firmness, [0, 0, 1]), firmness * gaps_mm, _KNEE)]
+        )
 
     def contradictions(self, joints: Float[np.ndarray, "21 3"]) -> list[Contradiction]:
         """The marks that the solved joints could not meet, worst first, and at most one for each joint."""
@@ -83,7 +86,7 @@ class MarkTerm:
         off_hand = sample(self._crop.outside_px, self.pixels) * MM_PER_PX * self.is_placed
         causes = {  # each in multiples of what noise can explain
             "is marked off the hand.": off_hand / 8,
-            "cannot be {order} than the {parent}, given the depth and the other marks.": abs(off_order) / 9,
+            "cannot be {order} than the {parent}, given the depth and the other marks.": abs(off_order) / 6,
             "is marked visible, but something lies well in front of it.": off_range / 18,
             "is marked visible, but the surface there lies well behind it.": -off_range
             * self.is_visible
@@ -113,6 +116,6 @@ class MarkTerm:
 
 
 def seems_visible(crop: Crop, joints: Float[np.ndarray, "21 3"]) -> Bool[np.ndarray, "21"]:
-    """Whether each joint lies just behind the measured surface."""
-    behind = joints[:, 2] - crop.surface_at(project(joints, crop.K))
-    return np.asarray(np.isfinite(behind) & (behind < MOST_DEPTH_MM))
+    """Whether each joint is near enough to the measured surface that nothing else covers it."""
+    _, furthest = crop.surface_range(project(joints, crop.K))
+    return np.asarray(joints[:, 2] - furthest < MOST_DEPTH_MM + _DEPTH_SIGMA_MM)

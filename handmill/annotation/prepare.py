@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from handmill.annotation.descent import one_thread
 from handmill.annotation.locate import Point, find_hand, point_at
 from handmill.annotation.progress import Progress, reported, silent
 from handmill.annotation.project import (
@@ -34,6 +35,7 @@ _SAME_PLACE_MM = 30
 log = logging.getLogger(__name__)
 
 
+@one_thread()
 def create_project(
     folder: Path, inputs: Sequence[Path], recording: Recording, progress: Progress = silent
 ) -> Info:
@@ -86,7 +88,7 @@ def relocate(project: Project, frame: int, pixel: tuple[float, float] | None) ->
     depth = project.depth(frame)
     centre = None if pixel is None else point_at(depth, project.K, np.array(pixel))
     if pixel is not None and centre is None:
-        raise UsageError("There is no depth at that point: click on the palm")
+        raise UsageError("There is no depth at that point: click on the middle of the hand")
     hands = [(frame, StoredHand.of(depth, centre, project.K))]
     if centre is not None:
         hands += _followed(project, range(frame + 1, project.info.frames), centre)

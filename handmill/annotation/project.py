@@ -34,10 +34,16 @@ INFO, DATABASE = "project.json", "frames.sqlite"
 # Arrays are little-endian float64, the descriptor float16, and the crop a 16-bit PNG of `crop.cut`.
 _TABLES = """
 CREATE TABLE frames (frame INTEGER PRIMARY KEY, path TEXT NOT NULL, layer INTEGER);
-CREATE TABLE hands (frame INTEGER PRIMARY KEY, by_person INTEGER NOT NULL, centre BLOB, descriptor BLOB, crop BLOB);
+CREATE TABLE hands (
+    frame INTEGER PRIMARY KEY, by_person INTEGER NOT NULL, centre BLOB, descriptor BLOB, crop BLOB
+);
 CREATE TABLE marks (frame INTEGER PRIMARY KEY, marks TEXT NOT NULL);
-CREATE TABLE poses (frame INTEGER PRIMARY KEY, pose BLOB NOT NULL, uncertainty_mm REAL NOT NULL, fits INTEGER NOT NULL);
-CREATE TABLE shape (solved_for TEXT NOT NULL, betas BLOB NOT NULL, joints_mm BLOB NOT NULL, skin_mm BLOB NOT NULL);
+CREATE TABLE poses (
+    frame INTEGER PRIMARY KEY, pose BLOB NOT NULL, uncertainty_mm REAL NOT NULL, fits INTEGER NOT NULL
+);
+CREATE TABLE shape (
+    solved_for TEXT NOT NULL, betas BLOB NOT NULL, joints_mm BLOB NOT NULL, skin_mm BLOB NOT NULL
+);
 """
 
 

@@ -7,19 +7,17 @@ from jaxtyping import Float
 
 from handmill.annotation.appearance import flowed, patch_term
 from handmill.annotation.crop import Crop
-from handmill.annotation.descent import RESIDUAL, Solved, Term, best_of, descend, pull_joints
+from handmill.annotation.descent import Term, descend, pull_joints
 from handmill.annotation.doubt import strays
 from handmill.annotation.evidence import Evidence
 from handmill.annotation.progress import Progress, reported
-from handmill.annotation.rig import JOINTS, POSE_SIZE, WRIST, Pose, Rig
+from handmill.annotation.recover import FEW_STRAYS, recover
+from handmill.annotation.rig import POSE_SIZE, WRIST, Pose, Rig
 from handmill.annotation.similarity import closest_pairs, neighbour_graph
-from handmill.annotation.surface import surface_term
-from handmill.hand.skeleton import TIPS
 
 Poses = Float[np.ndarray, "rows 36"]
 
 PATCH_SLACK = 3.0  # beside the surface, patches are the weaker witness
-FEW_STRAYS = 0.015
 _FLOW_SIGMA_MM = 2.0
 _MOTION_SIGMA_MM = 8.0
 _SAME_POSE_MM = 6.0
@@ -72,24 +70,11 @@ def rescue(evidence: Evidence, rig: Rig, poses: Poses, progress: Progress) -> Po
     for row in reported(range(len(poses)), "Finding lost fingers", progress):
         crop = evidence.crop(row)
         if strays(rig.posed(poses[row]), crop) > FEW_STRAYS:
-            terms, beside = evidence.terms(row, crop), {max(row - 1, 0), min(row + 1, len(poses) - 1)} - {row}
-            carried = [
-                transfer(rig, evidence.crop(each), poses[each], crop, terms) for each in sorted(beside)
-            ]
-            poses[row] = reach_out(rig, best_of(rig, [poses[row], *carried], terms, 2).pose, crop, terms).pose
+            terms = evidence.terms(row, crop)
+            beside = [each for each in (row - 1, row + 1) if 0 <= each < len(poses)]
+            carried = [transfer(rig, evidence.crop(each), poses[each], crop, terms) for each in beside]
+            poses[row] = recover(rig, crop, terms, [poses[row], *carried])
     return poses
-
-
-def reach_out(rig: Rig, pose: Pose, crop: Crop, terms: Sequence[Term]) -> Solved:
-    """Send each fingertip in turn to the measured point that is furthest from the skin, and keep the best."""
-    posed = rig.posed(pose)
-    gaps = surface_term(crop)(posed)[: crop.cloud.shape[1], RESIDUAL]
-    starts = [pose]
-    for tip in TIPS:
-        targets, sigma_mm = posed.joints.copy(), np.full((JOINTS, 1), 2.0)
-        targets[tip], sigma_mm[tip - 2 : tip] = crop.cloud[:, gaps.argmax()], np.inf
-        starts.append(descend(rig, pose, [pull_joints(targets, sigma_mm, knee=20)], 5).pose)
-    return best_of(rig, starts, terms, 6)
 
 
 def _shifted(pose: Pose, shift_mm: np.ndarray) -> Pose:

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 import pyarrow as pa
 
+from handmill.annotation.descent import one_thread
 from handmill.annotation.evidence import Evidence
 from handmill.annotation.meshes import Mesher
 from handmill.annotation.pictures import crop_picture
@@ -61,8 +62,9 @@ def check_destination(project: Project, out: str) -> str:
     return folder.uri
 
 
+@one_thread()
 def publish(evidence: Evidence, solution: Solution, out: str, progress: Progress = silent) -> Outcome:
-    """Write the rows in place of any earlier ones of this sequence, and the personal skeleton into the project."""
+    """Write the rows in place of any earlier ones of this sequence, and the skeleton into the project."""
     project = evidence.project
     source, mesher = _source(project, found=len(evidence)), Mesher(project.model, solution)
     _write_skeleton(project, solution, mesher)

@@ -63,7 +63,7 @@ def _motion(rig: Rig, pose: Pose, posed: Posed) -> _Motion:
 
 
 class _Chain:
-    """Thomas's algorithm: each frame is eliminated when the next arrives, and keeps only how it follows it."""
+    """Thomas's algorithm: a frame is eliminated when the next arrives, and keeps only how it follows it."""
 
     def __init__(self, count: int) -> None:
         self._responses = np.zeros((count, POSE_SIZE, POSE_SIZE + 1), np.float32)

@@ -81,12 +81,18 @@ def _in_folder(folder: Path) -> set[Path]:
     series = defaultdict(set)
     for path in folder.iterdir():
         if path.suffix.lower() in _SUFFIXES and not path.name.startswith("."):
-            series[re.sub(r"\d[\d.]*(?=\D*$)", "*", path.stem) + path.suffix.lower()].add(path)
+            series[_series(path.name)].add(path)
     names = [name for name in series if re.search(r"(?<![a-z])depth", name.lower())] or list(series)
     if len(names) > 1:
         found = ", ".join(sorted(names)[:4])
         raise UsageError(f"{folder} holds several series of frames ({found}): give the files of one")
     return series[names[0]] if names else set()
+
+
+def _series(name: str) -> str:
+    """The name without its counter or time. One digit before a counter is a camera, as in NYU's names."""
+    camera = re.fullmatch(r"(\D+\d[_-])\d+(\D+)", name)
+    return "*".join(camera.groups()) if camera else re.sub(r"\d(.*\d)?", "*", name)
 
 
 def _by_number(path: Path) -> list[str | float]:

@@ -12,7 +12,7 @@ from handmill.filtering.coverage import cover
 _CELLS, _DIRECTIONS, _SIDE_PX = 8, 8, 80
 _NEIGHBOURS = 64
 _BLOCK = 512
-_COVERED_SHARE = 0.97  # covering the last outliers would cost a reference each
+_COVERED_SHARE = 0.93  # covering the last outliers would cost a reference each
 _TINY = 1e-6  # a sparse graph has no edges of length zero
 
 Descriptors = Float32[np.ndarray, "frames 512"]

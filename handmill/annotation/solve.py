@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from handmill.annotation.doubt import MOST_STRAYS, strays, uncertainty_mm
+from handmill.annotation.descent import one_thread
+from handmill.annotation.doubt import explains, uncertainty_mm
 from handmill.annotation.evidence import Evidence
 from handmill.annotation.progress import Progress, reported, silent
 from handmill.annotation.project import Solution
@@ -13,6 +14,7 @@ from handmill.annotation.rig import Rig
 from handmill.hand.model import HandModel
 
 
+@one_thread()
 def solve(evidence: Evidence, model: HandModel, progress: Progress = silent) -> Solution:
     rig = learn_rig(evidence, model, progress)
     poses = propagate(evidence, rig, lift_references(evidence, rig, progress), progress)
@@ -26,5 +28,5 @@ def _assessed(evidence: Evidence, rig: Rig, poses: Poses, progress: Progress) ->
     for row in reported(range(len(poses)), "Checking", progress):
         crop = evidence.crop(row)
         uncertainty[row] = uncertainty_mm(rig, poses[row], crop, evidence.terms(row, crop))
-        fits[row] = row in evidence.marks or strays(rig.posed(poses[row]), crop) < MOST_STRAYS
+        fits[row] = row in evidence.marks or explains(rig.posed(poses[row]), crop)
     return Solution(rig.shape, evidence.frames, poses, uncertainty, fits)

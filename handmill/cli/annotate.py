@@ -45,11 +45,12 @@ def edit(
         port: By default 8765, or any free port if that is in use.
         open_browser: Open the page, if there is a desktop.
     """
+    from handmill.annotation.descent import one_thread
     from handmill.annotation.project import Project
     from handmill.web.annotate import PAGE, Annotator
     from handmill.web.server import serve
 
-    with Project(project) as opened, Annotator(opened, out) as annotator:
+    with one_thread(), Project(project) as opened, Annotator(opened, out) as annotator:
         serve(PAGE, annotator.routes(), port, open_browser)
 
 

@@ -65,7 +65,7 @@ function draw() {
     $("#state"),
     hand?.marks.confirmed ? el("span.good", {}, "Confirmed")
     : status.drafts.includes(frame) ? el("span.warn", {}, "Draft, saved")
-    : el("span.muted", {}, !hand ? "No hand" : uncertainty ? `Solved, within about ${uncertainty} mm` : "A guess"),
+    : el("span.muted", {}, !hand ? "No hand" : uncertainty ? `Solved, uncertainty ${uncertainty} mm` : "A guess"),
   );
   $("#confirm").disabled = !hand;
   $("#undo").disabled = !past.length;

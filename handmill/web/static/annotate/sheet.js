@@ -17,6 +17,7 @@ export class Sheet {
   hand = null; // the server's latest answer, with the latest marks
   isLeft = false;
   #crop = null;
+  #half = 0; // of the side of the part that is shown
   #unsaved = 0;
   #queue = Promise.resolve();
   #turntables = [new Turntable($("#front")), new Turntable($("#beside"))];
@@ -48,7 +49,8 @@ export class Sheet {
     if (!found) return this.#draw();
     const side = this.project.crop_px;
     const image = `/api/frames/${frame}/crop.jpg?at=${this.#crop[0][2]},${this.#crop[1][2]}`;
-    this.editor.show({ image, width: side, height: side, box: this.#snug(), joints: this.#points() });
+    this.editor.show({ image, width: side, height: side, joints: this.#points() });
+    this.#zoomTo(Math.max(0.39 * side, this.#reach() + 8));
     this.#draw();
   }
 
@@ -62,11 +64,12 @@ export class Sheet {
   async save(marks) {
     const { frame } = this;
     this.hand = { ...this.hand, marks };
+    if (this.#reach() > this.#half) this.#zoomTo(this.project.crop_px / 2);
     this.#draw();
     this.#unsaved++;
     try {
       const hand = await this.request(`/api/frames/${frame}/marks`, marks);
-      if (frame === this.frame && this.hand.marks === marks) this.#show(hand);
+      if (frame === this.frame && this.hand?.marks === marks) this.#show(hand);
     } catch (error) {
       throw new Error(`That change is not saved. ${error.message}`);
     } finally {
@@ -106,8 +109,8 @@ export class Sheet {
   }
 
   zoom() {
-    this.isWide = !this.isWide;
-    this.editor.show({ box: this.#snug() });
+    const whole = this.project.crop_px / 2;
+    this.#zoomTo(this.#half < whole ? whole : this.#reach() + 4);
   }
 
   #change(joint, changes) {
@@ -133,7 +136,8 @@ export class Sheet {
   }
 
   #toFrame(point) {
-    return point.map((value, axis) => (value - this.#crop[axis][2]) / this.#crop[axis][axis]);
+    const inCrop = point.map((value) => Math.max(0, Math.min(this.project.crop_px - 1, value)));
+    return inCrop.map((value, axis) => (value - this.#crop[axis][2]) / this.#crop[axis][axis]);
   }
 
   #points() {
@@ -141,12 +145,15 @@ export class Sheet {
     return this.hand.pixels.map((pixel, joint) => toCrop(this.hand.marks.joints[joint].pixel ?? pixel));
   }
 
-  /** The middle of the crop, or all of it if the joints need that. */
-  #snug() {
-    const side = this.project.crop_px;
-    const reach = Math.max(...this.#points().flat().map((value) => Math.abs(value - side / 2)));
-    const half = this.isWide ? side / 2 : Math.min(side / 2, Math.max(0.39 * side, reach + 8));
-    return [side / 2 - half, side / 2 - half, 2 * half];
+  /** How far from the crop's middle the joints go. */
+  #reach() {
+    return Math.max(...this.#points().flat().map((value) => Math.abs(value - this.project.crop_px / 2)));
+  }
+
+  #zoomTo(half) {
+    const middle = this.project.crop_px / 2;
+    this.#half = Math.min(middle, half);
+    this.editor.show({ box: [middle - this.#half, middle - this.#half, 2 * this.#half] });
   }
 
   #draw() {

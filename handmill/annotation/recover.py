@@ -1,0 +1,61 @@
+"""Finding a pose from the depth when the guesses are poor, or there are none."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from handmill.annotation.crop import MM_PER_PX, Crop, mirror
+from handmill.annotation.descent import RESIDUAL, Term, best_of, descend, pull_joints
+from handmill.annotation.doubt import strays
+from handmill.annotation.rig import JOINTS, Pose, Rig
+from handmill.annotation.surface import surface_term
+from handmill.hand.skeleton import TIPS
+
+FEW_STRAYS, _MANY_STRAYS = 0.015, 0.06
+_LARGEST_HAND_MM2 = 40_000  # with its forearm; anything larger is not worth a search
+_REACHES = 3
+
+
+def recover(rig: Rig, crop: Crop, terms: Sequence[Term], guesses: Sequence[Pose]) -> Pose:
+    """The best of the guesses and, if they leave much unexplained, of a search."""
+    rivals = [descend(rig, guess, terms, 4).pose for guess in guesses]
+    if rivals and crop.is_hand.sum() * MM_PER_PX**2 > _LARGEST_HAND_MM2:
+        return rivals[0]
+    if all(strays(rig.posed(pose), crop) > _MANY_STRAYS for pose in rivals):
+        rivals.append(_search(rig, crop, terms))
+    return find_fingers(rig, best_of(rig, rivals, terms, 0).pose, crop, terms)
+
+
+def find_fingers(rig: Rig, pose: Pose, crop: Crop, terms: Sequence[Term]) -> Pose:
+    """Send each fingertip in turn to the measured point that is furthest from the skin, and keep the best."""
+    before = np.inf
+    for _ in range(_REACHES):
+        posed = rig.posed(pose)
+        if not FEW_STRAYS < (left_over := strays(posed, crop)) < 0.9 * before:
+            break
+        gaps, before = surface_term(crop)(posed)[: crop.cloud.shape[1], RESIDUAL], left_over
+        reached = [_reach(rig, pose, tip, crop.cloud[:, gaps.argmax()]) for tip in TIPS]
+        pose = best_of(rig, [pose, *reached], terms, 6).pose
+    return pose
+
+
+def _reach(rig: Rig, pose: Pose, tip: int, point: np.ndarray) -> Pose:
+    targets, sigma_mm = rig.posed(pose).joints, np.full((JOINTS, 1), 2.0)
+    targets[tip], sigma_mm[tip - 2 : tip] = point, np.inf
+    return descend(rig, pose, [pull_joints(targets, sigma_mm, knee=20)], 5).pose
+
+
+def _search(rig: Rig, crop: Crop, terms: Sequence[Term]) -> Pose:
+    """Try a few poses, with the palm or the back showing, pointing each way."""
+    centre = crop.centre * mirror(crop.is_left) + [0, 0, 10]
+    flexion = rig.prior.means[:, 6:].reshape(-1, 4, 6)[..., [0, 3]].sum(axis=(1, 2))
+    turns = Rotation.from_euler(
+        "xz", [(side, roll) for side in (-90, 90) for roll in range(0, 360, 45)], True
+    )
+    starts = []
+    for angles in rig.prior.means[np.argsort(flexion)[[0, len(flexion) // 3, -len(flexion) // 6]]]:
+        middle = rig.posed(np.r_[np.zeros(6), angles]).joints.mean(axis=0)
+        starts += [np.r_[turn.as_rotvec(), centre - turn.apply(middle), angles] for turn in turns]
+    tried = sorted((descend(rig, start, terms, 5) for start in starts), key=lambda solved: solved.cost)
+    return best_of(rig, [solved.pose for solved in tried[:8]], terms, 25).pose

@@ -1,0 +1,131 @@
+import json
+import shutil
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pyarrow.dataset
+import pytest
+
+from handmill.annotation.editor import Editor
+from handmill.annotation.evidence import Evidence
+from handmill.annotation.project import Project
+from handmill.annotation.publish import check_destination, publish
+from handmill.annotation.solve import solve
+from handmill.collection.curate import label_vertices
+from handmill.errors import UsageError
+from handmill.sharing.export import export
+from handmill.sharing.verify import verify
+from handmill.storage.dataset import Dataset
+from handmill.storage.schema import to_numpy
+from tests.annotation.scene import (
+    WALL_MM,
+    K,
+    annotate,
+    depth_frames,
+    error_mm,
+    marks_at,
+    new_project,
+    render,
+    write,
+)
+
+VERSION_1 = Path(__file__).parents[1] / "fixtures/v1/annotation"
+
+
+def solved_samples(project):
+    solution = solve(evidence := Evidence.of(project), project.model)
+    project.save_solution(solution)
+    outcome = publish(evidence, solution, check_destination(project, ""))
+    return pyarrow.dataset.dataset(f"{outcome.out}/samples").to_table()
+
+
+@pytest.mark.parametrize("is_left", [False, True])
+def test_two_annotated_frames_give_all_twelve(tmp_path, is_left):
+    truth = render(tmp_path / "depth", is_left=is_left)
+    with Project(new_project(tmp_path / "project", tmp_path / "depth", share=0.2, left=is_left)) as project:
+        annotate(project, truth)
+        samples = solved_samples(project)
+    assert error_mm(1000 * to_numpy(samples, "joints_3d"), truth) < 2.5
+    assert error_mm(1000 * np.load(project.folder / "joints.npz")["joints_3d"], truth) < 2.5
+    assert set(samples["is_left"].to_pylist()) == {is_left}
+    assert sorted(samples["origin"].to_pylist()) == ["annotated"] * 2 + ["inferred"] * 10
+    np.testing.assert_allclose(to_numpy(samples, "K")[0], K)
+    np.testing.assert_allclose(to_numpy(samples, "vertices"), label_vertices(project.model, samples))
+
+
+def test_solving_again_replaces_the_rows_of_an_ordinary_dataset(project, truth, tmp_path):
+    annotate(project, truth)
+    first = solved_samples(project)
+    editor = Editor(project)
+    frame = editor.next_frame()
+    assert frame not in project.info.references
+    editor.confirm(frame)
+    second = solved_samples(project)
+    assert second["sample_id"] == first["sample_id"]
+    assert second["origin"][frame].as_py() == "annotated"
+    assert list(verify(Dataset.open(project.folder / "dataset"))) == []
+    for form in ("coco", "obj", "youtube3dhands", "video"):
+        export(project.folder / "dataset", form, tmp_path / form)
+        assert any((tmp_path / form).iterdir())
+
+
+def test_frames_without_a_hand_get_no_label(tmp_path):
+    depth, truth = depth_frames(8)
+    depth[3], depth[5] = 0, WALL_MM
+    depth[6] = cv2.circle(np.full_like(depth[6], WALL_MM), (160, 120), 60, 500, cv2.FILLED)
+    write(tmp_path / "depth", depth)
+    with Project(new_project(tmp_path / "project", tmp_path / "depth")) as project:
+        project.save_marks(1, marks_at(truth[1]))
+        samples = solved_samples(project)
+        assert Editor(project).next_frame() in (5, 6)
+    assert samples["frame_index"].to_pylist() == [0, 1, 2, 4, 7]
+    assert error_mm(1000 * to_numpy(samples, "joints_3d"), truth[[0, 1, 2, 4, 7]]) < 4
+
+
+def test_a_draft_is_kept_but_not_solved_from(project, truth):
+    draft = marks_at(truth[4]).model_copy(update={"confirmed": False})
+    Editor(project).save(4, draft)
+    with Project(project.folder) as again:
+        assert again.marks() == {4: draft}
+        with pytest.raises(UsageError, match="no frame is annotated"):
+            Evidence.of(again)
+
+
+def test_a_project_is_never_started_over_another(project, truth, tmp_path):
+    annotate(project, truth)
+    with pytest.raises(UsageError, match="already holds"):
+        new_project(project.folder, tmp_path / "depth")
+    (project.folder / "project.json").unlink()
+    with pytest.raises(UsageError, match="restore that file"):
+        new_project(project.folder, tmp_path / "depth")
+    assert len(project.marks()) == 2
+
+
+def test_a_failed_start_leaves_nothing_in_the_way(truth, tmp_path):
+    cv2.imwrite(str(odd := tmp_path / "depth/depth_99.png"), np.zeros((20, 20), np.uint16))
+    with pytest.raises(UsageError, match=r"depth_99\.png has"):
+        new_project(tmp_path / "project", tmp_path / "depth")
+    odd.unlink()
+    with Project(new_project(tmp_path / "project", tmp_path / "depth")) as project:
+        assert project.info.frames == 12
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("project.json", json.dumps({"format_version": 2}), "newer handmill"),
+        ("project.json", "{", "damaged"),
+        ("frames.sqlite", "x" * 200, "cannot use"),
+    ],
+)
+def test_an_unusable_project_says_why(tmp_path, name, content, message):
+    (shutil.copytree(VERSION_1, tmp_path / "copy") / name).write_text(content)
+    with pytest.raises(UsageError, match=message), Project(tmp_path / "copy") as project:
+        project.marks()
+
+
+def test_a_project_of_format_version_1_opens_and_solves(tmp_path):
+    with Project(shutil.copytree(VERSION_1, tmp_path / "copy")) as project:
+        samples = solved_samples(project)
+    assert error_mm(1000 * to_numpy(samples, "joints_3d"), np.load(VERSION_1 / "truth.npy")) < 4
