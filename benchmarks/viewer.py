@@ -3,7 +3,7 @@
     python benchmarks/viewer.py
 
 The hands are copies of a few rendered ones, with random scores, in batches of 4,000. Parquet's dictionaries
-keep those files small. With --full-size they are written as `collect` writes them, which takes about 5 GB.
+keep those files small. With --full-size they are written as `collect` writes them, which takes about 3 GB.
 """
 
 import argparse

@@ -24,10 +24,10 @@ from handmill.storage.tables import read_table, stream_tables, take_rows, write_
 _OUTCOME_ROW_GROUP = 1 << 16
 
 
-def settle(dataset: Dataset, batches: list[Batch] | None = None) -> list[Batch]:
+def settle(dataset: Dataset, batches: list[Batch] | None = None, *, refilter: bool = True) -> list[Batch]:
     """Bring batches, by default all, in line with the dataset's settings and reviews.
 
-    Returns those that had to be curated again.
+    Without `refilter`, each keeps the thresholds that it has. Returns those that had to be curated again.
     """
     settings = curation_settings(dataset)
     batches = dataset.ledger.batches if batches is None else batches
@@ -37,7 +37,10 @@ def settle(dataset: Dataset, batches: list[Batch] | None = None) -> list[Batch]:
         if batch.has_evicted_rows:
             _prune(dataset, batch)
         review = Review.merged(reviews[source.id] for source in batch.sources if source.id in reviews)
-        if batch.found and batch.curated_with != (recipe := _recipe(batch, settings, review)):
+        if not batch.found:
+            continue
+        filters = _filters(batch, settings) if refilter or not batch.curated_with else batch.curated_with
+        if batch.curated_with != (recipe := filters | {"verdicts": review.digest}):
             _curate(dataset, batch, recipe, review)
             changed.append(batch)
     if not dataset.folder.entries(SHARDS):
@@ -50,13 +53,12 @@ def curation_settings(dataset: Dataset) -> Curating:
     return Curating(**{name: stored[name] for name in Curating.model_fields if name in stored})
 
 
-def _recipe(batch: Batch, settings: Curating, review: Review) -> dict[str, Any]:
-    """All that a batch's outcomes depend on. Only collected hands are filtered and capped."""
-    recipe: dict[str, Any] = {"verdicts": review.digest}
-    if batch.origin == "collect":
-        recipe["thresholds"] = thresholds_for(detector_family(batch.detector["name"]), settings)
-        recipe |= settings.model_dump(include={"max_per_video", "selection", "seed"})
-    return recipe
+def _filters(batch: Batch, settings: Curating) -> dict[str, Any]:
+    """What a batch's outcomes depend on, besides reviews. Only collected hands are filtered and capped."""
+    if batch.origin != "collect":
+        return {}
+    thresholds = thresholds_for(detector_family(batch.detector["name"]), settings)
+    return {"thresholds": thresholds} | settings.model_dump(include={"max_per_video", "selection", "seed"})
 
 
 def _curate(dataset: Dataset, batch: Batch, recipe: dict[str, Any], review: Review) -> None:

@@ -18,7 +18,7 @@ from handmill.web.index import REASON, VERDICT, Index
 
 _FACTS = ["sample_id", "frame_index", "timestamp", "track_id", "is_left", "origin", "valid", *SCORES]
 _ARRAYS = ("image", "crop", "K", "keypoints", "confidence", "joints_2d", "joints_3d")
-_OF_SOURCE = {"id", "title", "uri", "uploader", "licence", "split", "kind"}
+_OF_SOURCE = {"id", "title", "uri", "uploader", "licence", "split"}
 
 
 def read_hands(index: Index, rows: np.ndarray) -> Iterator[tuple[np.ndarray, pa.Table]]:
@@ -43,12 +43,12 @@ def described(
         rows, hands.select(_FACTS).to_pylist(), _meshes(model, hands), arrays, strict=True
     ):
         correction = review.corrections.get(facts["sample_id"])
-        is_depth = index.batches[index.batch[row]].origin == "annotate"
+        source = index.sources[index.source[row]]
         yield facts | {
-            "source": index.sources[index.source[row]].model_dump(include=_OF_SOURCE),
+            "source": source.model_dump(include=_OF_SOURCE),
             "reason": REASON[index.reason[row]],
             "verdict": VERDICT[index.verdict[row]],
-            "can_correct": bool(jpeg and model) and not is_depth,
+            "can_correct": bool(jpeg and model) and source.kind != "depth",
             "edit": correction.edit if correction else Edit(),
             "image": jpeg and f"data:image/jpeg;base64,{_base64(jpeg)}",
             "to_crop": crop,

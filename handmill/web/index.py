@@ -52,7 +52,9 @@ class Index:
     def thresholds(self) -> dict[str, float]:
         """Those of the latest batch that was filtered."""
         recipes = (batch.curated_with or {} for batch in reversed(self.batches))
-        found = next((recipe["thresholds"] for recipe in recipes if "thresholds" in recipe), {})
+        found: dict[str, float] = next(
+            (recipe["thresholds"] for recipe in recipes if "thresholds" in recipe), {}
+        )
         return {each.setting: found[each.setting] for each in FILTERS if each.setting in found}
 
     def note(self, reviews: Mapping[str, Review]) -> None:

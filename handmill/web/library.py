@@ -98,7 +98,8 @@ class Library:
 
         numbers = self.index.unsettled()
         with Dataset.edit(self._folder.uri) as dataset:
-            settle(dataset, [batch for batch in dataset.ledger.batches if batch.number in numbers])
+            lagging = [batch for batch in dataset.ledger.batches if batch.number in numbers]
+            settle(dataset, lagging, refilter=False)
             for name, renew in ((CARD, write_card), (CONTACT_SHEET, write_contact_sheet)):
                 if self._folder.exists(name):
                     renew(dataset)

@@ -67,6 +67,14 @@ def test_shards_wait_for_a_running_writer(out):
     assert "wave-000020-0" not in samples(out)
 
 
+def test_a_verdict_changes_no_other_hand(out):
+    with Dataset.edit(out) as dataset:  # as if an upgrade had changed the defaults
+        dataset.update(settings=dataset.info.settings | {"min_confidence": 1})
+    with Library(out).kept_current() as library:
+        reject(Viewer(library), "wave-000020-0")
+    assert len(samples(out)) == 92
+
+
 def test_browsing_writes_nothing(out):
     before = {path: path.stat().st_mtime_ns for path in out.rglob("*")}
     with Library(out).kept_current() as library:

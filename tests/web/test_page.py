@@ -63,6 +63,7 @@ def test_filters_combine_and_outlast_a_reload(page, library):
     counts(page, 73)
     drag(page, page.locator("[data-score=mean_confidence] svg"), -150, 0)
     expect(page.locator("#count")).to_have_text(re.compile(r"3[01] hands"))
+    expect(page.locator("#preview")).to_contain_text("Confidence: up to 0.7")
     page.reload()
     expect(page.locator("#count")).to_have_text(re.compile(r"3[01] hands"))
     page.click("#clear")

@@ -118,10 +118,7 @@ export class Corrector {
   #refit = latest(async (edit) => {
     const own = this.#hand;
     if (!own) return;
-    $("#corrector").ariaBusy = "true";
-    const answer = await api("/api/correction", { id: own.sample_id, edit }).finally(
-      () => ($("#corrector").ariaBusy = "false"),
-    );
+    const answer = await ask({ id: own.sample_id, edit });
     const hands = await Promise.all(answer.map(decoded));
     if (own !== this.#hand) return;
     this.#show(hands.find((hand) => hand.sample_id === own.sample_id));
@@ -131,8 +128,7 @@ export class Corrector {
   async #save() {
     const { sample_id: id } = this.#hand;
     if (!this.#history.length) return this.#close();
-    $("#corrector").ariaBusy = "true";
-    const hands = await api("/api/correction", { id, edit: this.#edit, save: true });
+    const hands = await ask({ id, edit: this.#edit, save: true });
     this.#close();
     toast(
       hands.find((hand) => hand.sample_id === id).origin === "corrected"
@@ -177,6 +173,11 @@ export class Corrector {
     $("#neighbours [aria-selected=true]").scrollIntoView({ inline: "center" });
     fill($("#spread-title"), spreadOf(hands));
   }
+}
+
+function ask(correction) {
+  $("#corrector").ariaBusy = "true";
+  return api("/api/correction", correction).finally(() => ($("#corrector").ariaBusy = "false"));
 }
 
 function spreadOf(hands) {

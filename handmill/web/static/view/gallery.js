@@ -94,8 +94,8 @@ export class Gallery {
     fill(this.#node, ids.length ? this.tiles.map((tile) => tile.node) : el("p", {}, "No hands match."));
     fill($("#count"), counted(all, "hand"));
     fill($("#position"), `${count(all && start / size + 1)} / ${count(Math.ceil(all / size))}`);
-    const note = (hand, at) =>
-      ["source", "random"].includes(sort) ? causes[at] && label(causes[at]) : rounded(hand[sort]);
+    const cause = (at) => causes[at] && causes[at] !== "rejected_in_review" && label(causes[at]);
+    const note = (hand, at) => (["source", "random"].includes(sort) ? cause(at) : rounded(hand[sort]));
     const tiles = this.tiles;
     const paint = (hand, at) => tiles[at].node.isConnected && tiles[at].show(hand, note(hand, at));
     ids.forEach((id, at) => handAt(id) && paint(handAt(id), at));

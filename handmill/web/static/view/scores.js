@@ -1,14 +1,15 @@
 // A histogram for each score. Dragging across it filters by that score; its handle previews a threshold.
 
 import { $, el, fill, set, svg, toast } from "../dom.js";
-import { count, label, rounded } from "./words.js";
+import { count, label, rounded, span } from "./words.js";
 
 export class Scores {
   /** `change` gets the parts of the query that the user alters. */
   constructor(dataset, change) {
     this.change = change;
     this.histograms = dataset.scores.map((score) => new Histogram(score, dataset.is_filtered, change));
-    this.hint = dataset.is_filtered ? " Drag a handle to preview a threshold." : "";
+    this.hint = "Drag across a histogram to filter by it.";
+    if (dataset.is_filtered) this.hint += " Drag a handle to preview a threshold.";
     fill(
       $("#scores"),
       this.histograms.map((histogram) => histogram.node),
@@ -20,11 +21,9 @@ export class Scores {
     const options = Object.entries(query.thresholds)
       .map(([name, value]) => `--${name.replaceAll("_", "-")} ${value}`)
       .join(" ");
-    if (!options)
-      return fill(
-        $("#preview"),
-        el("span.muted.clip", {}, `Drag across a histogram to filter by it.${this.hint}`),
-      );
+    const ranges = Object.entries(query.ranges).map(([name, range]) => `${label(name)}: ${span(...range)}.`);
+    const hint = ranges.length ? `${ranges.join(" ")} Click a histogram to clear its range.` : this.hint;
+    if (!options) return fill($("#preview"), el("span.muted.clip", {}, hint));
     const group = (outcome) => {
       const onclick = () => this.change({ outcome: query.outcome === outcome ? "kept" : outcome });
       return el(
@@ -84,6 +83,7 @@ class Histogram {
     const plot = svg(
       "svg",
       { viewBox: "0 0 1 1", preserveAspectRatio: "none" },
+      svg("title", {}, span(score.low, score.high)),
       this.bars,
       this.brush,
       this.limit,

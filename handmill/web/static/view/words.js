@@ -20,3 +20,9 @@ export function clock(seconds) {
   const tenths = Math.round(seconds * 10);
   return `${Math.floor(tenths / 600)}:${((tenths % 600) / 10).toFixed(1).padStart(4, "0")}`;
 }
+
+/** Null is an open end. */
+export function span(low, high) {
+  if (low === null) return high === null ? "any" : `up to ${high}`;
+  return high === null ? `from ${low}` : `${low} to ${high}`;
+}
