@@ -72,6 +72,7 @@ def evaluate(
         _print_evaluation(result)
     run = run.expanduser()
     plot = plot or (run.parent if run.is_file() else run) / "pck.png"
+    plot.parent.mkdir(parents=True, exist_ok=True)
     plot.write_bytes(pck_plot(result.tallies[evaluation.ALL]))
     if not as_json:
         print(f"\nPCK curves: {plot}")

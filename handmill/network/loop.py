@@ -1,6 +1,6 @@
 """The training loop of one process, on any device."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import dataclass
 
 import torch
@@ -32,7 +32,9 @@ def training_samples(datasets: list[str], size_px: int) -> HandDataset:
     return HandDataset(datasets, "train", size_px=size_px, augment=True, mirror_left=True)
 
 
-def take_steps(checkpoint: Checkpoint, samples: HandDataset, place: Place) -> Iterator[dict[str, Tensor]]:
+def take_steps(
+    checkpoint: Checkpoint, samples: HandDataset, place: Place
+) -> Generator[dict[str, Tensor], None, None]:
     """Yield each remaining step's losses. At that moment the checkpoint is whole, and may be saved."""
     state, device = checkpoint.description, place.device
     network, loss = checkpoint.network.to(device).train(), Loss(checkpoint.network).to(device)

@@ -25,16 +25,19 @@ class _MeshAndJoints(nn.Module):
 
 
 def export_onnx(network: MeshNetwork, out: Path) -> None:
-    """Its input is `image`, any number of views; its outputs are `vertices` and `joints`, in their pixels."""
+    """Its input is `image`, a batch of views; its outputs are `vertices` and `joints`, in their pixels."""
     if not find_spec("onnxscript"):
         raise UsageError('ONNX export needs the onnx extra: pip install ".[onnx]" in the clone')
-    side = network.recipe.size_px
+    has_one_view = network.recipe.decoder == "mano"  # skinning fixes the number of hands as it is traced
+    example = torch.zeros(1 if has_one_view else 2, 3, network.recipe.size_px, network.recipe.size_px)
+    network.in_views(example)  # what is cached on first use must be real tensors, not traced ones
     program = torch.onnx.export(
         _MeshAndJoints(network).eval(),
-        (torch.zeros(2, 3, side, side),),
+        (example,),
         output_names=["vertices", "joints"],
-        dynamic_shapes={"image": {0: torch.export.Dim("batch")}},
+        dynamic_shapes=None if has_one_view else {"image": {0: torch.export.Dim("batch")}},
         dynamo=True,
+        optimize=False,  # it would drop the tiny term that keeps a zero rotation finite
         verbose=False,
     )
     assert program is not None

@@ -83,7 +83,7 @@ def read_coco(file: Path, images: Path | None) -> Photos:
         for word, is_left in (("left", True), ("right", False))
         if word in category.name.lower()
     }
-    hands = defaultdict(list)
+    hands: dict[int | str, list[LabelledHand]] = defaultdict(list)
     for each in coco.annotations:
         hands[each.image_id] += each.hands(sides.get(each.category_id))
     folders = (

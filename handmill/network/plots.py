@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -11,15 +12,15 @@ from handmill.network.metrics import CURVES, Tally
 
 
 def curves_plot(history: Sequence[Point]) -> bytes:
-    checks = [point for point in history if point.val_error_px is not None]
+    checks = [(p.step, p.val_error_px, p.val_mean_mesh_error_px) for p in history if p.val_error_px]
     figure, panels = _figure(2 if checks else 1)
     for name in history[0].losses:
         panels[0].plot([each.step for each in history], [each.losses[name] for each in history], label=name)
     panels[0].set(title="Training losses", xlabel="step", yscale="log")
     if checks:
-        steps = [point.step for point in checks]
-        panels[1].plot(steps, [point.val_error_px for point in checks], "o-", label="network")
-        panels[1].plot(steps, [point.val_mean_mesh_error_px for point in checks], ".--", label="mean mesh")
+        steps, errors_px, baselines_px = np.array(checks).T
+        panels[1].plot(steps, errors_px, "o-", label="network")
+        panels[1].plot(steps, baselines_px, ".--", label="mean mesh")
         panels[1].set(title="Validation", xlabel="step", ylabel="mesh error, view pixels", ylim=(0, None))
     return _png(figure)
 

@@ -78,7 +78,7 @@ def _followers(run: Path, settings: Training) -> Iterator[str]:
     torch_device(settings.device, settings.processes - 1)
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         meeting = (Path(folder) / "meeting").as_uri()
-        command = [sys.executable, "-m", __name__, str(run), settings.model_dump_json(), meeting]
+        command = [sys.executable, "-P", "-m", __name__, str(run), settings.model_dump_json(), meeting]
         followers = [
             stack.enter_context(
                 subprocess.Popen([*command, str(rank)], stdin=subprocess.PIPE, stdout=subprocess.PIPE)

@@ -1,8 +1,9 @@
 """Training views of rendered hands, for the poses and viewpoints that a small dataset lacks.
 
-Each one borrows its skin and its background from a real sample.
+Each one borrows its skin and its background from real samples.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import cv2
@@ -23,7 +24,7 @@ from handmill.network.samples import Draw, HandDataset
 
 Points = Float[np.ndarray, "points 3"]
 
-_BANK = 1024
+_HANDS, _LENDERS = 2048, 512
 _FOREARM_M = 0.25
 _WHOLE_CROP = np.array([[0.5, 0, -0.25], [0, 0.5, -0.25]])  # at half its size
 
@@ -37,39 +38,61 @@ def random_parameters(
     return hand_pose.astype(np.float32), random.standard_normal((count, 10), np.float32)
 
 
+def chances_to_stay(sizes: Mapping[str, int], share: float) -> dict[str, float]:
+    """For a sample of each source, if `share` of all must go and the largest sources give way first."""
+    counts = np.array(list(sizes.values()))
+    caps = np.unique([0, *counts])
+    cap = np.interp((1 - share) * counts.sum(), [np.minimum(counts, each).sum() for each in caps], caps)
+    return {source: min(1.0, float(cap) / size) for source, size in sizes.items()}
+
+
 class WithRendered(data.Dataset[dict[str, Any]]):
     """The `image` and `vertices` of augmented samples, of which `share` give way to a rendering."""
 
     def __init__(self, samples: HandDataset, model: HandModel, share: float) -> None:
-        self.samples, self.share, self.faces, self.rim = samples, share, model.faces, rim_of(model.faces)
-        hand_pose, betas = random_parameters(model, _BANK, np.random.default_rng(0))
-        zero = np.zeros((_BANK, 3), np.float32)
-        self.bank = pose_hand(model, zero, hand_pose, betas, zero)
+        self.samples, self.faces, self.rim = samples, model.faces, rim_of(model.faces)
+        sources = (source for each in samples.datasets for source in each.ledger if source.kept)
+        sizes = {source.id: source.kept for source in sources if source.split == samples.split}
+        self.chances = chances_to_stay(sizes, share)
+        random, zero = np.random.default_rng(0), np.zeros((_HANDS, 3), np.float32)
+        self.bank = pose_hand(model, zero, *random_parameters(model, _HANDS, random), zero)
+        rows = np.linspace(0, len(samples) - 1, min(len(samples), _LENDERS)).astype(int)
+        lenders = [(self._chance(real), *_picture_and_mesh(real)) for real in map(samples.stored, rows)]
+        weights, self.pictures, self.meshes = map(np.array, zip(*lenders, strict=True))
+        self.weights = weights / weights.sum()
 
     def __getitem__(self, draw: Draw) -> dict[str, Any]:
         random = np.random.default_rng([draw.seed, 1])
-        if random.random() >= self.share:
+        if random.random() < self._chance(self.samples.stored(draw.row)):
             item = self.samples[draw]
             return {"image": item["image"], "vertices": item["vertices"]}
-        rgb, vertices = self._render(self.samples.stored(draw.row), random)
+        rgb, vertices = self.render(random)
         return {
             "image": torch.from_numpy(views.disturb(rgb, random)).permute(2, 0, 1),
             "vertices": torch.from_numpy(vertices.astype(np.float32)),
         }
 
-    def _render(self, real: dict[str, Any], random: np.random.Generator) -> tuple[Picture, Points]:
-        size_px, number = self.samples.size_px, random.integers(_BANK)
-        whole = views.cut_view(real["image"], _WHOLE_CROP, CROP_PX // 2)
-        skin = _skin(whole, views.moved(real["vertices"], views.compose(_WHOLE_CROP, real["crop"])), random)
+    def _chance(self, real: dict[str, Any]) -> float:
+        return self.chances.get(real["source_id"], 1)
+
+    def render(self, random: np.random.Generator) -> tuple[Picture, Points]:
+        size_px, number = self.samples.size_px, random.integers(_HANDS)
+        for_skin, for_background = random.choice(len(self.weights), 2, p=self.weights)
+        skin = _skin(self.pictures[for_skin], self.meshes[for_skin], random)
         hand = Mesh(self.bank.vertices[number], self.bank.joints[number])
         with_forearm = hand.vertices.copy()
         with_forearm[self.rim] = _elbow(hand.vertices[self.rim], random)
         posed = np.concatenate([hand.joints, hand.vertices, with_forearm])
         placed = _in_view(posed @ Rotation.random(rng=random).as_matrix(), size_px, random)
         label, shown = np.split(placed[21:], 2)
-        rgb = _background(whole, size_px, random)
+        rgb = _background(self.pictures[for_background], size_px, random)
         paint(rgb, shown, self.faces, skin * _shading(vertex_normals(shown, self.faces), random))
         return cv2.GaussianBlur(rgb, (3, 3), random.uniform(0.3, 1)), label - (0, 0, label[:, 2].mean())
+
+
+def _picture_and_mesh(real: dict[str, Any]) -> tuple[Picture, Points]:
+    mesh = views.moved(real["vertices"], views.compose(_WHOLE_CROP, real["crop"]))
+    return views.cut_view(real["image"], _WHOLE_CROP, CROP_PX // 2), mesh
 
 
 def _skin(rgb: Picture, vertices: Points, random: np.random.Generator) -> Points:
@@ -93,10 +116,15 @@ def _in_view(points: Points, size_px: int, random: np.random.Generator) -> Point
 
 
 def _background(rgb: Picture, size_px: int, random: np.random.Generator) -> Picture:
-    """A corner of a real crop, which the hand in its middle hardly reaches."""
+    """A corner of a real crop, which the hand in its middle hardly reaches, with some clutter."""
     side = random.integers(len(rgb) // 4, len(rgb) // 2)
-    corner = np.rot90(rgb, random.integers(4))[:side, :side]
-    return cv2.resize(np.ascontiguousarray(np.rot90(corner, random.integers(4))), (size_px, size_px))
+    corner = np.rot90(rgb, int(random.integers(4)))[:side, :side]
+    turned = np.ascontiguousarray(np.rot90(corner, int(random.integers(4))))
+    background = cv2.resize(turned, (size_px, size_px))
+    for start, end in random.integers(0, size_px, (random.integers(7), 2, 2)).tolist():
+        colour = rgb[tuple(random.integers(len(rgb), size=2))] + random.normal(0, 25, 3)
+        cv2.line(background, start, end, colour.tolist(), 1 + int(size_px / 4 * random.random() ** 3))
+    return background
 
 
 def _shading(normals: Points, random: np.random.Generator) -> Float[np.ndarray, "points 1"]:

@@ -129,7 +129,7 @@ class HandDataset(data.Dataset[dict[str, Any]]):
         return map(self._read, self._groups)
 
     def _cached(self, group: int) -> Columns:
-        self._recent[group] = self._recent.pop(group, None) or self._read(self._groups[group])
+        self._recent[group] = self._recent.pop(group, {}) or self._read(self._groups[group])
         if len(self._recent) > WINDOW_GROUPS:
             del self._recent[next(iter(self._recent))]
         return self._recent[group]

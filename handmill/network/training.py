@@ -32,8 +32,12 @@ def train(
     with _only_run_in(run):
         checkpoint = begin(run, samples, settings, place.device)
         state, save_at = checkpoint.description, time.monotonic() + settings.checkpoint_s
-        with leading(run, settings), closing(Monitor(run, checkpoint)) as monitor:
-            for losses in take_steps(checkpoint, samples, place):
+        with (
+            leading(run, settings),
+            closing(Monitor(run, checkpoint)) as monitor,
+            closing(take_steps(checkpoint, samples, place)) as steps,
+        ):
+            for losses in steps:
                 monitor.note(losses)
                 if state.is_finished or time.monotonic() >= save_at:
                     checkpoint.save(run)

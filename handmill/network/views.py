@@ -11,7 +11,7 @@ Affine = Float[np.ndarray, "*batch 2 3"]
 Points = Float[np.ndarray, "*batch points axes"]
 
 VIEW_MARGIN = 1.4  # a view's side over the keypoints' extent
-_MAX_TURN_DEGREES = 50
+_MAX_TURN_DEGREES = 90
 _MAX_ZOOM = 1.18
 _MAX_SHIFT = 0.06  # of the view's side
 _LUMA = np.array([0.299, 0.587, 0.114])

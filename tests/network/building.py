@@ -26,7 +26,7 @@ def clip():
 
 
 def build(out, **sources):
-    """Each source is a list of the clip's frames. One named left... is mirrored. The first is for training."""
+    """A source lists frames of the clip, mirrored if it is named left. The first is for training."""
     with Dataset.create_or_edit(out) as dataset:
         for name, indices in sources.items():
             source = SourceRecord(id=name, uri=name, kind="video", found=len(indices))

@@ -19,7 +19,7 @@ from handmill.hand.camera import project
 from handmill.hand.model import load_model
 from handmill.network import samples as reader
 from handmill.network import views
-from handmill.network.rendered import WithRendered
+from handmill.network.rendered import WithRendered, chances_to_stay
 from handmill.network.samples import Draw, HandDataset, training_batches
 from tests.network.building import build
 
@@ -86,11 +86,15 @@ def test_processes_share_the_batches_that_one_would_take_from_any_step(dataset):
 def test_a_rendered_hand_is_drawn_where_its_label_is(dataset, monkeypatch):
     monkeypatch.setattr(views, "disturb", lambda rgb, _: rgb)
     monkeypatch.setattr("handmill.network.rendered._background", lambda *_: np.zeros((96, 96, 3), np.uint8))
-    mixed = WithRendered(HandDataset(dataset, size_px=96, augment=True), load_model(), share=1)
+    mixed = WithRendered(HandDataset(dataset, "train", size_px=96, augment=True), load_model(), share=0.999)
     for seed in range(5):
         item = mixed[Draw(0, seed)]
         x, y = item["vertices"][:, :2].round().long().clamp(0, 95).T
         assert (item["image"][0, y, x] > 30).float().mean() > 0.95 and (item["image"][0] == 0).any()
+
+
+def test_the_largest_sources_give_way_to_rendered_hands_first():
+    assert chances_to_stay({"a": 10, "b": 90, "c": 100}, 0.5) == {"a": 1, "b": 0.5, "c": 0.45}
 
 
 def test_damage_and_mistakes_are_named(tmp_path):

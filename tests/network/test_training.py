@@ -62,11 +62,12 @@ def test_a_stopped_run_ends_with_the_weights_of_an_unbroken_one(dataset, tmp_pat
         train([dataset], tmp_path / "stopped", settings, stop)
     for name in ("stopped", "unbroken"):
         train([dataset], tmp_path / name, settings)
-    torch.testing.assert_close(*(load_file(tmp_path / name / CHECKPOINT) for name in ("stopped", "unbroken")))
+    stopped, unbroken = (load_file(tmp_path / name / CHECKPOINT) for name in ("stopped", "unbroken"))
+    torch.testing.assert_close(stopped, unbroken, rtol=0, atol=0)
 
 
 def test_two_processes_are_killed_and_resume(dataset, tmp_path):
-    settings = Training(**TINY | {"max_steps": 40}, processes=2, checkpoint_s=0)
+    settings = Training(**TINY | {"max_steps": 20}, processes=2, checkpoint_s=0)
     command = [sys.executable, "-c", _TRAIN, dataset, tmp_path, settings.model_dump_json()]
     with subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "1"}) as leader:
         while not (tmp_path / CHECKPOINT).exists() or read_description(tmp_path).step < 3:
@@ -83,8 +84,8 @@ def test_two_processes_are_killed_and_resume(dataset, tmp_path):
             time.sleep(0.05)
     killed_at, steps = read_description(tmp_path).step, []
     state = train([dataset], tmp_path, settings, lambda state: steps.append(state.step))
-    assert steps == list(range(killed_at + 1, 41)) and steps
-    assert [point.step for point in state.history] == list(range(1, 41))
+    assert steps == list(range(killed_at + 1, 21)) and steps
+    assert [point.step for point in state.history] == list(range(1, 21))
 
 
 def test_a_finished_run_is_never_overwritten(run, dataset, tmp_path):

@@ -11,14 +11,16 @@ import torch
 from handmill.cli import app
 from handmill.errors import UsageError
 from handmill.hand.camera import project
+from handmill.hand.model import load_model
 from handmill.media.video import probe, write_video
 from handmill.network.checkpoint import Checkpoint
 from handmill.network.evaluation import evaluate
 from handmill.network.lifting import to_camera
-from handmill.network.network import Crops
+from handmill.network.network import Crops, MeshNetwork
+from handmill.network.onnx import export_onnx
 from handmill.network.samples import HandDataset
-from handmill.network.settings import Evaluating
-from tests.network.building import clip
+from handmill.network.settings import Evaluating, Training
+from tests.network.building import TINY, clip
 
 
 def handmill(*words):
@@ -103,6 +105,14 @@ def test_predictions_make_a_dataset_with_overlays(run, dataset, tmp_path):
     assert np.abs(cv2.imread(str(drawn_photo)).astype(int) - clip().frames[0][:, ::-1]).max() > 60
     with pytest.raises(UsageError, match="holds labels"):
         handmill("predict", run, tmp_path / "left.png", "--out", dataset)
+
+
+def test_the_parameter_decoder_exports_too(levels, tmp_path):
+    network = MeshNetwork(Training(**TINY, decoder="mano").recipe, load_model(), levels)
+    export_onnx(network, file := tmp_path / "network.onnx")
+    images = 255 * torch.rand(1, 3, 96, 96)
+    [vertices] = onnxruntime.InferenceSession(file).run(["vertices"], {"image": images.numpy()})
+    np.testing.assert_allclose(vertices, network.in_views(images), atol=0.01, equal_nan=False)
 
 
 def test_onnx_matches_torch_for_any_batch(run, tmp_path):
