@@ -200,9 +200,9 @@ def sizes(options: argparse.Namespace) -> Results:
 
         before = psutil.Process().memory_info().rss
         cpu_s, wall_s, result_bytes = min(timed(run) for _ in range(5 if count <= 4000 else 1))
-        results[f"{count:,} hands"] = {"wall_ms": 1000 * wall_s, "hands_per_cpu_second": count / cpu_s}
+        results[f"hands: {count:,}"] = {"wall_ms": 1000 * wall_s, "hands_per_cpu_second": count / cpu_s}
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    results["400,000 hands"] |= {
+    results["hands: 400,000"] |= {
         "result_mb": result_bytes / 1e6,
         "other_mb": (peak - before - result_bytes) / 1e6,
     }

@@ -118,10 +118,11 @@ def _frame_keypoints(hands: Hands, detector: DetectorProfile, targets: np.ndarra
 
 def _depth_hint(hands: Hands, present: Bool[np.ndarray, "hands 21"]) -> Float[np.ndarray, "hands 21"]:
     """The mean of the detector's two opinions of depth, in the view's unit. NaN where it has none."""
+    if np.isnan(hands.depth).all() and np.isnan(hands.world).all():
+        return hands.depth
     from_pixels = hands.depth / _spread(hands.points, present)[:, None]
-    from_world = (hands.world[..., 2] - hands.world[:, :1, 2]) / _spread(hands.world[..., :2], present)[
-        :, None
-    ]
+    world_depth = hands.world[..., 2] - hands.world[:, :1, 2]
+    from_world = world_depth / _spread(hands.world[..., :2], present)[:, None]
     opinions = np.stack([from_pixels, from_world])
     known = np.abs(opinions) < 100
     return np.where(known, opinions, 0).sum(axis=0) / known.sum(axis=0) * _TYPICAL_SPREAD_M
@@ -134,7 +135,8 @@ def _rays(pixels: Float[np.ndarray, "hands 21 2"], K: Float[np.ndarray, "hands 3
 
 
 def _spread(points: Float[np.ndarray, "hands 21 2"], present: Bool[np.ndarray, "hands 21"]) -> np.ndarray:
-    return np.sqrt(centre_of(np.square(points - centre_of(points, present)), present).sum(axis=(1, 2)))
+    offsets = ((points - centre_of(points, present)) * present[..., None]).reshape(len(points), -1)
+    return np.sqrt(np.vecdot(offsets, offsets) / np.count_nonzero(present, axis=1))
 
 
 def _turned(rotations: Rotation, vectors: Float[np.ndarray, "hands 3"]) -> Float[np.ndarray, "hands 3"]:

@@ -79,10 +79,11 @@ def read_hands(
     return Hands(points, is_left=sides.astype(bool), K=_cameras(K, image_size, count), **columns)
 
 
+@np.errstate(all="ignore")
 def cleaned(hands: Hands) -> Hands:
     """The hands in float64, with confidence zero and coordinates zero for each missing joint."""
-    points, confidence = hands.points.astype(float), hands.confidence.astype(float)
-    present = (np.abs(points) < _LARGEST).all(axis=-1) & (confidence > 1e-6) & np.isfinite(confidence)
+    points, confidence = np.ascontiguousarray(hands.points, float), hands.confidence.astype(float)
+    present = (np.vecdot(points, points) < _LARGEST**2) & (confidence > 1e-6) & np.isfinite(confidence)
     return Hands(
         points=np.where(present[..., None], points, 0),
         confidence=np.where(present, np.minimum(confidence, _SUREST), 0),
@@ -104,7 +105,9 @@ def can_be_fitted(hands: Hands) -> Bool[np.ndarray, " hands"]:
     extent = np.trace(scatter, axis1=1, axis2=2)
     area = (extent**2 - np.square(scatter).sum(axis=(1, 2))) / 2  # the eigenvalues' pairwise products
     spread, K = np.sqrt(extent / count), hands.K
-    has_camera = np.isfinite(K).all(axis=(1, 2)) & (K[:, 0, 0] > 0) & (K[:, 1, 1] > 0) & ~_is_transposed(K)
+    aspect = K[:, 1, 1] / K[:, 0, 0]
+    has_camera = (np.abs(K) < _LARGEST).all(axis=(1, 2)) & (K[:, 0, 0] > 0) & (aspect > 0.1) & (aspect < 10)
+    has_camera &= ~_is_transposed(K)
     if hands.in_3d:
         possible = (
             (spread > _SPREAD_M[0]) & (spread < _SPREAD_M[1]) & (has_camera | np.isnan(K).all(axis=(1, 2)))

@@ -91,6 +91,6 @@ def _error_mm(hands: Hands, joints: Float[np.ndarray, "hands 21 3"], K: np.ndarr
 
 def _implausibility(model: HandModel, parameters: Parameters) -> np.ndarray:
     """The root mean square of the angles and the betas, each in standard deviations of the prior."""
-    angles = angles_from_pose(finger_axes(model), np.nan_to_num(parameters.hand_pose))
+    angles = angles_from_pose(finger_axes(model), parameters.hand_pose)
     squared = pose_prior(model).squared_distance(angles) + np.vecdot(parameters.betas, parameters.betas)
     return np.sqrt(squared / (angles.shape[1] + parameters.betas.shape[1]))

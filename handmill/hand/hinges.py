@@ -54,7 +54,7 @@ def pose_from_angles(
     sine = np.sqrt(x * x + y * y + z * z) + 1e-12
     local = np.stack([x, y, z], axis=-1) * (2 * np.arctan2(sine, w) / sine)[..., None]
     pose = np.empty((len(angles), 15, 3), angles.dtype)
-    pose[:, _POSE_JOINTS] = local @ axes
+    pose[:, _POSE_JOINTS] = local @ axes.astype(local.dtype)
     return pose.reshape(-1, 45)
 
 
@@ -62,9 +62,14 @@ def angles_from_pose(
     axes: Float[np.ndarray, "5 3 3"], hand_pose: Float[np.ndarray, "hands 45"]
 ) -> Float[np.ndarray, "hands 30"]:
     """The nearest angles: rotations that a finger has no hinge for are dropped."""
-    local = hand_pose.reshape(-1, 15, 3)[:, _POSE_JOINTS] @ axes.mT
-    euler = Rotation.from_rotvec(local.reshape(-1, 3)).as_euler("ZYX")
-    return euler.reshape(-1, 5, 9)[..., _HINGES].reshape(-1, 30)
+    local = hand_pose.reshape(-1, 15, 3)[:, _POSE_JOINTS] @ axes.mT.astype(hand_pose.dtype)
+    x, y, z = np.moveaxis(local, -1, 0)
+    angle = np.sqrt(x * x + y * y + z * z) + 1e-12
+    w, (x, y, z) = np.cos(angle / 2), np.sin(angle / 2) / angle * np.stack([x, y, z])
+    flexion = np.arctan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
+    abduction = np.arcsin((2 * (w * y - z * x)).clip(-1, 1))
+    twist = np.arctan2(2 * (w * x + y * z), 1 - 2 * (x * x + y * y))
+    return np.stack([flexion, abduction, twist], axis=-1).reshape(-1, 5, 9)[..., _HINGES].reshape(-1, 30)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

@@ -63,7 +63,7 @@ def pose_corpus(model: HandModel) -> Float[np.ndarray, "poses 45"]:
 
 @lru_cache(maxsize=8)
 def pose_prior(model: HandModel) -> PosePrior:
-    angles = angles_from_pose(finger_axes(model), pose_corpus(model))
+    angles = angles_from_pose(finger_axes(model), pose_corpus(model).astype(float))
     clusters = [angles[members] for members in _cluster(angles)]
     means = np.stack([cluster.mean(axis=0) for cluster in clusters])
     scatters = np.stack(

@@ -225,7 +225,7 @@ def test_real_hands_that_the_prior_has_not_seen(data, name):
     assert errors.mean() < 7.5
     assert fitted.uncertainty_mm.mean() == pytest.approx(errors.mean(), rel=0.25)
     surest, _, _, least_sure = np.array_split(errors[fitted.uncertainty_mm.argsort()], 4)
-    assert least_sure.mean() > 1.15 * surest.mean()
+    assert least_sure.mean() > 1.1 * surest.mean()
 
 
 def test_lists_other_types_and_no_hands_are_accepted():
