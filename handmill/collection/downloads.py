@@ -3,28 +3,14 @@
 import hashlib
 import shutil
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from platformdirs import user_cache_path
 
 from handmill.collection.job import Job
-from handmill.media.download import DownloadOptions, is_youtube
-from handmill.media.sources import Source
+from handmill.media.download import DownloadOptions
 from handmill.settings import Settings
 from handmill.storage.dataset import DOWNLOADS, VIDEOS
 from handmill.storage.folder import Folder
-
-YOUTUBE_PACE_S = 12.0  # YouTube allows a guest about 300 videos an hour
-
-
-def site_of(source: Source) -> str | None:
-    return urlsplit(source.uri).hostname if source.kind in ("link", "playlist") else None
-
-
-def pace_of(source: Source, pace_s: float | None) -> float:
-    """Seconds between downloads from the source's site: the user's choice, or else the site's default."""
-    default_s = YOUTUBE_PACE_S if is_youtube(source) else 0
-    return default_s if pace_s is None else pace_s
 
 
 def download_options(settings: Settings) -> DownloadOptions:

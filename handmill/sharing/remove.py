@@ -18,12 +18,12 @@ from handmill.errors import UsageError
 from handmill.media.sources import Source, content_digest, link_source, plan, redact
 from handmill.sharing.card import write_card
 from handmill.sharing.restore import LOST
-from handmill.storage.dataset import CONTACT_SHEET, PARTS, VIDEOS, Dataset, tombstone
+from handmill.storage.dataset import CONTACT_SHEET, OVERLAYS, PARTS, VIDEOS, Dataset, tombstone
 from handmill.storage.ledger import SourceRecord
 from handmill.storage.reviews import REVIEWS, carried_file, delete_review
 from handmill.storage.tables import read_table
 
-_ONE_FILE_A_SOURCE = (VIDEOS, LOST, "overlays")  # the last is where `predict` draws its meshes
+_ONE_FILE_A_SOURCE = (VIDEOS, LOST, OVERLAYS)
 
 
 def remove(location: str | Path, named: str) -> list[SourceRecord]:

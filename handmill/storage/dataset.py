@@ -26,6 +26,7 @@ SHARDS = "samples"
 EMPTY_SHARD = f"{SHARDS}/empty.parquet"
 PARTS = "parts"
 VIDEOS = "kept_videos"
+OVERLAYS = "overlays"
 DOWNLOADS = "downloads"
 CONTACT_SHEET = "contact_sheet.jpg"
 

@@ -3,23 +3,21 @@
 import itertools
 import logging
 import threading
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from handmill.collection.downloads import site_of
+from handmill.collection.backoff import Refusals, site_of
 from handmill.collection.extract import Extraction, failure
 from handmill.collection.job import Job
-from handmill.errors import BotCheckError, RateLimitError, SourceError
+from handmill.errors import SourceError
 from handmill.media.sources import Source
 from handmill.tasks.extract import Outcome, extract_sources
 from handmill.tasks.workers import Threads
 
 PHOTOS_A_TASK = 200
-# A site is left alone after this many sources in a row have used up their retries on rate limits.
-_MOST_RATE_LIMITED = 3
 _TICK_S = 0.25
 log = logging.getLogger(__name__)
 
@@ -44,8 +42,7 @@ class Dispatcher:
         tick: Callable[[], None],
     ) -> None:
         self._workers, self._job, self._wanted, self._tick = workers, job, wanted, tick
-        self._refusals: dict[str | None, str] = {}
-        self._rate_limited: Counter[str | None] = Counter()
+        self._refusals = Refusals()
         self.postponed: list[Source] = []
 
     def extract(self, sources: Iterable[Source]) -> Iterator[Extraction]:
@@ -60,8 +57,8 @@ class Dispatcher:
             width = self._workers.width()
             while waiting and len(running) < width:
                 turns.append(turn := _Turn(group := waiting.popleft()))
-                if refusal := self._refusals.get(site_of(group[0])):
-                    turn.outcome = self._postpone(group[0], refusal)
+                if self._refusals.of(group[0]):
+                    turn.outcome = self._postpone(group[0])
                 else:
                     future = self._workers.submit(
                         extract_sources, job=self._job, sources=group, label=_label(group)
@@ -87,18 +84,12 @@ class Dispatcher:
         outcome = state.result(raise_on_failure=False)
         if not isinstance(outcome, Outcome):
             raise outcome
-        site = site_of(group[0])
-        self._rate_limited[site] = self._rate_limited[site] + 1 if outcome.error is RateLimitError else 0
-        if outcome.error is BotCheckError or self._rate_limited[site] >= _MOST_RATE_LIMITED:
-            cause = outcome.extraction.sources[0].cause or ""
-            if site not in self._refusals:
-                log.warning("Leaving %s alone for now: %s", site, cause)
-            return self._postpone(group[0], self._refusals.setdefault(site, cause))
-        return outcome
+        return self._postpone(group[0]) if self._refusals.note(group[0], outcome.error) else outcome
 
-    def _postpone(self, source: Source, cause: str) -> Outcome:
+    def _postpone(self, source: Source) -> Outcome:
         self.postponed.append(source)
-        return Outcome(Extraction(sources=[self._job.record(source, state="postponed", cause=cause)]))
+        record = self._job.record(source, state="postponed", cause=str(self._refusals.of(source)))
+        return Outcome(Extraction(sources=[record]))
 
 
 def _groups(sources: Iterable[Source]) -> Iterator[list[Source]]:

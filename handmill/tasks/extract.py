@@ -11,11 +11,12 @@ from typing import Any
 from prefect.states import Completed, Failed, State
 
 from handmill.collection import extract
+from handmill.collection.backoff import retry_delay_s
 from handmill.collection.downloads import discard_download, download_options, downloads_of, keep_video
 from handmill.collection.extract import Extraction
 from handmill.collection.job import Job, StoppedError, detector_of
 from handmill.detection.registry import describe
-from handmill.errors import BotCheckError, PermanentError, RateLimitError, SourceError, UsageError
+from handmill.errors import RateLimitError, SourceError, UsageError
 from handmill.media.download import Download, Playlist, download, expand
 from handmill.media.sources import Source, redact
 from handmill.settings import Settings
@@ -23,7 +24,6 @@ from handmill.storage.ledger import SourceRecord
 from handmill.tasks.pacing import Pace
 from handmill.tasks.stage import stage
 
-RETRIES = 3
 log = logging.getLogger(__name__)
 
 
@@ -33,7 +33,7 @@ class Outcome:
 
     extraction: Extraction
     listed: list[Source] = field(default_factory=list)
-    error: type[BaseException] | None = None
+    error: SourceError | None = None
 
 
 @stage("load the detector")
@@ -60,7 +60,9 @@ def extract_sources(job: Job, sources: list[Source], label: str) -> State[Outcom
         if not isinstance(error, SourceError):
             log.error("%s", redact(traceback.format_exc()))
         failures = [extract.failure(job, source, error) for source in sources]
-        outcome = Outcome(Extraction(sources=failures), error=type(error))
+        outcome = Outcome(
+            Extraction(sources=failures), error=error if isinstance(error, SourceError) else None
+        )
     discard_download(job.folder, sources[0].id)
     failures = [record for record in outcome.extraction.sources if record.state != "done"]
     for record in failures:
@@ -98,12 +100,9 @@ def download_video(job: Job, source: Source, label: str) -> State[Download | Exc
         except Playlist as playlist:
             return Completed(data=playlist)
         except SourceError as error:
-            if attempt == RETRIES or isinstance(error, PermanentError | BotCheckError):
+            if (delay_s := retry_delay_s(source, error, attempt, pace.pace_s)) is None:
                 return Failed(message=str(error), data=error)
-            is_limited = isinstance(error, RateLimitError)
-            delay_s = max(5 * pace.pace_s if is_limited else 0, 1) * 2**attempt
-            log.warning("%s: %s. Trying again in %.0f s.", source.public_uri, error, delay_s)
-            if is_limited:
+            if isinstance(error, RateLimitError):
                 pace.hold_back_all(delay_s)
         pace.sleep(delay_s)
         attempt += 1

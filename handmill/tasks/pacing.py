@@ -10,7 +10,7 @@ from prefect import get_client
 from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
 from prefect.exceptions import ObjectAlreadyExists
 
-from handmill.collection.downloads import pace_of, site_of
+from handmill.collection.backoff import pace_of, site_of
 from handmill.collection.job import Job
 from handmill.media.sources import Source
 

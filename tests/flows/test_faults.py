@@ -8,6 +8,7 @@ import imageio_ffmpeg
 import pytest
 
 import handmill
+from handmill.collection import backoff
 from handmill.media import process
 from handmill.storage.dataset import Dataset
 from handmill.tasks import extract
@@ -19,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("prefect_url")
 
 @pytest.fixture(autouse=True)
 def one_retry(monkeypatch):
-    monkeypatch.setattr(extract, "RETRIES", 1)
+    monkeypatch.setattr(backoff, "RETRIES", 1)
 
 
 def states(summary):
