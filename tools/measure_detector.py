@@ -7,7 +7,6 @@ direction of each bone in the picture. The result is in millimetres, one value a
 """
 
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -18,7 +17,7 @@ from handmill.fitting.detectors import DetectorProfile
 from handmill.hand.camera import project
 from handmill.hand.model import load_model
 from handmill.hand.prior import pose_corpus
-from handmill.hand.synthetic import Clip, demo_clip
+from handmill.hand.synthetic import Clip, render_clip
 from handmill.media.frame import Frame
 
 PICTURES = 400
@@ -48,9 +47,7 @@ def render() -> Clip:
     turns = Rotation.from_euler("yxz", np.c_[random.uniform(-180, 180, PICTURES), tilts], degrees=True)
     orientation = turns * Rotation.from_euler("z", 90, degrees=True)  # fingers up
     translation = orientation.apply([0.08, 0, 0]) + np.array([0, 0, DISTANCE_M])
-    motion = orientation, random.choice(pose_corpus(model), PICTURES), translation
-    with patch("handmill.hand.synthetic._motion", return_value=motion):  # the demo's scene, in these poses
-        return demo_clip(model)
+    return render_clip(model, orientation, random.choice(pose_corpus(model), PICTURES), translation)
 
 
 if __name__ == "__main__":

@@ -87,7 +87,7 @@ def _fit_paper(model: HandModel, hands: Hands, device: str) -> Parameters:
     K = hands.K.copy()
     K[hands.is_left, 0, 1:] *= -1
     targets = mirrored(hands.points, hands.is_left)
-    return Parameters(*fit_paper(model, targets, hands.confidence, None if hands.in_3d else K, device))
+    return fit_paper(model, targets, hands.confidence, None if hands.in_3d else K, device)
 
 
 def _map(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> list[Result]:

@@ -5,7 +5,6 @@ docs/hand-models.md lists the choices that the paper leaves open.
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from scipy.cluster.vq import kmeans2
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from handmill.fitting.framing import Parameters
 from handmill.fitting.paper_start import start_from_3d, starts_from_2d, wrist_relative_joints
 from handmill.hand.camera import project
 from handmill.hand.model import HandModel
@@ -34,13 +34,6 @@ WRIST_MASK, KNUCKLE_MASK, TIP_MASK = 2.5, 0.7, 1.7
 HAND_SPAN_PX = 192.0
 START_POSES = 64  # of the corpus, tried in finding the first orientation
 CAMERA_UNIT = 0.1  # a camera parameter of 1 moves the hand by 0.1 m, or scales it by a tenth
-
-
-class Parameters(NamedTuple):
-    global_orient: Float[np.ndarray, "hands 3"]
-    hand_pose: Float[np.ndarray, "hands 45"]
-    betas: Float[np.ndarray, "hands 10"]
-    translation: Float[np.ndarray, "hands 3"]
 
 
 def fit_paper(

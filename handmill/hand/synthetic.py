@@ -54,7 +54,16 @@ class Clip:
 
 def demo_clip(model: HandModel) -> Clip:
     """About five seconds of one right hand making gestures, in BGR, the same on every call."""
-    orientation, hand_pose, translation = _motion(model)
+    return render_clip(model, *_motion(model))
+
+
+def render_clip(
+    model: HandModel,
+    orientation: Rotation,
+    hand_pose: Float[np.ndarray, "frames 45"],
+    translation: Float[np.ndarray, "frames 3"],
+) -> Clip:
+    """A right hand of average shape, on a forearm, in these poses."""
     mesh = pose_hand(model, orientation.as_rotvec(), hand_pose, np.zeros((len(hand_pose), 10)), translation)
     K, rim = default_intrinsics(WIDTH, HEIGHT), _rim_edges(model.faces)
     faces = np.concatenate([model.faces, _forearm_faces(rim, len(model.v_template))])

@@ -48,9 +48,10 @@ def descend(problem: int, memory: Memory, inputs: tuple, solutions: np.ndarray) 
         damping = if_less(length, ONE, damping * _TIGHTEN + ONE, damping * _EASE + _LEAST_DAMPING)
         for i in range(_STATE_SIZE):
             state[i] = trial[i]
-    step[0], step[1] = cost, energy.misfit(state, posed, target)
-    _describe_curvature(equations, after(step, 2))
-    scatter(step, _SCORE_COUNT, solutions, problem, _SCORES)
+    if steps:  # with none, only the state and its points are written
+        step[0], step[1] = cost, energy.misfit(state, posed, target)
+        _describe_curvature(equations, after(step, 2))
+        scatter(step, _SCORE_COUNT, solutions, problem, _SCORES)
     scatter(memory, _SCORES, solutions, problem, 0)
 
 
