@@ -45,7 +45,7 @@ class Sighting:
 
     @cached_property
     def hand(self) -> Hand:
-        is_left = self._mean("left") > 0.5
+        is_left = bool(self._mean("left") > 0.5)
         return Hand(self.keypoints, self._confidence(), is_left, self._mean("depth"), self._mean("world"))
 
     @cached_property
@@ -67,7 +67,7 @@ class Sighting:
         )
 
     def _mean(self, name: str) -> np.ndarray:
-        return sum(getattr(look, name) for look in self.looks) / len(self.looks)
+        return np.asarray(sum(getattr(look, name) for look in self.looks) / len(self.looks))
 
     def _confidence(self) -> Float[np.ndarray, "21"]:
         presence = np.clip([look.presence for look in self.looks], 1e-4, 1 - 1e-4)

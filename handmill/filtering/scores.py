@@ -22,17 +22,20 @@ def keypoint_scores(
 
 
 def sharpness(crop: UInt8[np.ndarray, "side side 3"]) -> float:
-    """Fine over coarse contrast in the middle of a crop, along its most blurred direction, from 0 to 1."""
+    """Fine detail in the middle of a crop along its most blurred direction, as a share of all contrast."""
     quarter = len(crop) // 4
     grey = cv2.cvtColor(crop[quarter:-quarter, quarter:-quarter], cv2.COLOR_BGR2GRAY).astype(np.float32)
-    fine, coarse = cv2.GaussianBlur(grey, (0, 0), 1.0), cv2.GaussianBlur(grey, (0, 0), 3.0)
-    ratios = []
-    for down, right in ((0, 1), (1, 0), (1, 1), (1, -1)):
-        fine_step, coarse_step = (
-            cv2.norm(
-                image[1:-1, 1:-1], image[1 + down : len(image) - 1 + down, 1 + right : len(image) - 1 + right]
-            )
-            for image in (fine, coarse)
-        )
-        ratios.append(1 - coarse_step / fine_step if fine_step else 0.0)
-    return float(max(min(ratios), 0.0))
+    fine, coarse = (_slopes(cv2.GaussianBlur(grey, (0, 0), sigma_px)) for sigma_px in (1.0, 3.0))
+    return float(max((fine - coarse).min() / fine.mean(), 0.0)) if fine.any() else 0.0
+
+
+def _slopes(grey: Float[np.ndarray, "side side"]) -> Float[np.ndarray, "4"]:
+    """How steeply the picture changes across, down, and along both diagonals."""
+    end = len(grey) - 1
+    return np.array(
+        [
+            cv2.norm(grey[1:end, 1:end], grey[1 + down : end + down, 1 + right : end + right])
+            / np.hypot(down, right)
+            for down, right in ((0, 1), (1, 0), (1, 1), (1, -1))
+        ]
+    )

@@ -43,7 +43,7 @@ REASONS = (NOT_FITTED, *(each.reason for each in FILTERS), OVER_CAP, REJECTED)
 _GENERAL = {
     "min_size_px": 32.0,
     "max_outside": 0.05,
-    "min_sharpness": 0.25,
+    "min_sharpness": 0.2,
     "min_confidence": 0.5,
     "min_joint_confidence": 0.1,
     "max_reprojection_error": 6.5,
