@@ -13,7 +13,7 @@ POINTS = np.random.default_rng(0).normal((0, 0, 0.5), 0.04, (70, 21, 3))
 def test_the_axis_meets_the_middle_of_the_picture_and_turning_it_keeps_the_focal_length():
     K = default_intrinsics(640, 480)
     np.testing.assert_allclose(project(np.array([[0, 0, 2.0]]), K), [[319.5, 239.5]])
-    assert K[0, 0] == K[1, 1] == default_intrinsics(480, 640)[0, 0]
+    assert K[0, 0] == K[1, 1] == default_intrinsics(480, 640)[0, 0] == default_intrinsics(224, 224)[0, 0]
 
 
 def test_the_label_follows_the_paper_with_a_camera_for_each_hand():

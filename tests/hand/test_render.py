@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from handmill.detection.registry import load_detector
-from handmill.hand.camera import default_intrinsics, image_vertices, project
+from handmill.hand.camera import image_vertices, project
 from handmill.hand.metrics import mpjpe
 from handmill.hand.model import load_model
 from handmill.hand.render import draw_keypoints, draw_mesh, render_depth
@@ -12,7 +12,7 @@ from handmill.hand.skinning import pose_hand
 from handmill.hand.synthetic import demo_clip
 from handmill.media.frame import Frame
 
-K = default_intrinsics(160, 120)
+K = np.float32([[138.56, 0, 79.5], [0, 138.56, 59.5], [0, 0, 1]])
 FACES = load_model().faces
 QUAD = np.array([[0, 1, 2], [0, 2, 3]])
 SQUARE = np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
