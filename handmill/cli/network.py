@@ -2,6 +2,8 @@
 
 import json
 import os
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -38,11 +40,13 @@ def train(
     from handmill.storage.dataset import Dataset
 
     locations = [Dataset.open(each).folder.uri for each in datasets]  # a mistake need not wait for Prefect
-    from handmill.flows import train as flow
     from handmill.flows.local import local_run
 
-    with local_run(), flow.training_progress():
-        print(flow.train("\n".join(locations), str(run), chosen, return_state=True).result())
+    with local_run(meanwhile=[partial(import_module, "handmill.network.training")]):
+        from handmill.flows import train as flow
+
+        with flow.training_progress():
+            print(flow.train("\n".join(locations), str(run), chosen, return_state=True).result())
     print(f"The network, its curves and its predictions are in {run}")
 
 

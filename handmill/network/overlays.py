@@ -16,12 +16,10 @@ from handmill.hand.render import draw_mesh
 from handmill.media.frame import Frame
 from handmill.media.photos import read_photo
 from handmill.media.video import probe, read_frames, sample, write_video
-from handmill.storage.dataset import Dataset
+from handmill.storage.dataset import OVERLAYS, Dataset
 from handmill.storage.ledger import Batch, SourceRecord
 from handmill.storage.schema import to_numpy
 from handmill.storage.tables import stream_tables
-
-OVERLAYS = "overlays"
 
 
 class _Hand(NamedTuple):

@@ -25,7 +25,7 @@ from handmill.network.overlays import write_overlays
 from handmill.network.settings import Predicting
 from handmill.settings import Detecting, Settings
 from handmill.sharing.card import write_card
-from handmill.storage.dataset import Dataset
+from handmill.storage.dataset import CONTACT_SHEET, OVERLAYS, Dataset
 from handmill.storage.ledger import Batch
 from handmill.storage.schema import HANDS, SAMPLES, to_numpy, to_table
 from handmill.storage.tables import stream_tables
@@ -52,7 +52,7 @@ def predict(run: Path, inputs: Sequence[str], out: str, settings: Predicting) ->
             )
         dataset.update(settings=settings.only(Detecting))
         job, records = Job(dataset.folder.uri, dataset.claim, detecting, detector), []
-        for extraction in _extractions(job, [s for s in planned.sources if not dataset.has_removed(s.id)]):
+        for extraction in _extractions(job, [each for each in planned.sources if _is_input(each, dataset)]):
             records += extraction.sources
             batch = _enter(dataset, job, network, extraction)
             if settings.overlays and batch.found:
@@ -72,6 +72,13 @@ def predicted_hands(network: MeshNetwork, detections: pa.Table) -> pa.Table:
     own = {"vertices": image_vertices(meshes, K), "origin": ["predicted"] * len(detections)}
     fitted = replace(fitted, joints_3d=joints, joints_2d=project(joints, K))
     return to_table(_WITH_MESHES, own, base=hands_table(detections, fitted))
+
+
+def _is_input(source: Source, dataset: Dataset) -> bool:
+    """Neither removed from the dataset, nor drawn by an earlier run into a folder among the inputs."""
+    path = Path(source.uri).resolve()
+    is_drawn = any(path.is_relative_to(dataset.folder.path(name)) for name in (OVERLAYS, CONTACT_SHEET))
+    return not is_drawn and not dataset.has_removed(source.id)
 
 
 def _extractions(job: Job, sources: Sequence[Source]) -> Iterator[Extraction]:

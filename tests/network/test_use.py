@@ -92,9 +92,10 @@ def test_predictions_make_a_dataset_with_overlays(run, dataset, tmp_path):
     (tmp_path / "broken.mp4").write_bytes(bytes(1000))
     inputs, out = sorted(tmp_path.iterdir()), tmp_path / "out"
     assert handmill("predict", run, *inputs, "--out", out) == 1
-    assert handmill("predict", run, tmp_path / "left.png", "--out", out) == 0
+    (tmp_path / "broken.mp4").unlink()
+    assert handmill("predict", run, tmp_path, "--out", out) == 0, "a rerun, over a folder that holds `out`"
     assert not handmill("verify", out)
-    video, photo = HandDataset(out).row_groups()
+    photo, video = HandDataset(out).row_groups()
     assert video["is_left"].tolist() == [False] * 3 and photo["is_left"].tolist() == [True]
     for rows in (video, photo):
         meshes = Checkpoint.load(run).network.in_frames(Crops(rows["image"], rows["crop"], rows["is_left"]))
