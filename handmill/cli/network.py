@@ -40,13 +40,11 @@ def train(
     from handmill.storage.dataset import Dataset
 
     locations = [Dataset.open(each).folder.uri for each in datasets]  # a mistake need not wait for Prefect
+    from handmill.flows import train as flow
     from handmill.flows.local import local_run
 
-    with local_run(meanwhile=[partial(import_module, "handmill.network.training")]):
-        from handmill.flows import train as flow
-
-        with flow.training_progress():
-            print(flow.train("\n".join(locations), str(run), chosen, return_state=True).result())
+    with local_run([partial(import_module, "handmill.network.training")]), flow.training_progress():
+        print(flow.train("\n".join(locations), str(run), chosen, return_state=True).result())
     print(f"The network, its curves and its predictions are in {run}")
 
 
