@@ -17,7 +17,7 @@ _CONFIDENCE_WEIGHTS = np.array(
 )
 _SURE_OF_SIDE = 0.85
 # Two clasped hands look the same from every crop, but their joints are far from those of any one hand in 3D.
-_USUAL_MISMATCH, _PER_UNUSUAL_MISMATCH = 0.11, -22
+_USUAL_MISMATCH, _PER_UNUSUAL_MISMATCH = 0.11, -14
 
 
 @dataclass(frozen=True, eq=False)
