@@ -4,7 +4,8 @@
     python benchmarks/annotation.py --frames 600 --person 0
 
 The motion is a person's of the NYU dataset, whose poses are taken out of the solver's prior. The solvers were
-tuned on person 0. `mean_error_mm` is that of `joints_3d` in the written dataset's hands, over all frames.
+tuned on person 0, and the search for the hand also on person 1's frames after the first 3,000.
+`mean_error_mm` is that of the written dataset's `joints_3d`, with the frames that it would drop kept in.
 """
 
 import argparse

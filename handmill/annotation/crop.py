@@ -46,7 +46,7 @@ def cut(depth: Depth, centre: Point, K: Camera) -> Codes:
     affine, size = crop_from_frame(centre, K)[:2], (CROP_PX, CROP_PX)
     z = cv2.warpAffine(depth, affine, size, flags=cv2.INTER_NEAREST, borderValue=(-1,))
     front = np.float32(centre[2] - CUBE_MM / 2)
-    is_hand = _without_others(z, (z > max(front, 0)) & (z < front + CUBE_MM))
+    is_hand = _without_others(z, (z > max(float(front), 0)) & (z < front + CUBE_MM))
     is_hole = z == 0
     z, is_hand = _filled(z, is_hand, is_hole)
     codes = np.where(is_hole, _HOLE, np.where(z < centre[2], _BLOCKED, _EMPTY)).astype(np.uint16)
@@ -109,7 +109,7 @@ class Crop:
     @cached_property
     def nearest(self) -> Map:
         """The least depth around each pixel: the space in front of it is certainly empty."""
-        return np.asarray(cv2.erode(self.depth, _BLOCK))
+        return _least_around(self.depth)
 
     @cached_property
     def outside_px(self) -> Map:
@@ -150,7 +150,12 @@ class Crop:
 
     @cached_property
     def _widened(self) -> Map:
-        return np.asarray(cv2.erode(self.nearest, _BLOCK))
+        return _least_around(self.nearest)
+
+
+def _least_around(values: Map) -> Map:
+    # The default border would turn infinity into the greatest finite number.
+    return np.asarray(cv2.erode(values, _BLOCK, borderType=cv2.BORDER_REPLICATE))
 
 
 def sample(values: np.ndarray, pixels: Float[np.ndarray, "points 2"]) -> np.ndarray:

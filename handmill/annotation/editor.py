@@ -1,6 +1,5 @@
 """One person's work on a project: the best guess for each frame, their marks, and what to annotate next."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,9 +47,10 @@ class Editor:
         self.marks, self.solution = self.project.marks(), self.project.solution()
         self.frames, self._descriptors = self.project.database.hands()
         self._poses: dict[int, Pose] = {}
+        self._guesses: dict[int, Pose] = {}  # before any marks, so that removing them restores the pose
         self._confirmed_since_solving: list[int] = []
         self._rig = Rig(self.project.model, self.solution.shape) if self.solution else Rig(self.project.model)
-        self._measure()
+        self._measure(self.confirmed)
 
     @property
     def confirmed(self) -> list[int]:
@@ -77,19 +77,17 @@ class Editor:
 
     def try_marks(self, frame: int, marks: Marks) -> Lifted:
         crop = self._crop(frame)
-        term, surface = MarkTerm(marks, crop), [surface_term(crop)]
-        pose = lift(self._rig, crop, term, surface, [self._pose(frame, crop)]).pose
-        self._poses[frame] = find_fingers(self._rig, pose, crop, [term, *surface])
+        starts = [*([] if marks.confirmed else [self._guess(frame, crop)]), self._pose(frame, crop)]
+        self._poses[frame] = self._meeting(marks, crop, starts)
         return self._lifted(crop, marks, self._poses[frame])
 
     def save(self, frame: int, marks: Marks) -> Lifted:
-        crop = self._crop(frame)
+        self._crop(frame)  # refuses a frame without a hand
         self._store(frame, marks)
-        if not (self.solution or self.confirmed):  # this frame is all that is known of the hand's size
-            self.try_marks(frame, marks)
-            terms = [MarkTerm(marks, crop), surface_term(crop)]
-            self._rig = learn_shape(self.project.model, [self._poses[frame]], [terms], betas_only=True)
-        return self.try_marks(frame, marks)
+        self.try_marks(frame, marks)
+        if not self.confirmed:  # a free skeleton would explain any mistake in a single frame
+            self._measure([frame], betas_only=True)
+        return self.show(frame)
 
     def confirm(self, frame: int) -> Lifted:
         """Accept the frame as it is shown: joints that were not dragged are marked where they lie."""
@@ -102,14 +100,17 @@ class Editor:
         )
         self._store(frame, Marks(joints=tuple(joints), confirmed=True))
         self._confirmed_since_solving.append(frame)
+        self._guesses = {}
+        self._poses = {each: self._poses[each] for each in self.confirmed if each in self._poses}
         if len(self.confirmed) in _MEASURED_AT:
-            self._measure()
+            self._measure(self.confirmed)
         return self.show(frame)
 
     def relocate(self, frame: int, pixel: tuple[float, float] | None) -> int:
         changed = relocate(self.project, frame, pixel)
         self.frames, self._descriptors = self.project.database.hands()
-        self._poses = {each: pose for each, pose in self._poses.items() if abs(each - frame) >= changed}
+        self._poses = {}
+        self._guesses = {}
         return changed
 
     def _store(self, frame: int, marks: Marks) -> None:
@@ -123,32 +124,47 @@ class Editor:
 
     def _pose(self, frame: int, crop: Crop) -> Pose:
         if frame not in self._poses:
-            marks, surface = self.marks.get(frame, Marks()), [surface_term(crop)]
-            solved = self.solution and self.solution.pose_of(frame)
-            guesses = [] if solved is None else [solved]
-            guesses = guesses if marks.confirmed else [self._guess(frame, crop, surface, guesses)]
-            is_marked = marks.joints != Marks().joints
-            self._poses[frame] = (
-                lift(self._rig, crop, MarkTerm(marks, crop), surface, guesses).pose
-                if is_marked
-                else guesses[0]
-            )
+            marks = self.marks.get(frame, Marks())
+            starts = self._solved(frame) if marks.confirmed else [self._guess(frame, crop)]
+            self._poses[frame] = self._meeting(marks, crop, starts)
         return self._poses[frame]
 
-    def _guess(self, frame: int, crop: Crop, surface: Sequence[Term], starts: list[Pose]) -> Pose:
-        """The best of the solved pose, the poses of confirmed frames that look alike, and a search."""
-        rig, confirmed = self._rig, np.array(self.confirmed, int)
-        own, others = (self._descriptors[np.searchsorted(self.frames, each)] for each in (frame, confirmed))
-        for source in confirmed[np.argsort(-others @ own)[:_SOURCES]].tolist():
-            source_crop = self._crop(source)
-            starts = [*starts, transfer(rig, source_crop, self._pose(source, source_crop), crop, surface)]
-        return recover(rig, crop, surface, starts)
+    def _meeting(self, marks: Marks, crop: Crop, starts: list[Pose]) -> Pose:
+        """The pose that follows from marks. Without any, it is the first start."""
+        if marks == Marks():
+            return starts[0]
+        term, surface = MarkTerm(marks, crop), surface_term(crop)
+        return find_fingers(
+            self._rig, lift(self._rig, crop, term, [surface], starts).pose, crop, [term, surface]
+        )
 
-    def _measure(self) -> None:
-        if not self.solution and (frames := self.confirmed[: _MEASURED_AT[-1]]):
-            crops = {frame: self._crop(frame) for frame in frames}
-            terms = [[MarkTerm(self.marks[frame], crop), surface_term(crop)] for frame, crop in crops.items()]
-            self._rig = learn_shape(self.project.model, [self._pose(*each) for each in crops.items()], terms)
+    def _solved(self, frame: int) -> list[Pose]:
+        return list(self.solution.poses[self.solution.frames == frame]) if self.solution else []
+
+    def _guess(self, frame: int, crop: Crop) -> Pose:
+        """The best of the solved pose, the poses of confirmed frames that look alike, and a search."""
+        if frame not in self._guesses:
+            rig, surface, starts = self._rig, [surface_term(crop)], self._solved(frame)
+            for source in self._most_alike(frame):
+                source_crop = self._crop(source)
+                starts.append(transfer(rig, source_crop, self._pose(source, source_crop), crop, surface))
+            self._guesses[frame] = recover(rig, crop, surface, starts)
+        return self._guesses[frame]
+
+    def _most_alike(self, frame: int) -> list[int]:
+        confirmed = np.array(self.confirmed, int)
+        own, others = (self._descriptors[np.searchsorted(self.frames, each)] for each in (frame, confirmed))
+        return [int(each) for each in confirmed[np.argsort(-others @ own)[:_SOURCES]]]
+
+    def _measure(self, frames: list[int], betas_only: bool = False) -> None:
+        """Until there is a solution, the hand's shape comes from the first frames."""
+        if frames and not self.solution:
+            crops = {frame: self._crop(frame) for frame in frames[: _MEASURED_AT[-1]]}
+            poses = [self._pose(frame, crop) for frame, crop in crops.items()]
+            terms: list[list[Term]] = [
+                [MarkTerm(self.marks[frame], crop), surface_term(crop)] for frame, crop in crops.items()
+            ]
+            self._rig = learn_shape(self.project.model, poses, terms, betas_only=betas_only)
             self._poses = {}
 
     def _lifted(self, crop: Crop, marks: Marks, pose: Pose) -> Lifted:

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from handmill.annotation.crop import Crop
 from handmill.annotation.descent import Solved, Term, best_of, descend
 from handmill.annotation.locate import unproject
-from handmill.annotation.marks import LEAST_DEPTH_MM, MOST_DEPTH_MM, MarkTerm
+from handmill.annotation.marks import TYPICAL_DEPTH_MM, MarkTerm
 from handmill.annotation.recover import recover
 from handmill.annotation.rig import ANGLES, POSE_SIZE, ROTATION, WRIST, Pose, Rig
 
@@ -32,7 +32,7 @@ def lift(
 
 def _starts_from_marks(rig: Rig, crop: Crop, marks: MarkTerm) -> list[Pose]:
     """The prior's typical poses that best match the marks, once these are put just behind the surface."""
-    z = crop.surface_at(marks.pixels) + (LEAST_DEPTH_MM + MOST_DEPTH_MM) / 2
+    z = crop.surface_at(marks.pixels) + TYPICAL_DEPTH_MM
     is_sure = np.isfinite(z) & ~marks.is_hidden
     targets = unproject(
         marks.pixels, np.where(np.isfinite(z), z, crop.centre[2]) + 15 * marks.is_hidden, crop.K

@@ -1,6 +1,7 @@
 """Finding the hand in a depth frame: it is the free end of a limb near the camera."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -12,15 +13,17 @@ from handmill.annotation.sequence import Depth
 
 Point = Float[np.ndarray, "3"]
 Camera = Float[np.ndarray, "3 3"]
+Candidates = Float[np.ndarray, "candidates 4"]  # a centre, and the logarithm of its likeness to a hand
 
 _WIDTH_PX = 160  # of the coarse copy that is searched
 _JUMP_MM = 70
 _NEAREST_MM = 100
 _LEAST_AREA_MM2 = 1500
-_LIMB_MM = 330
+_LIMB_MM, _ARM_MM = 330, 520
 _HAND_MM = 170
 _FURTHEST_MOVE_MM = 80
-_CANDIDATES, _FURTHEST_BEHIND_MM = 4, 200  # limbs are tried from the nearest backwards
+_LIMBS, _FURTHEST_BEHIND_MM = 4, 200  # limbs are tried from the nearest backwards
+_JUMP_COST = 1.5
 _AREA_MM2 = (8000, 18000)
 _NEARNESS_MM = 120  # a limb this much further back needs to be e times as like a hand
 
@@ -65,39 +68,69 @@ class _Scene:
     def distances(self, point: Point) -> Float[np.ndarray, " points"]:
         return np.asarray(cdist(point[None], self.points)[0])
 
-    def end_of_limb(self, seed: int) -> Point:
-        """The middle of the part furthest from where the limb leaves the picture or joins the body."""
-        tip = self.points[seed]
-        reach = self.distances(tip)
-        is_limb = (self.labels == self.labels[seed]) & (reach < _LIMB_MM)
-        if len(exits := self.points[is_limb & (self.at_border | (reach > 0.9 * _LIMB_MM))]):
-            limb = self.points[is_limb][:: is_limb.sum() // 500 + 1]
-            tip = limb[cdist(limb, exits[:: len(exits) // 30 + 1]).min(axis=1).argmax()]
-        end = self.points[is_limb & (self.distances(tip) < _HAND_MM)]
-        return np.asarray((end.mean(axis=0) + (end.min(axis=0) + end.max(axis=0)) / 2) / 2)
+    def free_ends(self, seed: int) -> list[np.ndarray]:
+        """The points of a limb's free end. An arm that joins nothing in the picture has two."""
+        reach, is_surface = self.distances(self.points[seed]), self.labels == self.labels[seed]
+        if reach[is_surface].max() < _ARM_MM and not self.at_border[is_surface].any():
+            limb = self.points[is_surface]
+            tip = _furthest(limb, self.points[[seed]])
+            return [_around(limb, tip), _around(limb, _furthest(limb, tip[None]))]
+        is_limb = is_surface & (reach < _LIMB_MM)
+        limb, exits = self.points[is_limb], is_limb & (self.at_border | (reach > 0.9 * _LIMB_MM))
+        return [_around(limb, _furthest(limb, self.points[exits]) if exits.any() else self.points[seed])]
 
-    def likeness(self, centre: Point) -> float:
+    def candidates(self, seed: int) -> Candidates:
+        ends = self.free_ends(seed)
+        centres, breadths = (
+            np.array([_middle(end) for end in ends]),
+            np.array([_breadth(end) for end in ends]),
+        )
+        return np.column_stack(
+            [centres, self._likeness(centres[breadths.argmax()]) + breadths - breadths.max()]
+        )
+
+    def _likeness(self, centre: Point) -> float:
         """A hand is near the camera, has a hand's area, and has little but a forearm around it."""
         reach = self.distances(centre) / _HAND_MM
-        own, around = self.areas_mm2[reach < 0.6].sum(), self.areas_mm2[(reach > 0.7) & (reach < 1.1)].sum()
-        size = min(own / _AREA_MM2[0], 1, _AREA_MM2[1] / (own + 1))
-        return float(size * own / (own + around + 1)) ** 2 * math.exp(-centre[2] / _NEARNESS_MM)
+        own, around = (
+            1 + self.areas_mm2[part].sum() for part in (reach < 0.6, (reach > 0.7) & (reach < 1.1))
+        )
+        size = min(own / _AREA_MM2[0], 1, _AREA_MM2[1] / own)
+        return float(2 * math.log(size * own / (own + around)) - centre[2] / _NEARNESS_MM)
 
 
-def find_hand(depth: Depth, K: Camera, near: Point | None = None) -> Point | None:
-    """The hand's centre, or None. With `near`, the hand is the limb at that point, if there is one."""
-    scene = _Scene.of(depth, K, near)
-    if not len(scene.points):
-        return None
-    if near is not None:
-        gaps = scene.distances(near)
-        return scene.end_of_limb(int(gaps.argmin())) if gaps.min() < _FURTHEST_MOVE_MM else None
-    z, centres = scene.points[:, 2].copy(), []
-    limit = z.min() + _FURTHEST_BEHIND_MM
-    while len(centres) < _CANDIDATES and z.min() < limit:
-        centres.append(scene.end_of_limb(seed := int(z.argmin())))
+def find_candidates(depth: Depth, K: Camera) -> Candidates:
+    scene, found = _Scene.of(depth, K, None), [np.empty((0, 4))]
+    z = scene.points[:, 2].copy()
+    limit = z.min(initial=np.inf) + _FURTHEST_BEHIND_MM
+    while len(found) <= _LIMBS and z.min(initial=np.inf) < limit:
+        found.append(scene.candidates(seed := int(z.argmin())))
         z[(scene.labels == scene.labels[seed]) & (scene.distances(scene.points[seed]) < _LIMB_MM)] = np.inf
-    return max(centres, key=scene.likeness)
+    return np.concatenate(found)
+
+
+def choose_hands(candidates: Sequence[Candidates]) -> list[Point | None]:
+    """Each frame's hand: the path through the candidates that is most like one and jumps least (Viterbi)."""
+    frames = [frame for frame, each in enumerate(candidates) if len(each)]
+    centres: list[Point | None] = [None] * len(candidates)
+    totals, before, sources = np.zeros(1), np.zeros((1, 3)), []
+    for frame in frames:
+        jumps = np.minimum(cdist(candidates[frame][:, :3], before) / _HAND_MM, 1) ** 2
+        sources.append((options := totals - _JUMP_COST * jumps * bool(sources)).argmax(axis=1))
+        totals, before = options.max(axis=1) + candidates[frame][:, 3], candidates[frame][:, :3]
+    choice = totals.argmax()
+    for frame, source in zip(frames[::-1], sources[::-1], strict=True):
+        centres[frame], choice = candidates[frame][choice, :3], source[choice]
+    return centres
+
+
+def follow_hand(depth: Depth, K: Camera, before: Point) -> Point | None:
+    """The centre of the limb's end that was at `before` a frame ago, if it is still there."""
+    gaps = (scene := _Scene.of(depth, K, before)).distances(before)
+    if gaps.min(initial=np.inf) > _FURTHEST_MOVE_MM:
+        return None
+    centres = scene.candidates(int(gaps.argmin()))[:, :3]
+    return np.asarray(centres[np.linalg.norm(centres - before, axis=1).argmin()])
 
 
 def point_at(depth: Depth, K: Camera, pixel: Float[np.ndarray, "2"]) -> Point | None:
@@ -106,3 +139,23 @@ def point_at(depth: Depth, K: Camera, pixel: Float[np.ndarray, "2"]) -> Point | 
     around = depth[max(y - 3, 0) : max(y + 4, 0), max(x - 3, 0) : max(x + 4, 0)]
     readings = around[around > _NEAREST_MM]
     return unproject(pixel, float(np.quantile(readings, 0.25, method="lower")), K) if len(readings) else None
+
+
+def _furthest(points: np.ndarray, others: np.ndarray) -> Point:
+    points, others = points[:: len(points) // 500 + 1], others[:: len(others) // 30 + 1]
+    return np.asarray(points[cdist(points, others).min(axis=1).argmax()])
+
+
+def _around(points: np.ndarray, tip: Point) -> np.ndarray:
+    return np.asarray(points[cdist(tip[None], points)[0] < _HAND_MM])
+
+
+def _middle(points: np.ndarray) -> Point:
+    return np.asarray((points.mean(axis=0) + (points.min(axis=0) + points.max(axis=0)) / 2) / 2)
+
+
+def _breadth(end: np.ndarray) -> float:
+    """Tells a hand from its elbow: it is broader across its longest axis, and tends to be nearer."""
+    centred = end - end.mean(axis=0)
+    thickness, width, _ = np.log(np.linalg.eigvalsh(centred.T @ centred / len(end)) + 10)
+    return float(1.5 * width + 0.5 * thickness - end[:, 2].mean() / _NEARNESS_MM)

@@ -15,8 +15,9 @@ from handmill.hand.camera import project
 from handmill.hand.skeleton import JOINT_NAMES, PARENTS
 
 # A visible joint lies between these depths behind the surface.
-LEAST_DEPTH_MM = np.array([8, 7, 6, 4, -3, *[6, 3, 2, -3] * 4])
-MOST_DEPTH_MM = np.array([38, 36, 26, 19, 12, *[31, 20, 17, 10] * 4])
+_LEAST_DEPTH_MM = np.array([8, 7, 6, 4, -3, *[6, 3, 2, -3] * 4])
+_MOST_DEPTH_MM = np.array([38, 36, 26, 19, 12, *[31, 20, 17, 10] * 4])
+TYPICAL_DEPTH_MM = (_LEAST_DEPTH_MM + _MOST_DEPTH_MM) / 2
 ORDER_MARGIN_MM = 10
 
 _SIGMA_MM, _DEPTH_SIGMA_MM, _ORDER_SIGMA_MM = 1.2, 3.5, 1.5
@@ -86,7 +87,8 @@ class MarkTerm:
         off_hand = sample(self._crop.outside_px, self.pixels) * MM_PER_PX * self.is_placed
         causes = {  # each in multiples of what noise can explain
             "is marked off the hand.": off_hand / 8,
-            "cannot be {order} than the {parent}, given the depth and the other marks.": abs(off_order) / 6,
+            "cannot be {order} than the {parent} unless one is hidden.": self._against_surface_mm() / 4,
+            "cannot be {order} than the {parent}, given the other marks.": abs(off_order) / 5,
             "is marked visible, but something lies well in front of it.": off_range / 18,
             "is marked visible, but the surface there lies well behind it.": -off_range
             * self.is_visible
@@ -103,14 +105,22 @@ class MarkTerm:
                 found.append(Contradiction(joint, f"The {JOINT_NAMES[joint]} {cause}"))
         return found
 
+    def _against_surface_mm(self) -> np.ndarray:
+        """By how much the surface puts each joint on the other side of its parent than its order does."""
+        nearest, furthest = np.array(self._crop.surface_range(self.pixels)) + TYPICAL_DEPTH_MM
+        shows = self.is_placed & ~self.is_hidden & np.isfinite(furthest)
+        nearest, furthest = np.where(shows, nearest, -np.inf), np.where(shows, furthest, np.inf)
+        against = np.where(self._order > 0, nearest[PARENTS] - furthest, nearest - furthest[PARENTS])
+        return np.where(self._order, against, 0)
+
     def _violations_mm(self, joints: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """How far each joint lies off its mark's ray, and behind where the surface and the order allow."""
         z = joints[:, 2]
         pixels = np.where(self.is_placed[:, None], self.pixels, project(joints, self._crop.K))
         nearest, furthest = self._crop.surface_range(pixels)
         is_bounded = np.isfinite(nearest) & (self.is_visible | self.is_hidden)
-        too_near = np.where(is_bounded, np.minimum(z - nearest - LEAST_DEPTH_MM, 0), 0)
-        too_far = np.maximum(z - furthest - MOST_DEPTH_MM, 0) * self.is_visible
+        too_near = np.where(is_bounded, np.minimum(z - nearest - _LEAST_DEPTH_MM, 0), 0)
+        too_far = np.maximum(z - furthest - _MOST_DEPTH_MM, 0) * self.is_visible
         off_order = self._order * np.minimum(self._order * (z - z[PARENTS]) - ORDER_MARGIN_MM, 0)
         return (joints[:, :2] - self._rays * z[:, None]) * self._trust[:, None], too_near + too_far, off_order
 
@@ -118,4 +128,4 @@ class MarkTerm:
 def seems_visible(crop: Crop, joints: Float[np.ndarray, "21 3"]) -> Bool[np.ndarray, "21"]:
     """Whether each joint is near enough to the measured surface that nothing else covers it."""
     _, furthest = crop.surface_range(project(joints, crop.K))
-    return np.asarray(joints[:, 2] - furthest < MOST_DEPTH_MM + _DEPTH_SIGMA_MM)
+    return np.asarray(joints[:, 2] - furthest < _MOST_DEPTH_MM + _DEPTH_SIGMA_MM)

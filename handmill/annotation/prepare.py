@@ -3,15 +3,16 @@
 import hashlib
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from handmill.annotation.descent import one_thread
-from handmill.annotation.locate import Point, find_hand, point_at
+from handmill.annotation.locate import Point, choose_hands, find_candidates, follow_hand, point_at
 from handmill.annotation.progress import Progress, reported, silent
 from handmill.annotation.project import (
     DATABASE,
@@ -23,11 +24,13 @@ from handmill.annotation.project import (
     camera_of,
     write_info,
 )
-from handmill.annotation.sequence import DepthFile, list_frames
+from handmill.annotation.sequence import Depth, DepthFile, list_frames
 from handmill.annotation.settings import Recording
 from handmill.annotation.similarity import choose_references, neighbour_graph
 from handmill.errors import UsageError
 from handmill.hand.model import load_model
+
+T = TypeVar("T")
 
 _UNFINISHED = "unfinished.sqlite"
 _CHUNK = 64
@@ -100,7 +103,7 @@ def relocate(project: Project, frame: int, pixel: tuple[float, float] | None) ->
 def _followed(project: Project, frames: range, centre: Point) -> Iterator[tuple[int, StoredHand]]:
     for frame in frames:
         depth, stored = project.depth(frame), project.crop(frame)
-        if project.is_located_by_person(frame) or (found := find_hand(depth, project.K, centre)) is None:
+        if project.is_located_by_person(frame) or (found := follow_hand(depth, project.K, centre)) is None:
             return
         if stored and np.linalg.norm(stored.centre - found) < _SAME_PLACE_MM:
             return
@@ -112,14 +115,24 @@ def _found_hands(
 ) -> Iterator[tuple[int, StoredHand]]:
     K = camera_of(recording.intrinsics)
 
-    def found(file: DepthFile) -> StoredHand:
-        if (depth := file.read(recording.unit_mm)).shape != size:
-            raise UsageError(f"{file.path} has {depth.shape[::-1]} pixels, but the first frame {size[::-1]}")
-        return StoredHand.of(depth, find_hand(depth, K), K)
+    def read(frame: int) -> Depth:
+        if (depth := files[frame].read(recording.unit_mm)).shape != size:
+            raise UsageError(
+                f"{files[frame].path} has {depth.shape[::-1]} pixels, but the first {size[::-1]}"
+            )
+        return depth
+
+    def each_frame(work: Callable[[int], T], stage: str) -> Iterator[T]:
+        for start in reported(range(0, len(files), _CHUNK), stage, progress):
+            yield from pool.map(work, range(len(files))[start : start + _CHUNK])
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-        for start in reported(range(0, len(files), _CHUNK), "Finding hands", progress):
-            yield from enumerate(pool.map(found, files[start : start + _CHUNK]), start)
+        centres = choose_hands(
+            list(each_frame(lambda frame: find_candidates(read(frame), K), "Finding hands"))
+        )
+        yield from enumerate(
+            each_frame(lambda frame: StoredHand.of(read(frame), centres[frame], K), "Cropping")
+        )
 
 
 def _references(database: Database, share: float) -> list[int]:

@@ -21,7 +21,7 @@ from pydantic import BaseModel, ValidationError
 from handmill.annotation.crop import Crop, cut, mirror
 from handmill.annotation.locate import Camera, Point
 from handmill.annotation.marks import Marks
-from handmill.annotation.rig import Pose, Shape
+from handmill.annotation.rig import Shape
 from handmill.annotation.sequence import Depth, DepthFile
 from handmill.annotation.similarity import Descriptors, describe
 from handmill.errors import UsageError
@@ -77,10 +77,6 @@ class Solution:
     poses: Float[np.ndarray, "rows 36"]
     uncertainty_mm: Float[np.ndarray, " rows"]
     fits: Bool[np.ndarray, " rows"]
-
-    def pose_of(self, frame: int) -> Pose | None:
-        rows = np.flatnonzero(self.frames == frame)
-        return self.poses[rows[0]] if len(rows) else None
 
     def least_certain(self, besides: list[int]) -> int | None:
         is_open = ~np.isin(self.frames, besides)

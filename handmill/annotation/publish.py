@@ -1,7 +1,6 @@
 """A solution as one source of an ordinary dataset."""
 
 import io
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import cv2
@@ -33,6 +32,7 @@ from handmill.storage.schema import to_numpy
 
 SKELETON = "joints.npz"
 _ROWS_AT_ONCE = 256
+_NO_HINTS = dict.fromkeys(("confidence", "track_id", "timestamp", "depth", "world"))
 _EVEN_ODDS_MM = 15  # the uncertainty at which a joint's confidence is one half
 
 
@@ -72,7 +72,10 @@ def publish(evidence: Evidence, solution: Solution, out: str, progress: Progress
         batch = Batch(
             number=dataset.ledger.next_number, sources=[source], origin="annotate", fitted_with="depth"
         )
-        tables = _tables(evidence, solution, mesher, source, progress)
+        parts = np.array_split(np.arange(len(evidence)), len(evidence) // _ROWS_AT_ONCE + 1)
+        tables = (
+            _table(evidence, solution, mesher, source, rows) for rows in reported(parts, "Writing", progress)
+        )
         batch.sha256[batch.hands] = write_hands(dataset.folder, batch, tables)
         commit(dataset, batch)
         write_contact_sheet(dataset)
@@ -102,31 +105,19 @@ def _write_skeleton(project: Project, solution: Solution, mesher: Mesher) -> Non
     Folder.at(project.folder).write(SKELETON, content.getvalue())
 
 
-def _tables(
-    evidence: Evidence, solution: Solution, mesher: Mesher, source: SourceRecord, progress: Progress
-) -> Iterator[pa.Table]:
-    project, absent = (
-        evidence.project,
-        dict.fromkeys(("confidence", "track_id", "timestamp", "depth", "world")),
+def _table(
+    evidence: Evidence, solution: Solution, mesher: Mesher, source: SourceRecord, rows: np.ndarray
+) -> pa.Table:
+    project, poses, uncertainty_mm = evidence.project, solution.poses[rows], solution.uncertainty_mm[rows]
+    pixels = to_pixels(mesher.joints_mm(poses) * project.mirror, project.K)
+    seen = detection_table(
+        [_row(evidence, source, *each) for each in zip(rows, pixels, uncertainty_mm, strict=True)]
     )
-    for start in reported(range(0, len(evidence), _ROWS_AT_ONCE), "Writing the dataset", progress):
-        rows = np.arange(len(evidence))[start : start + _ROWS_AT_ONCE]
-        pixels = to_pixels(mesher.joints_mm(solution.poses[rows]) * project.mirror, project.K)
-        seen = detection_table(
-            [
-                _row(evidence, source, row, each, solution.uncertainty_mm[row])
-                for row, each in zip(rows, pixels, strict=True)
-            ]
-        )
-        hands = cleaned(
-            read_hands(to_numpy(seen, "keypoints"), None, project.info.is_left, project.K, None, **absent)
-        )
-        fitted = described(
-            project.model, hands, mesher.parameters(solution.poses[rows]), solution.uncertainty_mm[rows]
-        )
-        fitted.valid[~solution.fits[rows]] = False
-        blank_invalid(fitted)
-        yield hands_table(seen, fitted)
+    hands = read_hands(to_numpy(seen, "keypoints"), None, project.info.is_left, project.K, None, **_NO_HINTS)
+    fitted = described(project.model, cleaned(hands), mesher.parameters(poses), uncertainty_mm)
+    fitted.valid[~solution.fits[rows]] = False
+    blank_invalid(fitted)
+    return hands_table(seen, fitted)
 
 
 def _row(

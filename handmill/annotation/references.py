@@ -2,6 +2,7 @@
 
 import logging
 
+from handmill.annotation.descent import Term
 from handmill.annotation.evidence import Evidence
 from handmill.annotation.lift import lift
 from handmill.annotation.marks import MarkTerm
@@ -15,7 +16,8 @@ log = logging.getLogger(__name__)
 
 def learn_rig(evidence: Evidence, model: HandModel, progress: Progress) -> Rig:
     rows = evidence.references[:: -(-len(evidence.marks) // MOST_FRAMES)].tolist()
-    mean, poses, terms = Rig(model), [], []
+    mean, poses = Rig(model), []
+    terms: list[list[Term]] = []
     for row in reported(rows, "Measuring the hand", progress):
         crop = evidence.crop(row)
         marks, surface = MarkTerm(evidence.marks[row], crop), evidence.surface_terms(crop)

@@ -110,7 +110,7 @@ def _frames_of(path: Path) -> list[DepthFile]:
 
 def _mapped(path: Path) -> np.ndarray:
     try:
-        stack = np.lib.format.open_memmap(path, "r")
+        stack: np.ndarray = np.lib.format.open_memmap(path, "r")
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot read {path}: {error}") from None
     stack = stack[..., 0] if stack.shape[-1:] == (1,) else stack

@@ -110,7 +110,7 @@ class Annotator:
 
     def frame(self, frame: int) -> dict[str, Any] | None:
         crop = self._project.crop(frame)
-        return crop and {"crop_from_frame": crop.from_frame, "hand": self._editor.show(frame)}
+        return {"crop_from_frame": crop.from_frame, "hand": self._editor.show(frame)} if crop else None
 
     def crop_picture(self, frame: int) -> Response:
         crop = self._project.crop(frame)

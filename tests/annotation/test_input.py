@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from handmill.annotation.crop import Crop, cut
-from handmill.annotation.locate import find_hand
+from handmill.annotation.locate import choose_hands, find_candidates
 from handmill.annotation.prepare import relocate
 from handmill.annotation.project import Project, camera_of
 from handmill.annotation.sequence import DepthFile, list_frames
@@ -87,10 +87,18 @@ def test_the_hand_is_found_in_every_realsense_frame(data):
     camera = camera_of((476.007, 476.007, 313.683, 242.755))
     frames = list_frames(sorted(data.glob("depth/realsense/*/*.png")))
     assert len(frames) == 19
-    for frame in frames:
-        centre = find_hand(depth := frame.read(0.125), camera)
+    depths = [frame.read(0.125) for frame in frames]
+    centres = choose_hands([find_candidates(depth, camera) for depth in depths])
+    for frame, depth, centre in zip(frames, depths, centres, strict=True):
         assert 0.1 < Crop(cut(depth, centre, camera), centre, camera, False).is_hand.mean() < 0.3, frame
         assert to_pixels(centre[None], camera)[0, 0] < 480, frame
+
+
+def test_the_hand_is_not_given_up_for_a_moment_of_doubt():
+    hand, elbow = [0, 0, 500], [0, 280, 500]
+    candidates = [np.array([[*hand, 0], [*elbow, score]]) for score in (-2, 0.5, -2)]
+    chosen = choose_hands([*candidates, np.empty((0, 4))])
+    assert [each.tolist() for each in chosen[:3]] == [hand] * 3 and chosen[3] is None
 
 
 def test_a_click_moves_the_crop_and_the_other_frames_follow(tmp_path):

@@ -104,6 +104,15 @@ def test_a_contradiction_names_its_joint(project, truth, changes, message):
     assert any(each.message.startswith(message) for each in found[:2]), found
 
 
+def test_removing_a_mark_restores_the_guess(project, truth):
+    editor = Editor(project)
+    editor.save(0, marks_at(truth[0]))
+    guess = editor.show(9)
+    moved = Marks(joints=(*[Mark()] * 20, Mark(pixel=tuple(guess.pixels[20] + [6, 0]))))
+    assert error_mm(editor.save(9, moved).joints[20], guess.joints[20]) > 3
+    assert error_mm(editor.save(9, Marks()).joints, guess.joints) == 0
+
+
 def test_the_labelled_nyu_frame_lifts_to_its_joints(data, tmp_path):
     """Those joints are themselves estimated from markers, within 7 mm."""
     known = np.load(data / "joints3d/nyu.npz")["joints_mm"][0]
@@ -115,3 +124,10 @@ def test_the_labelled_nyu_frame_lifts_to_its_joints(data, tmp_path):
         lifted = editor.confirm(0)
     assert error_mm(lifted.joints, known) < 7
     assert lifted.contradictions == []
+
+
+def test_a_mark_beyond_the_crop_does_not_throw_the_hand(project, truth):
+    marks = marks_at(truth[0], j8={"pixel": (-500, 2000), "visible": True})
+    lifted = Editor(project).save(0, marks)
+    assert error_mm(lifted.joints, truth[0]) < 15
+    assert lifted.contradictions[0].joint == 8
