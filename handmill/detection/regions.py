@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -18,11 +19,11 @@ class Region:
     angle: float = 0.0
     mirrored: bool = False
 
-    @property
+    @cached_property
     def centre(self) -> Float[np.ndarray, "2"]:
         return np.array([self.x, self.y])
 
-    @property
+    @cached_property
     def axes(self) -> Float[np.ndarray, "2 2"]:
         """The crop's right and down directions in the frame, as rows."""
         cos, sin = math.cos(self.angle), math.sin(self.angle)
@@ -35,8 +36,9 @@ class Region:
     def crop(
         self, bgr: UInt8[np.ndarray, "height width 3"], size_px: int, border: int
     ) -> UInt8[np.ndarray, "size size 3"]:
-        first_pixel = self.to_frame(np.full(2, 0.5 / size_px))
-        frame_from_crop = np.column_stack([self.axes.T * self.side_px / size_px, first_pixel])
+        frame_from_crop = np.empty((2, 3))
+        frame_from_crop[:, :2] = self.axes.T * (self.side_px / size_px)
+        frame_from_crop[:, 2] = self.to_frame(np.array([0.5 / size_px] * 2))
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(bgr, frame_from_crop, (size_px, size_px), flags=flags, borderMode=border)
 

@@ -4,19 +4,10 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, UInt8
 
-THUMBNAIL_PX = 96
 _CHANGE_LEVELS = 16
 _BLACK_LEVEL = 8
 
 Thumbnail = UInt8[np.ndarray, "rows columns 3"]
-
-
-def thumbnail(bgr: UInt8[np.ndarray, "height width 3"]) -> Thumbnail:
-    """The frame at `THUMBNAIL_PX` on its long side. The cost does not grow with the frame."""
-    height, width = bgr.shape[:2]
-    columns, rows = (max(1, round(side * THUMBNAIL_PX / max(height, width))) for side in (width, height))
-    samples = cv2.resize(bgr, (2 * columns, 2 * rows), interpolation=cv2.INTER_LINEAR)
-    return cv2.resize(samples, (columns, rows), interpolation=cv2.INTER_AREA)
 
 
 def changed(before: Thumbnail, after: Thumbnail) -> Bool[np.ndarray, "rows columns"]:

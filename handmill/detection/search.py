@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from handmill.detection.regions import Region
-from handmill.detection.scenes import THUMBNAIL_PX, changed, is_cut, thumbnail
-from handmill.media.frame import Frame
+from handmill.detection.scenes import changed, is_cut
+from handmill.media.frame import THUMBNAIL_PX, Frame
 
 # The palm network needs a hand of about a tenth of its window.
 _WINDOW_SHARES = (1.0, 0.5625, 0.34)
@@ -48,7 +48,7 @@ class Search:
         height, width = first.bgr.shape[:2]
         self.scales = window_scales(width, height)
         self._cells_per_px = THUMBNAIL_PX / max(width, height)
-        self._last = thumbnail(first.bgr)
+        self._last = first.thumbnail
         self._settled = self._last.copy()
         self._unseen = np.zeros((len(self.scales), *self._last.shape[:2]), np.float32)
         self._turns = itertools.cycle(min(scale, len(self.scales) - 1) for scale in _SCALE_TURNS)
@@ -57,7 +57,7 @@ class Search:
 
     def windows(self, frame: Frame, known: Iterable[Region], lost: Sequence[Region]) -> list[Region]:
         """Take in the next frame with the regions of its hands and of lost ones, and say where to search."""
-        before, self._last = self._last, thumbnail(frame.bgr)
+        before, self._last = self._last, frame.thumbnail
         self._notice_change(known)
         if is_cut(before, self._last):
             self.hurry()

@@ -67,7 +67,8 @@ class Sighting:
         )
 
     def _mean(self, name: str) -> np.ndarray:
-        return np.asarray(sum(getattr(look, name) for look in self.looks) / len(self.looks))
+        first, *others = (getattr(look, name) for look in self.looks)
+        return np.asarray(sum(others, first) / len(self.looks) if others else first)
 
     def _confidence(self) -> Float[np.ndarray, "21"]:
         presence = np.clip([look.presence for look in self.looks], 1e-4, 1 - 1e-4)

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from scipy.optimize import linear_sum_assignment
 
 from handmill.detection.protocol import Detector, Hand
-from handmill.detection.scenes import is_cut, thumbnail
+from handmill.detection.scenes import is_cut
 from handmill.media.frame import Frame
 
 _MAX_PAUSE_S = 1.5
@@ -50,7 +50,7 @@ def track_hands(
     tracks: list[_Track] = []
     before, before_s = None, 0.0
     for frame, hands in detector.detect(video_path, frames):
-        now = thumbnail(frame.bgr) if hands else None
+        now = frame.thumbnail if hands else None
         if before is None or now is None or frame.timestamp - before_s > _MAX_PAUSE_S or is_cut(before, now):
             tracks = []
         matches = _match(tracks, hands)

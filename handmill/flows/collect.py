@@ -2,7 +2,8 @@
 
 import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from prefect import flow, pause_flow_run
 from prefect.runtime import deployment
 from prefect.states import Completed, Failed, State
 from pydantic import Field
+from threadpoolctl import threadpool_limits
 
 from handmill.collection.contact_sheet import write_contact_sheet
 from handmill.collection.job import Job, Meter
@@ -71,9 +73,8 @@ def _collect(sources: str, out: str, settings: Settings) -> Summary:
     called = caller.get(None) or Caller(plan([sources]))
     for problem in called.plan.problems:
         log.warning("%s", problem)
-    cv2.setNumThreads(1)  # the sources already run side by side
     # The dataset is let go first: losing its claim is what tells the workers to stop.
-    with workers_for(settings) as workers:
+    with _one_thread_a_library(), workers_for(settings) as workers:
         detector = workers.run(load_detector, settings=settings)
         with Dataset.create_or_edit(out, settings.model) as dataset:
             dataset.update(
@@ -81,6 +82,18 @@ def _collect(sources: str, out: str, settings: Settings) -> Summary:
             )
             run = _Run(dataset, workers, Job(dataset.folder.uri, dataset.claim, settings, detector), called)
             return run.complete()
+
+
+@contextmanager
+def _one_thread_a_library() -> Iterator[None]:
+    """The stages fill the cores themselves, so the libraries' own threads would only spin."""
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        with threadpool_limits(1, "blas"):
+            yield
+    finally:
+        cv2.setNumThreads(threads)
 
 
 def _run_folder(dataset: Dataset, preset: str) -> Path:

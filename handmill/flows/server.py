@@ -1,6 +1,6 @@
 """A Prefect server for users who have none, with Prefect's usual database.
 
-Only Prefect's settings are imported up front, so that the server starts while the caller loads the rest.
+Prefect is imported inside the functions, so that the server starts while the caller loads it and the rest.
 """
 
 import atexit
@@ -9,12 +9,10 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-
-from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from handmill.errors import UsageError
 from handmill.media.links import redact
@@ -23,27 +21,57 @@ SERVER_MODULE = "handmill.flows.server_process"
 Steps = Sequence[Callable[[], object]]
 
 
-# Temporary servers by Prefect's home. They last as long as this process, so only its first run waits.
-_temporary: dict[Path, tuple[subprocess.Popen[str], str]] = {}
+class _Server:
+    """The server's process, which starts at once and is stopped at the latest when this one exits."""
+
+    def __init__(self, port: int, mode: str, settings: Mapping[str, str]) -> None:
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", SERVER_MODULE, str(port), mode],
+            env={**os.environ, **settings},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,  # Ctrl-C is for the run, which must still reach its server
+        )
+        atexit.register(self.stop)
+        lines = (line.strip() for line in self.process.stdout or () if line.startswith("http://127.0.0.1:"))
+        self._address = ThreadPoolExecutor(1).submit(next, lines, "")
+
+    def address(self, meanwhile: Steps = ()) -> str:
+        """Wait until it is ready, taking the steps for as long as it is not."""
+        for step in meanwhile:
+            if not self._address.done():
+                step()
+        if not (address := self._address.result()):
+            raise UsageError("Prefect's server cannot start with the database in its home folder")
+        return address
+
+    def stop(self) -> None:
+        if self.process.poll() is None:
+            self.process.communicate("stop\n")
+
+
+# A temporary server lasts as long as this process, so that only its first run waits.
+_temporary: dict[Path, _Server] = {}
 _starting = threading.Lock()
 
 
 @contextmanager
 def prefect_server(meanwhile: Steps = ()) -> Iterator[None]:
-    """Report to the configured server or, without one, to a temporary one whose records last.
-
-    The steps are taken for as long as there is a start to wait for.
-    """
-    settings = get_current_settings()
-    if settings.api.url:
-        require_server(settings.api.url)
-        yield
-        return
+    """Report to the configured server or, without one, to a temporary one whose records last."""
     with _starting:
-        if settings.home not in _temporary or _temporary[settings.home][0].poll() is not None:
-            _temporary[settings.home] = _start(0, "api", meanwhile)
-        _, address = _temporary[settings.home]
-    with _reporting_to(address):
+        is_likely_needed = "prefect" not in sys.modules and "PREFECT_API_URL" not in os.environ
+        early = _Server(0, "api", {}) if is_likely_needed else None
+        from prefect.settings import get_current_settings
+
+        url, home = get_current_settings().api.url, get_current_settings().home
+        if url and early:  # a profile names a server after all
+            early.process.kill()
+        if not url and (home not in _temporary or _temporary[home].process.poll() is not None):
+            _temporary[home] = early or _Server(0, "api", _current_settings())
+    if url:
+        require_server(url)
+    with nullcontext() if url else _reporting_to(_temporary[home].address(meanwhile)):
         yield
 
 
@@ -61,45 +89,25 @@ def own_server(port: int, has_ui: bool) -> Iterator[str]:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
         raise UsageError(f"cannot listen on port {port}: {error.strerror}; choose another --port") from None
-    server, address = _start(port, "ui" if has_ui else "api", ())
+    server = _Server(port, "ui" if has_ui else "api", _current_settings())
     try:
-        with _reporting_to(address):
+        with _reporting_to(address := server.address()):
             yield address
     finally:
-        _stop(server)
+        server.stop()
 
 
-def _start(port: int, mode: str, meanwhile: Steps) -> tuple[subprocess.Popen[str], str]:
-    settings = get_current_settings()
-    server = subprocess.Popen(
-        [sys.executable, "-P", "-m", SERVER_MODULE, str(port), mode],
-        env=os.environ | settings.to_environment_variables(exclude_unset=True),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        start_new_session=True,  # Ctrl-C is for the run, which must still reach its server
-    )
-    atexit.register(_stop, server)
-    lines = (line.strip() for line in server.stdout or () if line.startswith("http://127.0.0.1:"))
-    with ThreadPoolExecutor(1) as reader:
-        address = reader.submit(next, lines, "")
-        for step in meanwhile:
-            if not address.done():
-                step()
-    if not address.result():
-        raise UsageError(f"Prefect's server cannot start with its database in {settings.home}")
-    return server, address.result()
+def _current_settings() -> dict[str, str]:
+    from prefect.settings import get_current_settings
 
-
-def _stop(server: subprocess.Popen[str]) -> None:
-    if server.poll() is None:
-        server.communicate("stop\n")
+    return get_current_settings().to_environment_variables(exclude_unset=True)
 
 
 @contextmanager
 def _reporting_to(address: str) -> Iterator[None]:
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
+    from prefect.settings import PREFECT_API_URL, temporary_settings
 
     with temporary_settings({PREFECT_API_URL: f"{address}/api"}):
         try:

@@ -25,9 +25,8 @@ _MAX_UNSHARED_MOTION = 0.5
 
 
 def thumbnail(frame: Frame) -> UInt8[np.ndarray, "16 16"]:
-    """Each cell is the mean of 64 points, so that the cost does not depend on the frame's size."""
-    points = cv2.resize(frame.bgr, (8 * _SIDE, 8 * _SIDE), interpolation=cv2.INTER_LINEAR)
-    return cv2.resize(cv2.cvtColor(points, cv2.COLOR_BGR2GRAY), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+    grey = cv2.cvtColor(frame.thumbnail, cv2.COLOR_BGR2GRAY)
+    return cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
 
 
 def fingerprint(

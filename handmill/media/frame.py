@@ -1,9 +1,13 @@
 """One picture of a source."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
+import cv2
 import numpy as np
 from jaxtyping import UInt8
+
+THUMBNAIL_PX = 96
 
 
 @dataclass(frozen=True)
@@ -17,3 +21,11 @@ class Frame:
     index: int
     timestamp: float
     bgr: UInt8[np.ndarray, "height width 3"]
+
+    @cached_property
+    def thumbnail(self) -> UInt8[np.ndarray, "rows columns 3"]:
+        """The frame at `THUMBNAIL_PX` on its long side. The cost does not grow with the frame."""
+        height, width = self.bgr.shape[:2]
+        columns, rows = (max(1, round(side * THUMBNAIL_PX / max(height, width))) for side in (width, height))
+        samples = cv2.resize(self.bgr, (2 * columns, 2 * rows), interpolation=cv2.INTER_LINEAR)
+        return cv2.resize(samples, (columns, rows), interpolation=cv2.INTER_AREA)

@@ -1,5 +1,6 @@
 """Runs ffmpeg so that it can neither hang a run nor outlive it."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -35,6 +36,8 @@ DECODER_DAMAGE = re.compile(
 )
 
 _PIPE_BYTES = 1 << 20
+# Otherwise glibc gives each frame's memory back to the kernel, which must clear it again for the next.
+_KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(1 << 25), "MALLOC_TRIM_THRESHOLD_": str(1 << 27)}
 _SCRATCH_BYTES = 1 << 20
 _INTERRUPTED = 255
 # Formats that hold their own pictures. Playlists (HLS, DASH, concat) would open other files or hosts.
@@ -158,7 +161,13 @@ class Ffmpeg:
         # Linux ties a child to the thread that started it, so that must be a thread that outlives it.
         try:
             with self._log_path.open("wb") as log:
-                process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
+                process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    env=_KEEP_FREED | os.environ,
+                )
         except OSError as error:
             started.set_exception(SourceError(f"ffmpeg could not be started: {error}"))
             return
