@@ -15,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from handmill.errors import UsageError
 from handmill.network.checkpoint import CHECKPOINT, Checkpoint, read_description
+from handmill.network.encoders import PooledEncoder
 from handmill.network.evaluation import evaluate
 from handmill.network.settings import Evaluating, Training
 from handmill.network.training import train
@@ -46,6 +47,16 @@ def test_the_other_decoders_train_what_they_should(dataset, tmp_path, decoder):
     assert all(any(name.startswith("network.decoder") for name in names) for names in changed)
     tuned = [any(".pretrained." in name for name in names if "network" in name) for names in changed]
     assert tuned == [False, decoder == "spiral-tuned"]
+
+
+@pytest.mark.parametrize("preset", ["paper", "small"])
+def test_an_encoder_starts_from_a_file(dataset, tmp_path, preset):
+    weights = PooledEncoder("test_resnet", {}).backbone.state_dict()
+    save_file(weights, file := tmp_path / "encoder.safetensors")
+    chosen = {"preset": preset, "pretrained": True, "encoder_weights": file, "learning_rate": 1e-6}
+    train([dataset], tmp_path, Training(**TINY | chosen | {"max_steps": 2}))
+    trained = load_file(tmp_path / CHECKPOINT)["network.encoder.backbone.layer2.0.conv1.weight"]
+    assert 0 < (trained - weights["layer2.0.conv1.weight"]).abs().max() < 1e-4
 
 
 def _copied(file):
