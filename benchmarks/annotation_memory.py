@@ -2,7 +2,7 @@
 
     python benchmarks/annotation_memory.py [--frames 30000] [--json]
 
-To save time, 300 frames are rendered, and their crops are played to and fro to make up the length.
+To save time, 300 frames are rendered, and then each is held still to make up the length.
 Reading frames is not measured at length: it holds 64 of them at a time.
 """
 
@@ -35,7 +35,7 @@ _COPY = "INSERT INTO hands SELECT ?, by_person, centre, descriptor, crop FROM ha
 def measure(folder: Path, count: int) -> dict:
     truth = render_sequence(Path(os.environ["HANDMILL_TEST_DATA"]), 0, slice(RENDERED), folder / "depth")
     create_project(folder, [folder / "depth"], Recording(intrinsics=INTRINSICS, unit_mm=1))
-    originals = np.pad(np.arange(RENDERED), (0, count - RENDERED), "reflect").tolist()
+    originals = [*range(RENDERED), *np.linspace(0, RENDERED - 1, count - RENDERED).astype(int).tolist()]
     started = time.perf_counter()
     with Project(folder) as project:
         with project.database.transaction() as connection:

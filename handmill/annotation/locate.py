@@ -113,7 +113,8 @@ def choose_hands(candidates: Sequence[Candidates]) -> list[Point | None]:
     """Each frame's hand: the path through the candidates that is most like one and jumps least (Viterbi)."""
     frames = [frame for frame, each in enumerate(candidates) if len(each)]
     centres: list[Point | None] = [None] * len(candidates)
-    totals, before, sources = np.zeros(1), np.zeros((1, 3)), []
+    totals, before = np.zeros(1), np.zeros((1, 3))
+    sources: list[np.ndarray] = []
     for frame in frames:
         jumps = np.minimum(cdist(candidates[frame][:, :3], before) / _HAND_MM, 1) ** 2
         sources.append((options := totals - _JUMP_COST * jumps * bool(sources)).argmax(axis=1))
@@ -157,5 +158,5 @@ def _middle(points: np.ndarray) -> Point:
 def _breadth(end: np.ndarray) -> float:
     """Tells a hand from its elbow: it is broader across its longest axis, and tends to be nearer."""
     centred = end - end.mean(axis=0)
-    thickness, width, _ = np.log(np.linalg.eigvalsh(centred.T @ centred / len(end)) + 10)
-    return float(1.5 * width + 0.5 * thickness - end[:, 2].mean() / _NEARNESS_MM)
+    across_mm2 = np.linalg.eigvalsh(centred.T @ centred / len(end))[1]
+    return float(2 * np.log(across_mm2 + 10) - end[:, 2].mean() / _NEARNESS_MM)

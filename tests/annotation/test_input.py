@@ -90,7 +90,10 @@ def test_the_hand_is_found_in_every_realsense_frame(data):
     depths = [frame.read(0.125) for frame in frames]
     centres = choose_hands([find_candidates(depth, camera) for depth in depths])
     for frame, depth, centre in zip(frames, depths, centres, strict=True):
-        assert 0.1 < Crop(cut(depth, centre, camera), centre, camera, False).is_hand.mean() < 0.3, frame
+        is_hand = Crop(cut(depth, centre, camera), centre, camera, False).is_hand
+        assert 0.1 < is_hand.mean() < 0.3, frame
+        border = np.r_[is_hand[0], is_hand[:, -1], is_hand[-1, ::-1], is_hand[::-1, 0]]
+        assert np.count_nonzero(border != np.roll(border, 1)) <= 2, f"{frame}: more than the arm is cut"
         assert to_pixels(centre[None], camera)[0, 0] < 480, frame
 
 

@@ -83,6 +83,15 @@ def test_frames_without_a_hand_get_no_label(tmp_path):
     assert error_mm(1000 * to_numpy(samples, "joints_3d"), truth[[0, 1, 2, 4, 7]]) < 4
 
 
+def test_a_model_in_manos_layout_gives_the_meshes(data, tmp_path, truth):
+    model = data / "mano_layout/stand_in_right.pkl"
+    with Project(new_project(tmp_path / "project", tmp_path / "depth", share=0.2, model=model)) as project:
+        annotate(project, truth)
+        samples = solved_samples(project)
+    assert Dataset.open(project.folder / "dataset").info.model.name == "MANO"
+    assert error_mm(1000 * to_numpy(samples, "joints_3d"), truth[to_numpy(samples, "frame_index")]) < 8
+
+
 def test_a_draft_is_kept_but_not_solved_from(project, truth):
     draft = marks_at(truth[4]).model_copy(update={"confirmed": False})
     Editor(project).save(4, draft)
