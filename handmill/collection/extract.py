@@ -3,10 +3,11 @@
 import hashlib
 import io
 import os
+import sys
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -35,8 +36,16 @@ TRACKS_A_PART = 100_000
 PHOTO_PARTS = f"{PARTS}/.photos"
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
+
+def _work_in_long_turns() -> None:
+    """Tell Linux that this thread and its ffmpeg need not interrupt each other, which empties the cache."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 # Shared by all sources in the process, so that detection takes each core once.
-_cores = ThreadPoolExecutor(CORES, "detect")
+_cores = ThreadPoolExecutor(CORES, "detect", initializer=_work_in_long_turns)
 
 
 class Extraction(BaseModel):

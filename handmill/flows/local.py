@@ -35,7 +35,11 @@ def collect(
     uri = Folder.at(os.fspath(out)).uri
     listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     planned = plan(os.fspath(each) for each in listed)
-    steps = [partial(import_module, "handmill.flows.collect"), partial(_load_detector, chosen), _load_numba]
+    steps = [
+        partial(import_module, "handmill.flows.collect"),
+        partial(_load_detector, chosen),
+        partial(_load_solver, chosen),
+    ]
     with local_run(meanwhile=steps):
         return _call_flow(planned, uri, chosen)
 
@@ -76,10 +80,15 @@ def _load_detector(settings: Settings) -> None:
         detector_of(settings)
 
 
-def _load_numba() -> None:
-    """Numba loads its machinery on a first call, whichever kernel that is."""
+def _load_solver(settings: Settings) -> None:
+    """A first fit loads the kernels and learns the prior."""
     import numpy as np
 
-    from handmill.hand.render import render_depth
+    from handmill.fitting.api import fit
+    from handmill.hand.model import load_model
+    from handmill.hand.skinning import pose_joints
 
-    render_depth(np.eye(3, dtype=np.float32) + 1, np.array([[0, 1, 2]]), np.eye(3, dtype=np.float32), 1, 1)
+    if settings.scheduler is None:
+        model = load_model(settings.model)
+        flat_hand = pose_joints(model, *(np.zeros((1, size)) for size in (3, 45, 10, 3)))
+        fit(320 + 1000 * flat_hand[..., ::2], False, image_size=(640, 640), model=model)
