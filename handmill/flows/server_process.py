@@ -20,6 +20,10 @@ from filelock import FileLock
 
 def main(port: int, has_ui: bool) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the parent has its last states to report first
+    if not has_ui:  # it only takes records, and these services are a sixth of its start
+        os.environ |= {
+            f"PREFECT_SERVER_SERVICES_{name}_ENABLED": "false" for name in ("TRIGGERS", "DB_VACUUM")
+        }
     gc.disable()  # the start makes a million lasting objects, which it would scan again and again
     import uvicorn
     from prefect.server.api.server import create_app
