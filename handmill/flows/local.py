@@ -35,7 +35,7 @@ def collect(
     uri = Folder.at(os.fspath(out)).uri
     listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     planned = plan(os.fspath(each) for each in listed)
-    steps = [
+    steps: Steps = [
         partial(import_module, "handmill.flows.collect"),
         partial(_load_detector, chosen),
         partial(_load_solver, chosen),

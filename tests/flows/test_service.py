@@ -14,7 +14,6 @@ import pytest
 from handmill.flows.server import SERVER_MODULE
 from tests import loopback
 from tests.flows.runs import HANDMILL, ffmpegs, free_port, running, samples, wait_for
-from tests.web.browser import chromium
 
 PREFECT = [sys.executable, "-m", "prefect"]
 
@@ -73,19 +72,14 @@ def service(tmp_path_factory):
         yield service
 
 
-@pytest.fixture
-def page():
-    with chromium() as browser:
-        yield browser.new_page()
-
-
 def test_the_server_listens_on_loopback_only(service):
     [server] = psutil.Process(service.process.pid).children()
     listening = [each for each in server.net_connections() if each.status == "LISTEN"]
     assert {each.laddr.ip for each in listening} == {"127.0.0.1"}
 
 
-def test_a_run_from_the_form_shows_its_logs_and_artifacts(service, site, page):
+def test_a_run_from_the_form_shows_its_logs_and_artifacts(service, site, browser):
+    page = browser.new_page()
     page.goto(f"{service.address}/v2/deployments/deployment/{service.deployment()}/run")
     page.get_by_text("Frames to look at in each second").wait_for()
     page.locator("textarea").nth(0).fill(f"{site.url('a.mp4')}\n{site.url('gone.mp4')}")

@@ -9,18 +9,9 @@ from handmill.web.library import Library
 from handmill.web.server import running
 from handmill.web.viewer import PAGE, Viewer
 from tests.web import datasets
-from tests.web.browser import LAPTOP, chromium
+from tests.web.browser import LAPTOP
 
 expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    """Not for the session: while Playwright runs, its event loop would trip tests that start their own."""
-    if not shutil.which("chromium"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture
