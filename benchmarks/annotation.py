@@ -25,7 +25,6 @@ from annotation_scene import INTRINSICS, Truth, render_sequence, with_prior
 from scipy.stats import spearmanr
 
 from handmill.annotation.appearance import carried, flowed
-from handmill.annotation.descent import one_thread
 from handmill.annotation.editor import Editor
 from handmill.annotation.evidence import Evidence
 from handmill.annotation.lift import lift
@@ -42,6 +41,7 @@ from handmill.annotation.similarity import closest_of
 from handmill.annotation.solve import solve
 from handmill.hand.model import load_model
 from handmill.storage.schema import to_numpy
+from handmill.threads import one_thread
 
 POSTER_MM = {
     "2D only": 19.98,

@@ -4,16 +4,13 @@ Every kind of evidence is a `Term`, which answers a posed hand with rows. A row 
 where it should be (in standard deviations), and how that changes as the point moves.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from jaxtyping import Float, Int
 from numba import njit
 from scipy.linalg.lapack import dposv
-from threadpoolctl import threadpool_limits
 
 from handmill.annotation.rig import ANGLES, JOINTS, POSE_SIZE, Pose, Posed, Rig, stepped
 from handmill.hand.prior import PosePrior
@@ -43,18 +40,6 @@ class Linearised(NamedTuple):
 class Solved(NamedTuple):
     pose: Pose
     cost: float
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Around any use of the solvers: on systems this small, waiting for threads costs more than they save."""
-    threads = cv2.getNumThreads()
-    cv2.setNumThreads(1)
-    try:
-        with threadpool_limits(1, "blas"):
-            yield
-    finally:
-        cv2.setNumThreads(threads)
 
 
 def make_rows(

@@ -11,7 +11,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from handmill.annotation.descent import one_thread
 from handmill.annotation.locate import Point, choose_hands, find_candidates, follow_hand, point_at
 from handmill.annotation.progress import Progress, reported, silent
 from handmill.annotation.project import (
@@ -29,6 +28,7 @@ from handmill.annotation.settings import Recording
 from handmill.annotation.similarity import choose_references, neighbour_graph
 from handmill.errors import UsageError
 from handmill.hand.model import load_model
+from handmill.threads import one_thread
 
 T = TypeVar("T")
 

@@ -7,7 +7,6 @@ import cv2
 import numpy as np
 import pyarrow as pa
 
-from handmill.annotation.descent import one_thread
 from handmill.annotation.evidence import Evidence
 from handmill.annotation.meshes import Mesher
 from handmill.annotation.pictures import crop_picture
@@ -29,6 +28,7 @@ from handmill.storage.dataset import INFO, Dataset
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, SourceRecord
 from handmill.storage.schema import to_numpy
+from handmill.threads import one_thread
 
 SKELETON = "joints.npz"
 _ROWS_AT_ONCE = 256

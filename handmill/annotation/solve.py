@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from handmill.annotation.descent import one_thread
 from handmill.annotation.doubt import explains, uncertainty_mm
 from handmill.annotation.evidence import Evidence
 from handmill.annotation.progress import Progress, reported, silent
@@ -12,6 +11,7 @@ from handmill.annotation.references import learn_rig, lift_references
 from handmill.annotation.refine import refine
 from handmill.annotation.rig import Rig
 from handmill.hand.model import HandModel
+from handmill.threads import one_thread
 
 
 @one_thread()

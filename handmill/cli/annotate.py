@@ -45,8 +45,8 @@ def edit(
         port: By default 8765, or any free port if that is in use.
         open_browser: Open the page, if there is a desktop.
     """
-    from handmill.annotation.descent import one_thread
     from handmill.annotation.project import Project
+    from handmill.threads import one_thread
     from handmill.web.annotate import PAGE, Annotator
     from handmill.web.server import serve
 

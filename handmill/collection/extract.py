@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from handmill.collection.detections import Row, detection_rows, detection_table
 from handmill.collection.job import Job, detector_of
 from handmill.detection.tracking import track_hands
-from handmill.errors import PermanentError, SourceError
+from handmill.errors import PermanentError, SourceError, UsageError
 from handmill.media.fingerprint import fingerprint, thumbnail
 from handmill.media.frame import Frame
 from handmill.media.photos import read_photo
@@ -185,7 +185,9 @@ def _photo(job: Job, source: Source) -> tuple[SourceRecord, list[Row], float]:
         facts = {"title": path.name, "width": width, "height": height, "digest": content_digest(path)}
         record = job.record(source, frames=1, found=len(hands), **facts)
         rows = list(detection_rows(record, frame, hands, job.settings.focal_px))
-    except (SourceError, OSError) as error:
+    except UsageError:
+        raise
+    except Exception as error:  # whatever one photo does to a detector, the rest of its group go on
         record, rows = failure(job, source, error), []
     job.meter.frames += 1
     job.meter.hands += len(rows)

@@ -2,19 +2,16 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
-import cv2
 from prefect import flow, pause_flow_run
 from prefect.runtime import deployment
 from prefect.states import Completed, Failed, State
 from pydantic import Field
-from threadpoolctl import threadpool_limits
 
 from handmill.collection.contact_sheet import write_contact_sheet
 from handmill.collection.job import Job, Meter
@@ -33,6 +30,7 @@ from handmill.tasks.dispatch import Dispatcher
 from handmill.tasks.extract import load_detector
 from handmill.tasks.report import ProgressArtifact, show_summary
 from handmill.tasks.workers import Threads, unvisited, workers_for
+from handmill.threads import one_thread
 
 LONGEST_PAUSE_S = 24 * 3600
 log = logging.getLogger(__name__)
@@ -74,7 +72,7 @@ def _collect(sources: str, out: str, settings: Settings) -> Summary:
     for problem in called.plan.problems:
         log.warning("%s", problem)
     # The dataset is let go first: losing its claim is what tells the workers to stop.
-    with _one_thread_a_library(), workers_for(settings) as workers:
+    with one_thread(), workers_for(settings) as workers:
         detector = workers.run(load_detector, settings=settings)
         with Dataset.create_or_edit(out, settings.model) as dataset:
             dataset.update(
@@ -82,18 +80,6 @@ def _collect(sources: str, out: str, settings: Settings) -> Summary:
             )
             run = _Run(dataset, workers, Job(dataset.folder.uri, dataset.claim, settings, detector), called)
             return run.complete()
-
-
-@contextmanager
-def _one_thread_a_library() -> Iterator[None]:
-    """The stages fill the cores themselves, so the libraries' own threads would only spin."""
-    threads = cv2.getNumThreads()
-    cv2.setNumThreads(1)
-    try:
-        with threadpool_limits(1, "blas"):
-            yield
-    finally:
-        cv2.setNumThreads(threads)
 
 
 def _run_folder(dataset: Dataset, preset: str) -> Path:

@@ -1,7 +1,7 @@
 import pytest
 
-from handmill.annotation.descent import one_thread
 from handmill.annotation.project import Project
+from handmill.threads import one_thread
 from tests.annotation.scene import new_project, render
 
 

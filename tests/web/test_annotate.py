@@ -3,10 +3,10 @@ import pyarrow.dataset
 import pytest
 from playwright.sync_api import expect
 
-from handmill.annotation.descent import one_thread
 from handmill.annotation.project import Project
 from handmill.hand.camera import project as to_pixels
 from handmill.storage.schema import to_numpy
+from handmill.threads import one_thread
 from handmill.web.annotate import PAGE, Annotator
 from handmill.web.server import running
 from tests.annotation.scene import K, error_mm, new_project, render
