@@ -57,12 +57,7 @@ def collect(
     settings: Settings = Settings(),  # noqa: B008  (it is frozen)
 ) -> State[Summary]:
     """Turn videos and photos into a curated dataset of 3D hand meshes. A rerun does only what is new."""
-    summary = _collect(sources, out, settings)
-    log.info("%s", summary.headline)
-    if settings.train != "off" and summary.kept:
-        run = _run_folder(Dataset.open(out), settings.train)
-        train(summary.out, str(run), Training(preset=settings.train, device=settings.device))
-        summary = replace(summary, run=run)
+    summary = _train_if_asked(_collect(sources, out, settings), settings)
     return (Completed if summary.ok else Failed)(message=summary.headline, data=summary)
 
 
@@ -80,6 +75,14 @@ def _collect(sources: str, out: str, settings: Settings) -> Summary:
             )
             run = _Run(dataset, workers, Job(dataset.folder.uri, dataset.claim, settings, detector), called)
             return run.complete()
+
+
+def _train_if_asked(summary: Summary, settings: Settings) -> Summary:
+    if settings.train == "off" or not summary.kept:
+        return summary
+    run = _run_folder(Dataset.open(summary.out), settings.train)
+    train(summary.out, str(run), Training(preset=settings.train, device=settings.device))
+    return replace(summary, run=run)
 
 
 def _run_folder(dataset: Dataset, preset: str) -> Path:
@@ -108,6 +111,7 @@ class _Run:
         write_card(self.dataset)
         self.progress.show(1)
         show_summary(summary := self.roster.summary(self.called.plan.problems), self.dataset)
+        log.info("%s", summary.headline)
         return summary
 
     def process(self, sources: list[Source]) -> list[Source]:

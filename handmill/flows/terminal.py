@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from prefect.logging.configuration import setup_logging
 from prefect.logging.handlers import PrefectConsoleHandler
 from rich import progress
 from rich.console import Console
@@ -26,6 +27,7 @@ def quiet_prefect() -> Iterator[None]:
             console.print(printable(record.getMessage()), style="yellow")
         return False
 
+    setup_logging()  # which Prefect would put off until the first run
     handlers = [each for each in logging.getLogger().handlers if isinstance(each, PrefectConsoleHandler)]
     for handler in handlers:
         handler.addFilter(divert)
