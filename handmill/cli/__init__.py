@@ -49,4 +49,5 @@ def main() -> None:
         print(f"handmill: {error}", file=sys.stderr)
         sys.exit(1 if isinstance(error, OSError) else 2)
     finally:
-        gc.freeze()  # nor at exit
+        if "torch" not in sys.modules:  # whose extensions would report a leak
+            gc.freeze()  # nor at exit
