@@ -68,10 +68,13 @@ def read_frames(video: Video, indices: Iterable[int]) -> Generator[Frame, None, 
             logger.debug("Decoding more of %s, as a shortcut failed: %s", video.path.name, error)
 
 
-def write_video(path: Path, frames: Iterable[UInt8[np.ndarray, "height width 3"]], fps: float) -> None:
+def write_video(
+    path: Path, frames: Iterable[UInt8[np.ndarray, "height width 3"]], fps: float, *, preview: bool = False
+) -> None:
     """Write BGR frames of one size as H.264 in MP4. The same frames give the same bytes.
 
-    An odd width or height gains a black line, since players need even sizes.
+    An odd width or height gains a black line, since players need even sizes. A `preview` is only to be
+    looked at, and is encoded more quickly and coarsely.
     """
     frames = iter(frames)
     first = next(frames, None)
@@ -79,7 +82,10 @@ def write_video(path: Path, frames: Iterable[UInt8[np.ndarray, "height width 3"]
         raise ValueError("a video needs at least one frame")
     partial = path.with_name(f".{path.name}.part")
     try:
-        with process.scratch() as folder, process.run(_encoder(partial, first, fps), folder) as encoder:
+        with (
+            process.scratch() as folder,
+            process.run(_encoder(partial, first, fps, preview), folder) as encoder,
+        ):
             for bgr in chain([first], frames):
                 if bgr.shape != (*first.shape[:2], 3) or bgr.dtype != np.uint8:
                     raise ValueError(f"expected uint8 {(*first.shape[:2], 3)}, got {bgr.dtype} {bgr.shape}")
@@ -92,7 +98,7 @@ def write_video(path: Path, frames: Iterable[UInt8[np.ndarray, "height width 3"]
         partial.unlink(missing_ok=True)
 
 
-def _encoder(path: Path, first: UInt8[np.ndarray, "height width 3"], fps: float) -> Any:
+def _encoder(path: Path, first: UInt8[np.ndarray, "height width 3"], fps: float, preview: bool) -> Any:
     raw = ffmpeg.input("pipe:", f="rawvideo", pix_fmt="bgr24", s=f"{first.shape[1]}x{first.shape[0]}", r=fps)
     # x264's output depends on its thread count and, unless told otherwise, on the CPU.
     same_bytes = {
@@ -101,7 +107,8 @@ def _encoder(path: Path, first: UInt8[np.ndarray, "height width 3"], fps: float)
         "fflags": "+bitexact",
         "flags": "+bitexact",
     }
-    h264 = {"vcodec": "libx264", "preset": "veryfast", "crf": 18, "movflags": "+faststart"}
+    effort = {"preset": "ultrafast", "crf": 25} if preview else {"preset": "veryfast", "crf": 18}
+    h264 = {"vcodec": "libx264", "movflags": "+faststart", **effort}
     return raw.output(f"file:{path}", f="mp4", vf=filters.BGR_TO_BT709, **h264, **same_bytes)
 
 

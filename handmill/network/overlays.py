@@ -1,11 +1,9 @@
 """Predicted meshes drawn over their photos and videos."""
 
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import groupby
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +13,8 @@ from handmill.collection import crops
 from handmill.hand.render import draw_mesh
 from handmill.media.frame import Frame
 from handmill.media.photos import read_photo
-from handmill.media.video import probe, read_frames, sample, write_video
+from handmill.media.video import probe, read_frames, sample
+from handmill.sharing.formats.video import write_overlay
 from handmill.storage.dataset import OVERLAYS, Dataset
 from handmill.storage.ledger import Batch, SourceRecord
 from handmill.storage.schema import to_numpy
@@ -46,12 +45,8 @@ def write_overlays(dataset: Dataset, batch: Batch, fps: float) -> None:
 
 def _write_clip(dataset: Dataset, source: SourceRecord, hands: Iterator[_Hand], fps: float) -> None:
     video = probe(Path(source.uri))
-    with TemporaryDirectory() as scratch, closing(read_frames(video, sample(video, fps))) as frames:
-        write_video(
-            path := Path(scratch, "clip.mp4"), _drawn(frames, hands, dataset.faces), min(fps, video.fps)
-        )
-        with path.open("rb") as clip, dataset.folder.writing(f"{OVERLAYS}/{source.id}.mp4") as stored:
-            shutil.copyfileobj(clip, stored)
+    with closing(read_frames(video, sample(video, fps))) as frames:
+        write_overlay(dataset.folder, source.id, _drawn(frames, hands, dataset.faces), min(fps, video.fps))
 
 
 def _drawn(frames: Iterable[Frame], hands: Iterator[_Hand], faces: np.ndarray) -> Iterator[crops.Picture]:

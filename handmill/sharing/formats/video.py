@@ -13,23 +13,26 @@ from handmill.hand.render import draw_mesh
 from handmill.media.video import write_video
 from handmill.sharing.frames import Frames
 from handmill.sharing.shards import Samples
+from handmill.storage.dataset import OVERLAYS
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import SourceRecord
 from handmill.storage.schema import to_numpy
 
-NAMES = ("overlays",)
+NAMES = (OVERLAYS,)
 _PHOTOS_FPS = 2
 
 
 def write(sources: Iterable[tuple[SourceRecord, Frames]], out: Folder, faces: np.ndarray) -> None:
     for source, frames in sources:
-        _encode(out, source.id, _drawn(frames, faces), _labelled_fps(source))
+        write_overlay(out, source.id, _drawn(frames, faces), _labelled_fps(source))
 
 
 def write_photos(photos: Iterable[Samples], out: Folder, faces: np.ndarray) -> None:
     """Photos differ in size, so their crops are shown."""
     tables = (table for samples in photos for table in samples.tables())
-    _encode(out, "photos", (picture for table in tables for picture in overlays(table, faces)), _PHOTOS_FPS)
+    write_overlay(
+        out, "photos", (picture for table in tables for picture in overlays(table, faces)), _PHOTOS_FPS
+    )
 
 
 def _labelled_fps(source: SourceRecord) -> float:
@@ -47,8 +50,8 @@ def _drawn(frames: Frames, faces: np.ndarray) -> Iterator[crops.Picture]:
         yield picture
 
 
-def _encode(out: Folder, stem: str, pictures: Iterable[crops.Picture], fps: float) -> None:
-    with TemporaryDirectory(dir=out.root if out.is_local else None) as scratch:
-        write_video(path := Path(scratch, "overlay.mp4"), pictures, fps)
-        with path.open("rb") as video, out.writing(f"overlays/{stem}.mp4") as copy:
+def write_overlay(out: Folder, stem: str, pictures: Iterable[crops.Picture], fps: float) -> None:
+    with TemporaryDirectory(dir=out.root if out.is_local else None, prefix=".") as scratch:
+        write_video(path := Path(scratch, "overlay.mp4"), pictures, fps, preview=True)
+        with path.open("rb") as video, out.writing(f"{OVERLAYS}/{stem}.mp4") as copy:
             shutil.copyfileobj(video, copy)
