@@ -1,10 +1,13 @@
-"""Keeping the libraries' own threads out of the way."""
+"""The cores that this process may use, and keeping the libraries' own threads off them."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import cv2
 from threadpoolctl import threadpool_limits
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager

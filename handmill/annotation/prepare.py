@@ -28,7 +28,7 @@ from handmill.annotation.settings import Recording
 from handmill.annotation.similarity import choose_references, neighbour_graph
 from handmill.errors import UsageError
 from handmill.hand.model import load_model
-from handmill.threads import one_thread
+from handmill.threads import CORES, one_thread
 
 T = TypeVar("T")
 
@@ -126,7 +126,7 @@ def _found_hands(
         for start in reported(range(0, len(files), _CHUNK), stage, progress):
             yield from pool.map(work, range(len(files))[start : start + _CHUNK])
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+    with ThreadPoolExecutor(min(CORES, 4)) as pool:
         centres = choose_hands(
             list(each_frame(lambda frame: find_candidates(read(frame), K), "Finding hands"))
         )

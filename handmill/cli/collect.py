@@ -35,10 +35,8 @@ def demo(*, out: str, config: Config = None, settings: Options = None) -> int:
     from handmill.media.video import write_video
 
     Settings.load(config, **given(settings))  # a mistake need not wait for the rendering
-    path, clip = (
-        user_cache_path("handmill", ensure_exists=True) / "synthetic-demo.mp4",
-        demo_clip(load_model()),
-    )
+    path = user_cache_path("handmill", ensure_exists=True) / "synthetic-demo.mp4"
+    clip = demo_clip(load_model())
     write_video(path, clip.frames, clip.fps)
     print(f"This demo is synthetic: its video is a rendering of the built-in hand ({path}).")
     return _collect([str(path)], out, config, given(settings))

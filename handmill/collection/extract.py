@@ -29,12 +29,12 @@ from handmill.storage.dataset import PARTS
 from handmill.storage.ledger import SourceRecord
 from handmill.storage.schema import DETECTIONS
 from handmill.storage.tables import write_tables
+from handmill.threads import CORES
 
 # A video is detected in parts of this length, side by side. No track crosses from one to the next.
 PART_S = 60
 TRACKS_A_PART = 100_000
 PHOTO_PARTS = f"{PARTS}/.photos"
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _work_in_long_turns() -> None:

@@ -35,11 +35,9 @@ def collect(
     uri = Folder.at(os.fspath(out)).uri
     listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     planned = plan(os.fspath(each) for each in listed)
-    steps: Steps = [
-        partial(import_module, "handmill.flows.collect"),
-        partial(_load_detector, chosen),
-        partial(_load_solver, chosen),
-    ]
+    steps: Steps = [partial(import_module, "handmill.flows.collect")]
+    if chosen.scheduler is None:  # a cluster's workers load their own
+        steps = [*steps, partial(_load_detector, chosen), partial(_load_solver, chosen)]
     with local_run(meanwhile=steps):
         return _call_flow(planned, uri, chosen)
 
@@ -76,8 +74,7 @@ def _call_flow(planned: Plan, out: str, settings: Settings) -> "Summary":
 def _load_detector(settings: Settings) -> None:
     from handmill.collection.job import detector_of
 
-    if settings.scheduler is None:
-        detector_of(settings)
+    detector_of(settings)
 
 
 def _load_solver(settings: Settings) -> None:
@@ -88,7 +85,6 @@ def _load_solver(settings: Settings) -> None:
     from handmill.hand.model import load_model
     from handmill.hand.skinning import pose_joints
 
-    if settings.scheduler is None:
-        model = load_model(settings.model)
-        flat_hand = pose_joints(model, *(np.zeros((1, size)) for size in (3, 45, 10, 3)))
-        fit(320 + 1000 * flat_hand[..., ::2], False, image_size=(640, 640), model=model)
+    model = load_model(settings.model)
+    flat_hand = pose_joints(model, *(np.zeros((1, size)) for size in (3, 45, 10, 3)))
+    fit(320 + 1000 * flat_hand[..., ::2], False, image_size=(640, 640), model=model)

@@ -17,11 +17,11 @@ from pathlib import Path
 import torch
 from torch import distributed
 
-from handmill.collection.extract import CORES
 from handmill.network.checkpoint import Checkpoint
 from handmill.network.loop import Place, take_steps, training_samples
 from handmill.network.network import torch_device
 from handmill.network.settings import Training
+from handmill.threads import CORES
 
 
 def place_of(settings: Training, rank: int = 0) -> Place:

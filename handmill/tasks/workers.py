@@ -13,9 +13,9 @@ from prefect.settings import get_current_settings
 from prefect.task_runners import ThreadPoolTaskRunner
 from prefect.utilities.annotations import opaque
 
-from handmill.collection.extract import CORES
 from handmill.errors import UsageError
 from handmill.settings import Running
+from handmill.threads import CORES
 
 R = TypeVar("R")
 # Sources in hand beyond one a core: these download while the others are detected.
