@@ -19,6 +19,7 @@ from handmill.hand.prior import CORPUS
 from handmill.hand.render import render_depth
 from handmill.hand.skeleton import PARENTS
 from handmill.hand.skinning import pose_hand
+from handmill.hand.topology import rim_edges
 
 INTRINSICS = (588.03, 587.07, 320.0, 240.0)
 K = np.array([[588.03, 0, 320], [0, 587.07, 240], [0, 0, 1]])
@@ -94,8 +95,7 @@ def _with_forearm(
     model: HandModel, vertices: np.ndarray, joints: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The wrist's rim, drawn out towards an elbow that hangs below and behind."""
-    edges = np.stack([model.faces, np.roll(model.faces, 1, axis=1)], axis=-1).reshape(-1, 2)
-    rim = edges[~np.isin(edges @ [1000, 1], edges @ [1, 1000])]
+    rim = rim_edges(model.faces)
     along = (joints[0] - joints[9]) / np.linalg.norm(joints[0] - joints[9]) + [0, 0.4, 0.4]
     middle = vertices[rim[:, 0]].mean(axis=0)
     elbow = middle + 0.26 * along / np.linalg.norm(along) + 1.5 * (vertices - middle)

@@ -131,9 +131,6 @@ class Crop:
         """Near is bright, and the background is black."""
         return np.where(self.is_hand, 255 - self.codes // 5, 0).astype(np.uint8)
 
-    def to_crop(self, frame_pixels: Float[np.ndarray, "points 2"]) -> Float[np.ndarray, "points 2"]:
-        return np.asarray(frame_pixels * self.from_frame.diagonal()[:2] + self.from_frame[:2, 2])
-
     def surface_at(self, pixels: Float[np.ndarray, "points 2"]) -> Float[np.ndarray, " points"]:
         """The depth at pixels, or beside them if they fall on a hole or just miss; else infinity."""
         exact = sample(self.depth, pixels)

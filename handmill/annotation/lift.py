@@ -11,6 +11,7 @@ from handmill.annotation.locate import unproject
 from handmill.annotation.marks import TYPICAL_DEPTH_MM, MarkTerm
 from handmill.annotation.recover import recover
 from handmill.annotation.rig import ANGLES, POSE_SIZE, ROTATION, WRIST, Pose, Rig
+from handmill.hand.rotations import align_rigidly
 
 _FEWEST_PLACED = 6
 _STARTS = 4
@@ -38,16 +39,10 @@ def _starts_from_marks(rig: Rig, crop: Crop, marks: MarkTerm) -> list[Pose]:
         marks.pixels, np.where(np.isfinite(z), z, crop.centre[2]) + 15 * marks.is_hidden, crop.K
     )
     weights = marks.is_placed * np.where(is_sure, 1, 0.3)
-    weights = weights / weights.sum()
     poses = np.zeros((len(rig.prior.means), POSE_SIZE))
     poses[:, ANGLES] = rig.prior.means
     joints = np.stack([rig.posed(pose).joints for pose in poses])
-    middles, target_middle = weights @ joints, weights @ targets
-    joints, targets = joints - middles[:, None], targets - target_middle
-    u, _, vt = np.linalg.svd((weights[:, None] * targets).T @ joints)
-    u[..., 2] *= np.linalg.det(u @ vt)[:, None]
-    turns = u @ vt
+    turns, poses[:, WRIST] = align_rigidly(joints, targets, weights)
     poses[:, ROTATION] = Rotation.from_matrix(turns).as_rotvec()
-    poses[:, WRIST] = target_middle - (turns @ middles[..., None])[..., 0]
-    misses = np.linalg.norm(joints @ turns.mT - targets, axis=-1) @ weights
+    misses = np.linalg.norm(joints @ turns.mT + poses[:, None, WRIST] - targets, axis=-1) @ weights
     return list(poses[np.argsort(misses)[:_STARTS]])

@@ -11,6 +11,7 @@ from handmill.annotation.crop import MM_PER_PX, Crop, sample
 from handmill.annotation.descent import Rows, make_rows
 from handmill.annotation.locate import unproject
 from handmill.annotation.rig import JOINTS, Posed
+from handmill.hand.affine import moved
 from handmill.hand.camera import project
 from handmill.hand.skeleton import JOINT_NAMES, PARENTS
 
@@ -62,7 +63,9 @@ class MarkTerm:
         self.is_placed = np.array([mark.pixel is not None for mark in marks.joints])
         self.is_visible = np.array([mark.visible is True for mark in marks.joints])
         self.is_hidden = np.array([mark.visible is False for mark in marks.joints])
-        self.pixels = crop.to_crop(np.array([mark.pixel or (0, 0) for mark in marks.joints], float))
+        self.pixels = moved(
+            np.array([mark.pixel or (0, 0) for mark in marks.joints], float), crop.from_frame[:2]
+        )
         self._order = np.array([0, *(_SIGNS[mark.order] for mark in marks.joints[1:])])
         self._rays = unproject(self.pixels, 1, crop.K)[:, :2]
         self._trust = self.is_placed * np.where(self.is_hidden, _HIDDEN_TRUST, 1)

@@ -6,7 +6,7 @@ from jaxtyping import Bool
 
 from handmill.annotation.crop import CROP_PX, MM_PER_PX, Crop
 from handmill.annotation.sequence import Depth
-from handmill.hand.render import Picture
+from handmill.hand.arrays import Picture
 
 # From near to far. The colours are pale, so that joints drawn over them stand out.
 _NEAR_TO_FAR_BGR = np.array([(205, 235, 255), (165, 180, 205), (160, 135, 120), (110, 70, 55)])

@@ -16,7 +16,7 @@ from typing import Any
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from handmill.annotation.crop import Crop, cut, mirror
 from handmill.annotation.locate import Camera, Point
@@ -27,9 +27,11 @@ from handmill.annotation.similarity import Descriptors, describe
 from handmill.errors import UsageError
 from handmill.hand.model import HandModel, load_model
 from handmill.storage.folder import Folder
+from handmill.storage.records import read_description, write_record
 
 FORMAT_VERSION = 1
 INFO, DATABASE = "project.json", "frames.sqlite"
+_A_PROJECT = "an annotation project from `handmill annotate new`"
 
 # Arrays are little-endian float64, the descriptor float16, and the crop a 16-bit PNG of `crop.cut`.
 _TABLES = """
@@ -62,10 +64,6 @@ class Info(BaseModel):
     is_left: bool
     model: Path | None
     references: list[int]
-
-
-class _Version(BaseModel):
-    format_version: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +143,7 @@ class Database:
 class Project:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.expanduser().resolve()
-        self.info = _read_info(self.folder)
+        self.info = read_description(Folder.at(self.folder), INFO, Info, FORMAT_VERSION, of=_A_PROJECT)
         self.K = camera_of(self.info.intrinsics)
         self.database = Database(self.folder / DATABASE)
 
@@ -203,10 +201,8 @@ class Project:
             *self.database.select("SELECT * FROM poses ORDER BY frame"), strict=True
         )
         betas, joints_mm, skin_mm = map(_array, shapes[0])
-        shape, stacked = (
-            Shape(betas, joints_mm.reshape(-1, 3), skin_mm),
-            _array(b"".join(poses)).reshape(len(frames), -1),
-        )
+        shape = Shape(betas, joints_mm.reshape(-1, 3), skin_mm)
+        stacked = _array(b"".join(poses)).reshape(len(frames), -1)
         return Solution(shape, np.array(frames), stacked, np.array(uncertainty), np.array(fits, bool))
 
     def save_solution(self, solution: Solution) -> None:
@@ -230,21 +226,7 @@ class Project:
 
 
 def write_info(folder: Path, info: Info) -> None:
-    Folder.at(folder).write(INFO, info.model_dump_json(indent=1).encode())
-
-
-def _read_info(folder: Path) -> Info:
-    try:
-        content = (folder / INFO).read_bytes()
-        if (version := _Version.model_validate_json(content).format_version) > FORMAT_VERSION:
-            raise UsageError(f"{folder} has format version {version}, which needs a newer handmill")
-        return Info.model_validate_json(content)
-    except (FileNotFoundError, NotADirectoryError):
-        raise UsageError(
-            f"{folder} is not an annotation project: start one with `handmill annotate new`"
-        ) from None
-    except ValidationError:
-        raise UsageError(f"{folder / INFO} is damaged, or is not handmill's") from None
+    write_record(Folder.at(folder), INFO, info)
 
 
 def _blob(array: np.ndarray, kind: str = "<f8") -> bytes:

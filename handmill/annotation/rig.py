@@ -104,8 +104,7 @@ class Rig:
         return np.ascontiguousarray(finger_axes(self.model))
 
     def _with_joints(self, vertices_m: np.ndarray) -> Float[np.ndarray, "799 3"]:
-        joints_m = np.vstack([self.model.J_regressor @ vertices_m, vertices_m[self.model.tips]])
-        return 1000 * np.vstack([joints_m[list(TO_OPENPOSE)], vertices_m], dtype=float)
+        return 1000 * np.vstack([self.model.joint_regressor @ vertices_m, vertices_m], dtype=float)
 
 
 def stepped(pose: Pose, step: Pose) -> Pose:

@@ -11,6 +11,7 @@ from scipy.sparse import csgraph
 from handmill.annotation.descent import DAMPING, POINT, SLOPE, Term, gather, linearise, weighted_system
 from handmill.annotation.rig import JOINTS, Pose, Rig, Shape, stepped
 from handmill.hand.model import HandModel
+from handmill.hand.topology import edges_of
 
 MOST_FRAMES = 80
 _STEPS = 8
@@ -63,9 +64,7 @@ def _eliminate_pose(rig: Rig, pose: Pose, terms: Sequence[Term], free: int) -> t
 @lru_cache(maxsize=2)
 def _skin_modes(model: HandModel) -> Float[np.ndarray, "799 modes"]:
     """The smoothest functions on the mesh, in millimetres for one standard deviation."""
-    count, (starts, ends) = len(model.v_template), (model.faces.ravel(), np.roll(model.faces, 1, 1).ravel())
-    edges = sparse.coo_array((np.ones(len(starts)), (starts, ends)), (count, count)).toarray()
-    modes = linalg.eigh(csgraph.laplacian(np.maximum(edges, edges.T)), subset_by_index=(0, _SKIN_MODES - 1))[
-        1
-    ]
+    count, edges = len(model.v_template), edges_of(model.faces)
+    linked = sparse.coo_array((np.ones(len(edges)), edges.T), (count, count)).toarray()
+    _, modes = linalg.eigh(csgraph.laplacian(linked + linked.T), subset_by_index=(0, _SKIN_MODES - 1))
     return np.pad(modes * np.sqrt(count) * _SKIN_SIGMA_MM, ((JOINTS, 0), (0, 0)))

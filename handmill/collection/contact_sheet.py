@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from handmill.collection import crops
+from handmill.hand.affine import moved
+from handmill.hand.arrays import Picture
 from handmill.hand.render import draw_mesh
 from handmill.storage.dataset import CONTACT_SHEET, Dataset
 from handmill.storage.schema import to_numpy
@@ -22,15 +24,15 @@ def write_contact_sheet(dataset: Dataset) -> None:
         dataset.folder.delete(CONTACT_SHEET)
 
 
-def overlays(samples: pa.Table, faces: np.ndarray) -> Iterator[crops.Picture]:
+def overlays(samples: pa.Table, faces: np.ndarray) -> Iterator[Picture]:
     """Each sample's crop with its mesh."""
     columns = (to_numpy(samples, name) for name in ("image", "vertices", "crop", "is_left"))
     for jpeg, vertices, crop, is_left in zip(*columns, strict=True):
-        draw_mesh(picture := crops.decode(jpeg), crops.to_crop(vertices, crop), faces, bool(is_left))
+        draw_mesh(picture := crops.decode(jpeg), moved(vertices, crop), faces, bool(is_left))
         yield picture
 
 
-def tile_sheet(tiles: Sequence[crops.Picture]) -> crops.Picture:
+def tile_sheet(tiles: Sequence[Picture]) -> Picture:
     columns = min(len(tiles), _COLUMNS)
     padded = [*tiles, *[np.zeros_like(tiles[0])] * (-len(tiles) % columns)]
     return np.vstack([np.hstack(padded[start : start + columns]) for start in range(0, len(padded), columns)])

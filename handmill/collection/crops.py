@@ -2,15 +2,15 @@
 
 import cv2
 import numpy as np
-from jaxtyping import Float, Float32, UInt8
+from jaxtyping import Float
+
+from handmill.hand.affine import Affine
+from handmill.hand.arrays import Picture
 
 CROP_PX = 256
 # The crop's side over the keypoints' extent: room to shift, scale and turn a tighter training crop.
 MARGIN = 2.0
 _JPEG = (cv2.IMWRITE_JPEG_QUALITY, 90)
-
-Picture = UInt8[np.ndarray, "height width 3"]
-Affine = Float32[np.ndarray, "2 3"]
 
 
 def crop_around(points: Float[np.ndarray, "points 2"], bgr: Picture) -> Affine:
@@ -35,11 +35,6 @@ def cut(bgr: Picture, crop: Affine) -> Picture:
         crop[:, 2] += crop.diagonal() * (left + 0.5, top + 0.5)
         crop[:, :2] *= 2
     return cv2.warpAffine(bgr, crop, (CROP_PX, CROP_PX), flags=cv2.INTER_LINEAR)
-
-
-def to_crop(points: Float[np.ndarray, "points axes"], crop: Affine) -> Float[np.ndarray, "points axes"]:
-    """Frame pixels as crop pixels. A third axis, the label's z, is scaled with them."""
-    return np.column_stack([points[:, :2] @ crop[:, :2].T + crop[:, 2], points[:, 2:] * crop[0, 0]])
 
 
 def encode(bgr: Picture) -> bytes:

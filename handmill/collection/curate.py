@@ -17,7 +17,7 @@ from handmill.hand.model import HandModel
 from handmill.settings import Curating
 from handmill.storage.dataset import EMPTY_SHARD, SHARDS, Dataset
 from handmill.storage.ledger import Batch
-from handmill.storage.reviews import Review, read_reviews
+from handmill.storage.reviews import Review, read_reviews, review_of
 from handmill.storage.schema import HANDS, OUTCOMES, SAMPLES, SCORES, to_numpy, to_table
 from handmill.storage.tables import read_table, stream_tables, take_rows, write_tables
 
@@ -36,9 +36,9 @@ def settle(dataset: Dataset, batches: list[Batch] | None = None, *, refilter: bo
     for batch in batches:
         if batch.has_evicted_rows:
             _prune(dataset, batch)
-        review = Review.merged(reviews[source.id] for source in batch.sources if source.id in reviews)
         if not batch.found:
             continue
+        review = review_of(batch, reviews)
         filters = _filters(batch, settings) if refilter or not batch.curated_with else batch.curated_with
         if batch.curated_with != (recipe := filters | {"verdicts": review.digest}):
             _curate(dataset, batch, recipe, review)

@@ -31,8 +31,7 @@ def downloads_of(folder: Folder) -> Path:
 
 
 def keep_video(job: Job, source_id: str, path: Path) -> None:
-    with path.open("rb") as video, job.folder.writing(f"{VIDEOS}/{source_id}{path.suffix}") as copy:
-        shutil.copyfileobj(video, copy)
+    job.folder.copy_in(f"{VIDEOS}/{source_id}{path.suffix}", path)
 
 
 def discard_download(folder: Folder, source_id: str) -> None:

@@ -22,8 +22,9 @@ from handmill.detection.tracking import track_hands
 from handmill.errors import PermanentError, SourceError, UsageError
 from handmill.media.fingerprint import fingerprint, thumbnail
 from handmill.media.frame import Frame
+from handmill.media.links import redact
 from handmill.media.photos import read_photo
-from handmill.media.sources import Source, content_digest, redact
+from handmill.media.sources import Source, content_digest
 from handmill.media.video import Video, probe, read_frames, sample
 from handmill.storage.dataset import PARTS
 from handmill.storage.ledger import SourceRecord

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from handmill.collection.job import Job
 from handmill.collection.summary import Summary
 from handmill.media.sources import Source
-from handmill.storage.dataset import CONTACT_SHEET, DOWNLOADS, VIDEOS, Dataset
+from handmill.storage.dataset import Dataset
 from handmill.storage.ledger import SourceRecord
 
 log = logging.getLogger(__name__)
@@ -17,18 +17,13 @@ class Roster:
         self._dataset, self._job = dataset, job
         self._listed: dict[str, None] = {}
         self._failures: dict[str, SourceRecord] = {}
-        self._outputs = (
-            dataset.folder.path(CONTACT_SHEET),
-            f"{job.out}/{VIDEOS}/",
-            f"{job.out}/{DOWNLOADS}/",
-        )
         self.to_do = self.done = 0
 
     def enrol(self, sources: Iterable[Source]) -> list[Source]:
-        """Those of the sources that need work. The dataset's own pictures and videos are no input."""
+        """Those of the sources that need work."""
         wanted = []
         for source in sources:
-            if source.id in self._listed or source.uri.startswith(self._outputs):
+            if source.id in self._listed or self._dataset.owns(source.uri):
                 continue
             if self._dataset.has_removed(source.id):
                 log.info("Skipping %s, which was removed from the dataset.", source.id)

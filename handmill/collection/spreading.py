@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from handmill.collection import crops
+from handmill.hand.affine import Affine, inverse, moved
 from handmill.storage.reviews import Pins
 
 # In crop pixels, where a hand is about 128 across.
@@ -35,7 +36,7 @@ class View:
     """One frame of a track. `joints` are the uncorrected fit's, in frame pixels."""
 
     jpeg: bytes | None
-    crop: crops.Affine
+    crop: Affine
     joints: Float[np.ndarray, "21 2"]
 
     @cached_property
@@ -43,10 +44,10 @@ class View:
         return cv2.cvtColor(crops.decode(self.jpeg or b""), cv2.COLOR_BGR2GRAY)
 
     def to_crop(self, points: np.ndarray) -> np.ndarray:
-        return np.asarray(points @ self.crop[:, :2].T + self.crop[:, 2], np.float32)
+        return moved(points, self.crop).astype(np.float32)
 
     def to_frame(self, point: Point) -> tuple[float, float]:
-        x, y = np.linalg.solve(self.crop[:, :2], point - self.crop[:, 2])
+        [(x, y)] = moved(point[None], inverse(self.crop.astype(float)))
         return float(x), float(y)
 
 
@@ -68,7 +69,7 @@ def _step(pins: Pins, before: View, after: View) -> Pins:
     aligned = cv2.warpAffine(before.grey, motion, after.grey.shape[::-1])
     followed = {}
     for joint, pin in pins.items():
-        right, wrong = np.array([before.to_crop(np.array(pin)), old[joint]]) @ motion[:, :2].T + motion[:, 2]
+        right, wrong = moved(np.vstack([before.to_crop(np.array([pin])), old[joint]]), motion)
         mistake, found = np.linalg.norm(right - wrong), _follow(right, aligned, after.grey)
         if found is None and np.linalg.norm(new[joint] - wrong) < _SAME_MISTAKE * mistake:
             found = new[joint] + right - wrong

@@ -7,10 +7,11 @@ from functools import cached_property
 
 import cv2
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float
 
 from handmill.detection.networks import Network
 from handmill.detection.regions import Region, upright_angle
+from handmill.hand.arrays import Picture
 
 SIZE_PX = 224
 _DEPTH_PER_UNIT = 3.4  # The network understates depth; this is the slope against hands measured in 3D.
@@ -41,9 +42,7 @@ class Look:
         return math.hypot(shift, turn / 6, math.log(used.side_px / ideal.side_px) / 3)
 
 
-def look_at(
-    network: Network, bgr: UInt8[np.ndarray, "height width 3"], regions: Sequence[Region]
-) -> list[Look]:
+def look_at(network: Network, bgr: Picture, regions: Sequence[Region]) -> list[Look]:
     if not regions:
         return []
     outputs = network(np.stack([region.crop(bgr, SIZE_PX, cv2.BORDER_REPLICATE) for region in regions]))

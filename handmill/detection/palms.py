@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float
 
 from handmill.detection.networks import Network
 from handmill.detection.regions import Region, upright_angle
+from handmill.hand.arrays import Picture
 
 SIZE_PX = 192
 _MIN_LOGIT = -0.5
@@ -34,9 +35,7 @@ class Palm:
     region: Region
 
 
-def find_palms(
-    network: Network, bgr: UInt8[np.ndarray, "height width 3"], windows: Sequence[Region]
-) -> list[Palm]:
+def find_palms(network: Network, bgr: Picture, windows: Sequence[Region]) -> list[Palm]:
     """The palms in all the windows, likeliest first. Windows that overlap may give a palm twice."""
     if not windows:
         return []

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import UInt8
 
 from handmill.detection.regions import Region
+from handmill.hand.arrays import Picture
 
 _SIZE_PX = 64
 _HAND = slice(12, 52)
@@ -27,16 +28,16 @@ class Patch:
     carried: int = 0
 
     @classmethod
-    def of(cls, bgr: UInt8[np.ndarray, "height width 3"], region: Region) -> "Patch":
+    def of(cls, bgr: Picture, region: Region) -> "Patch":
         return cls(region, _grey_crop(bgr, region, _SIZE_PX))
 
-    def is_unchanged_in(self, bgr: UInt8[np.ndarray, "height width 3"]) -> bool:
+    def is_unchanged_in(self, bgr: Picture) -> bool:
         """Whether next to no pixel of the hand changed by more than a fraction of its contrast."""
         before, after = self.grey[_HAND, _HAND], _grey_crop(bgr, self.region, _SIZE_PX)[_HAND, _HAND]
         changed = cv2.absdiff(before, after) > _STILL_CONTRAST_SHARE * cv2.meanStdDev(before)[1].item()
         return bool(np.count_nonzero(changed) < _STILL_PIXEL_SHARE * changed.size)
 
-    def locate_in(self, bgr: UInt8[np.ndarray, "height width 3"]) -> tuple[Region, float]:
+    def locate_in(self, bgr: Picture) -> tuple[Region, float]:
         """The region moved to the hand's best likeness nearby, and how good that match is, up to 1."""
         window = replace(self.region, side_px=self.region.side_px * _WINDOW_PX / _SIZE_PX)
         template = _halved(self.grey[_HAND, _HAND])

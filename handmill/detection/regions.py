@@ -8,6 +8,8 @@ import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
 
+from handmill.hand.arrays import Picture
+
 
 @dataclass(frozen=True)
 class Region:
@@ -33,9 +35,7 @@ class Region:
         """Frame pixels of points that run from 0 to 1 between the crop's outer edges."""
         return (points - 0.5) @ self.axes * self.side_px + self.centre
 
-    def crop(
-        self, bgr: UInt8[np.ndarray, "height width 3"], size_px: int, border: int
-    ) -> UInt8[np.ndarray, "size size 3"]:
+    def crop(self, bgr: Picture, size_px: int, border: int) -> UInt8[np.ndarray, "size size 3"]:
         frame_from_crop = np.empty((2, 3))
         frame_from_crop[:, :2] = self.axes.T * (self.side_px / size_px)
         frame_from_crop[:, 2] = self.to_frame(np.array([0.5 / size_px] * 2))

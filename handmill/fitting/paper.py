@@ -18,8 +18,9 @@ from handmill.fitting.paper_start import start_from_3d, starts_from_2d, wrist_re
 from handmill.hand.camera import project
 from handmill.hand.model import HandModel
 from handmill.hand.prior import pose_corpus
+from handmill.hand.rotations import axis_angle_from_euler, rotation_matrices
 from handmill.hand.skeleton import PALM, PARENTS, TIPS
-from handmill.hand.skinning import pose_joints, rotation_matrices
+from handmill.hand.skinning import pose_joints
 
 BATCH = 4000
 SIMD_ROWS = 32  # batches are padded to a multiple: torch rounds differently in the tail of a vector loop
@@ -92,9 +93,8 @@ class PaperFit:
             units = np.full(hands, 1000.0)  # millimetres
         else:
             _, (orientation, *_), (wrist, *_) = starts_from_2d(_example_hands(model), targets, confidence, K)
-            span_px = targets.max(1, where=is_seen, initial=-np.inf) - targets.min(
-                1, where=is_seen, initial=np.inf
-            )
+            seen = np.where(is_seen, targets, np.nan)
+            span_px = np.nanmax(seen, axis=1) - np.nanmin(seen, axis=1)
             units = HAND_SPAN_PX / span_px.max(1)
         self.targets, self.K, self.units = tensor(targets), None if K is None else tensor(K), tensor(units)
         self.confidence, self.mask, self.first_wrist = tensor(confidence), tensor(mask), tensor(wrist)
@@ -182,13 +182,7 @@ class PaperFit:
 
 
 def axis_angles(euler: Float[Tensor, "hands 15 3"]) -> Float[Tensor, "hands 45"]:
-    """`hand_pose` from intrinsic z, y, x Euler angles, by way of quaternions."""
-    half = (euler / 2).permute(2, 0, 1).contiguous()
-    (cz, cy, cx), (sz, sy, sx) = half.cos(), half.sin()
-    cc, cs, sc, ss = cz * cy, cz * sy, sz * cy, sz * sy
-    vector = torch.stack([cc * sx - ss * cx, cs * cx + sc * sx, sc * cx - cs * sx])
-    sine = (vector.square().sum(0) + 1e-12).sqrt()  # keeps the gradient at zero finite
-    return (vector * (2 * torch.atan2(sine, cc * cx + ss * sx) / sine)).permute(1, 2, 0).flatten(1)
+    return axis_angle_from_euler(euler.permute(2, 0, 1).contiguous()).flatten(1)
 
 
 def _example_hands(model: HandModel) -> Float[np.ndarray, "examples 21 3"]:

@@ -6,6 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from handmill.hand.camera import project
 from handmill.hand.model import HandModel
+from handmill.hand.rotations import align_rigidly
 from handmill.hand.skeleton import PALM
 from handmill.hand.skinning import pose_joints
 
@@ -68,12 +69,8 @@ def start_from_3d(
     weights: Float[np.ndarray, "hands 21"],
 ) -> Start:
     """The rigid motion that takes the hand closest to the joints."""
-    orientations, positions = [], []
-    for target, weight in zip(joints, _normalised(weights), strict=True):
-        rotation = Rotation.align_vectors(target - weight @ target, hand - weight @ hand, weight)[0]
-        orientations.append(rotation.as_rotvec())
-        positions.append(weight @ (target - rotation.apply(hand)))
-    return np.array(orientations), np.array(positions)
+    rotations, positions = align_rigidly(hand, joints, _normalised(weights))
+    return Rotation.from_matrix(rotations).as_rotvec(), positions
 
 
 def _normalised(weights: np.ndarray) -> np.ndarray:

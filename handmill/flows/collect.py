@@ -87,8 +87,7 @@ def _train_if_asked(summary: Summary, settings: Settings) -> Summary:
 
 def _run_folder(dataset: Dataset, preset: str) -> Path:
     """Named after the samples, so that the same ones resume their run and new ones start another."""
-    shards = [batch.sha256.get(batch.shard, "") for batch in dataset.ledger.batches]
-    name = f"{preset}-{hashlib.sha256(''.join(shards).encode()).hexdigest()[:8]}"
+    name = f"{preset}-{hashlib.sha256(dataset.ledger.shard_hashes.encode()).hexdigest()[:8]}"
     beside = Path(f"{dataset.folder.root}-runs")
     return (beside if dataset.folder.is_local else Path(beside.name).absolute()) / name
 

@@ -1,11 +1,14 @@
-"""What code for both NumPy arrays and torch tensors needs beyond the array API. It never imports torch."""
+"""Array types, and what code for both NumPy and torch needs beyond the array API. It never imports torch."""
 
 from typing import Any, TypeAlias
 
 import numpy as np
 from array_api_compat import is_numpy_array
+from jaxtyping import UInt8
 
 Array: TypeAlias = Any  # a NumPy array or a torch tensor
+
+Picture = UInt8[np.ndarray, "height width 3"]  # in BGR, unless its name says otherwise
 
 MESHES_IN_CACHE = 16
 

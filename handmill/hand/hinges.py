@@ -12,6 +12,7 @@ from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
 from handmill.hand.model import TO_OPENPOSE, HandModel
+from handmill.hand.rotations import axis_angle_from_euler
 from handmill.hand.skeleton import PALM, TIPS
 
 # The three joints of each finger within `hand_pose`, and the hinges among their nine Euler angles.
@@ -46,13 +47,9 @@ def finger_axes(model: HandModel) -> Float[np.ndarray, "5 3 3"]:
 def pose_from_angles(
     axes: Float[np.ndarray, "5 3 3"], angles: Float[np.ndarray, "hands 30"]
 ) -> Float[np.ndarray, "hands 45"]:
-    half = np.zeros((len(angles), 5, 9), angles.dtype)
-    half[..., _HINGES] = angles.reshape(-1, 5, 6) / 2
-    (cz, cy, cx), (sz, sy, sx) = (np.moveaxis(f(half).reshape(-1, 5, 3, 3), -1, 0) for f in (np.cos, np.sin))
-    w = cz * cy * cx + sz * sy * sx
-    x, y, z = cz * cy * sx - sz * sy * cx, cz * sy * cx + sz * cy * sx, sz * cy * cx - cz * sy * sx
-    sine = np.sqrt(x * x + y * y + z * z) + 1e-12
-    local = np.stack([x, y, z], axis=-1) * (2 * np.arctan2(sine, w) / sine)[..., None]
+    euler = np.zeros((len(angles), 5, 9), angles.dtype)
+    euler[..., _HINGES] = angles.reshape(-1, 5, 6)
+    local = axis_angle_from_euler(np.moveaxis(euler.reshape(-1, 5, 3, 3), -1, 0))
     pose = np.empty((len(angles), 15, 3), angles.dtype)
     pose[:, _POSE_JOINTS] = local @ axes.astype(local.dtype)
     return pose.reshape(-1, 45)

@@ -3,6 +3,8 @@
 import numpy as np
 from jaxtyping import Float
 
+from handmill.hand.rotations import best_rotation
+
 Points = Float[np.ndarray, "*batch points 3"]
 
 
@@ -13,13 +15,11 @@ def align_similarity(points: Points, target: Points) -> Points:
     """
     centre = target.mean(axis=-2, keepdims=True, dtype=float)
     centred = points - points.mean(axis=-2, keepdims=True, dtype=float)
-    covariance = centred.mT @ (target - centre)
-    u, _, vt = np.linalg.svd(np.where(np.isfinite(covariance), covariance, 0))  # one NaN would stop them all
-    u[..., 2] *= np.sign(np.linalg.det(u @ vt))[..., None]
-    rotation = u @ vt
+    covariance = (target - centre).mT @ centred
+    rotation = best_rotation(covariance)
     with np.errstate(invalid="ignore"):
         scale = (rotation * covariance).sum(axis=(-2, -1)) / np.square(centred).sum(axis=(-2, -1))
-    return scale[..., None, None] * centred @ rotation + centre
+    return scale[..., None, None] * centred @ rotation.mT + centre
 
 
 def mpjpe(points: Points, target: Points) -> Float[np.ndarray, "*batch"]:

@@ -53,6 +53,12 @@ class HandModel:
         """How each beta moves the joints at rest."""
         return np.einsum("jv,vxb->jxb", self.J_regressor, self.shapedirs, dtype=float).astype(np.float32)
 
+    @cached_property
+    def joint_regressor(self) -> Float32[np.ndarray, "21 778"]:
+        """The joints of a mesh, in OpenPose order (Kulon et al., equation 3)."""
+        tips = np.eye(len(self.v_template), dtype=np.float32)[self.tips]
+        return np.concatenate([self.J_regressor, tips])[list(TO_OPENPOSE)]
+
     def __repr__(self) -> str:
         return f"HandModel({self.name!r}, sha256={self.sha256[:12]}...)"
 

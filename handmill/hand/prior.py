@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
+from scipy.cluster.vq import kmeans2
 
 from handmill.hand.hinges import angles_from_pose, finger_axes, pose_from_angles
 from handmill.hand.model import HandModel
@@ -87,8 +88,5 @@ def _cluster(angles: Float[np.ndarray, "poses 30"]) -> list[np.ndarray]:
     """The members of each k-means cluster. Hinges count by how far they move the finger."""
     points = angles * np.tile([1, 1, 0.3, 0.7, 0.5, 0.35], 5)
     centres = points[np.linspace(0, len(points) - 1, min(_COMPONENTS, len(points))).astype(int)]
-    for _ in range(20):
-        nearest = (np.square(centres).sum(axis=1) - 2 * points @ centres.T).argmin(axis=1)
-        members = [np.flatnonzero(nearest == index) for index in np.unique(nearest)]
-        centres = np.stack([points[rows].mean(axis=0) for rows in members])
-    return members
+    _, nearest = kmeans2(points, centres, iter=20, minit="matrix")
+    return [np.flatnonzero(nearest == index) for index in np.unique(nearest)]

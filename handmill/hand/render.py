@@ -2,15 +2,15 @@
 
 import cv2
 import numpy as np
-from jaxtyping import Float, Float32, Int, UInt8
+from jaxtyping import Float, Float32
 
+from handmill.hand.arrays import Picture
 from handmill.hand.camera import project
 from handmill.hand.raster import rasterise
 from handmill.hand.skeleton import BONES
+from handmill.hand.topology import Faces
 
-Picture = UInt8[np.ndarray, "height width 3"]
 Vertices = Float[np.ndarray, "vertices 3"]
-Faces = Int[np.ndarray, "faces 3"]
 
 RIGHT_BGR, LEFT_BGR = (250, 196, 120), (130, 190, 255)
 FINGER_BGR = ((80, 80, 240), (50, 190, 250), (110, 215, 90), (240, 180, 60), (225, 105, 190))

@@ -19,6 +19,7 @@ from jaxtyping import Bool, Float
 
 from handmill.hand.arrays import MESHES_IN_CACHE, Array, contiguous, row_slices
 from handmill.hand.model import TO_OPENPOSE, HandModel
+from handmill.hand.rotations import rotation_matrices
 
 _SKELETONS_IN_CACHE = 512
 
@@ -61,17 +62,6 @@ def pose_joints(
     for rows, bones in _posed_blocks(rig, global_orient, hand_pose, betas, translation, is_left):
         _write(joints[rows], _joints(rig, bones))
     return joints
-
-
-def rotation_matrices(axis_angle: Float[Array, "3 *batch"]) -> Float[Array, "3 3 *batch"]:
-    """Rodrigues' formula, with the batch last."""
-    xp = array_namespace(axis_angle)
-    angle = xp.sqrt(xp.sum(axis_angle * axis_angle, axis=0) + 1e-12)  # keeps the gradient at zero finite
-    half_sine = xp.sin(angle / 2) / angle
-    cosine = xp.cos(angle)
-    x, y, z = xp.unstack(axis_angle * (xp.sin(angle) / angle))
-    outer = axis_angle[:, None] * (axis_angle * (2 * half_sine * half_sine))
-    return outer + xp.reshape(xp.stack([cosine, -z, y, z, cosine, -x, -y, x, cosine]), outer.shape)
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,13 @@ from jaxtyping import Bool, Float, Float32, UInt8
 from scipy.interpolate import PchipInterpolator
 from scipy.spatial.transform import Rotation
 
+from handmill.hand.arrays import Picture
 from handmill.hand.camera import default_intrinsics, image_vertices, project
 from handmill.hand.hinges import finger_axes, pose_from_angles
 from handmill.hand.model import HandModel
-from handmill.hand.render import Faces, Picture, Vertices, paint, vertex_normals
+from handmill.hand.render import Vertices, paint, vertex_normals
 from handmill.hand.skinning import pose_hand
+from handmill.hand.topology import Faces, rim_edges
 
 WIDTH, HEIGHT, FPS = 640, 480, 15.0
 SECONDS_A_GESTURE = 0.8
@@ -65,7 +67,7 @@ def render_clip(
 ) -> Clip:
     """A right hand of average shape, on a forearm, in these poses."""
     mesh = pose_hand(model, orientation.as_rotvec(), hand_pose, np.zeros((len(hand_pose), 10)), translation)
-    K, rim = default_intrinsics(WIDTH, HEIGHT), _rim_edges(model.faces)
+    K, rim = default_intrinsics(WIDTH, HEIGHT), rim_edges(model.faces)
     faces = np.concatenate([model.faces, _forearm_faces(rim, len(model.v_template))])
     albedo = _albedo(model, len(rim) * len(_FOREARM))
     frames = np.repeat(_backdrop()[None], len(hand_pose), axis=0)
@@ -86,12 +88,6 @@ def _motion(model: HandModel) -> tuple[Rotation, np.ndarray, np.ndarray]:
     orientation = Rotation.from_euler("yxz", turns, degrees=True) * _FINGERS_UP_PALM_FORWARD
     hand_pose = pose_from_angles(finger_axes(model), angles.reshape(-1, 30))
     return orientation, hand_pose, wrists - model.joint_template[0]
-
-
-def _rim_edges(faces: Faces) -> np.ndarray:
-    """The directed edges of the open wrist, sorted by their first vertex."""
-    edges = {(face[i - 1], face[i]) for face in faces.tolist() for i in range(3)}
-    return np.array(sorted(edge for edge in edges if edge[::-1] not in edges))
 
 
 def _forearm_faces(rim: np.ndarray, first_vertex: int) -> Faces:

@@ -7,6 +7,8 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 
+from handmill.hand.arrays import Picture
+
 THUMBNAIL_PX = 96
 
 
@@ -20,7 +22,7 @@ class Frame:
 
     index: int
     timestamp: float
-    bgr: UInt8[np.ndarray, "height width 3"]
+    bgr: Picture
 
     @cached_property
     def thumbnail(self) -> UInt8[np.ndarray, "rows columns 3"]:

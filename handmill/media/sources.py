@@ -17,8 +17,6 @@ from handmill.errors import UsageError
 from handmill.media import link_lists, links
 from handmill.media.links import redact
 
-__all__ = ["Plan", "Source", "content_digest", "link_source", "plan", "redact"]
-
 Kind = Literal["link", "video", "photo", "playlist"]
 
 _VIDEO_SUFFIX = re.compile(

@@ -13,9 +13,10 @@ from typing import Any
 
 import ffmpeg
 import numpy as np
-from jaxtyping import Int64, UInt8
+from jaxtyping import Int64
 
 from handmill.errors import PermanentError, SourceError
+from handmill.hand.arrays import Picture
 from handmill.media import filters, process
 from handmill.media.frame import Frame
 from handmill.media.packets import Packets
@@ -68,9 +69,7 @@ def read_frames(video: Video, indices: Iterable[int]) -> Generator[Frame, None, 
             logger.debug("Decoding more of %s, as a shortcut failed: %s", video.path.name, error)
 
 
-def write_video(
-    path: Path, frames: Iterable[UInt8[np.ndarray, "height width 3"]], fps: float, *, preview: bool = False
-) -> None:
+def write_video(path: Path, frames: Iterable[Picture], fps: float, *, preview: bool = False) -> None:
     """Write BGR frames of one size as H.264 in MP4. The same frames give the same bytes.
 
     An odd width or height gains a black line, since players need even sizes. A `preview` is only to be
@@ -98,7 +97,7 @@ def write_video(
         partial.unlink(missing_ok=True)
 
 
-def _encoder(path: Path, first: UInt8[np.ndarray, "height width 3"], fps: float, preview: bool) -> Any:
+def _encoder(path: Path, first: Picture, fps: float, preview: bool) -> Any:
     raw = ffmpeg.input("pipe:", f="rawvideo", pix_fmt="bgr24", s=f"{first.shape[1]}x{first.shape[0]}", r=fps)
     # x264's output depends on its thread count and, unless told otherwise, on the CPU.
     same_bytes = {

@@ -64,7 +64,7 @@ def evaluate(run: Path, labels: str, settings: Evaluating) -> Evaluation:
         split = settings.split or splits[0]
         if split not in splits:
             raise UsageError(f"{path} has labels for {' and '.join(splits)}, not for {split!r}")
-        photos = outside.read_freihand(path, split, network.joint_regressor)
+        photos = outside.read_freihand(path, split, network.model.joint_regressor)
         result = _on_photos(network, photos, split, settings)
     else:
         result = _on_dataset(checkpoint, labels, cast(Split | None, settings.split))
@@ -86,10 +86,10 @@ def _on_dataset(checkpoint: Checkpoint, location: str, wanted: Split | None) -> 
         )
     for group in samples.row_groups():
         hands = Crops(group["image"], group["crop"], group["is_left"])
-        joints_px = network.joint_regressor @ group["vertices"].astype(float)
+        joints_px = network.model.joint_regressor @ group["vertices"].astype(float)
         px_per_m = joints_px[..., 2].mean(axis=1) / group["joints_3d"][..., 2].mean(axis=1)
         mesh_m = to_camera(group["vertices"], group["K"], px_per_m)
-        space = Space(network.joint_regressor @ mesh_m, group["K"], px_per_m, group["vertices"])
+        space = Space(network.model.joint_regressor @ mesh_m, group["K"], px_per_m, group["vertices"])
         _score(result, network, hands, Truth(joints_px[..., :2], space))
         result.seen_in_training += int(np.isin(source_hashes(group["source_id"]), checkpoint.sources).sum())
     return result
@@ -126,7 +126,9 @@ def _score(
     if fit:
         meshes[FITTING] = fit.mesh_px[None]
         subsets |= dict.fromkeys([DETECTED, FILTERED] if fit.is_kept else [DETECTED], (NETWORK, FITTING))
-    measures = {method: measure(each, truth, network.joint_regressor) for method, each in meshes.items()}
+    measures = {
+        method: measure(each, truth, network.model.joint_regressor) for method, each in meshes.items()
+    }
     for subset, methods in subsets.items():
         result.hands[subset] += len(hands.crop)
         for method in methods:

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from scipy import sparse
 
 from handmill.errors import UsageError
+from handmill.hand.topology import Faces
 
-Faces = Int[np.ndarray, "faces 3"]
 Points = Float[np.ndarray, "points 3"]
 
 COARSER_SIZES = (392, 197, 100, 51)
@@ -27,15 +27,6 @@ def coarsen(template: Points, faces: Faces) -> list[Faces]:
 def renumbered(faces: Faces) -> Faces:
     """The faces over only the vertices that they use, which keep their order."""
     return np.searchsorted(np.unique(faces), faces)
-
-
-def edges_of(faces: Faces) -> Int[np.ndarray, "edges 2"]:
-    return np.unique(np.sort(faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2), axis=1), axis=0)
-
-
-def rim_of(faces: Faces) -> Int[np.ndarray, " vertices"]:
-    """The vertices around the open wrist, each of which has one edge more than it has faces."""
-    return np.flatnonzero(np.bincount(edges_of(faces).ravel()) > np.bincount(faces.ravel()))
 
 
 def upsampling(template: Points, coarse: Faces, fine: Faces) -> sparse.csr_array:

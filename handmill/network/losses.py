@@ -4,9 +4,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
+from handmill.hand.topology import edges_of
 from handmill.network.decoders import Meshes
 from handmill.network.encoders import Votes
-from handmill.network.hierarchy import edges_of
 from handmill.network.network import MeshNetwork, Output
 
 VERTEX_WEIGHT = EDGE_WEIGHT = 0.01
@@ -25,7 +25,7 @@ class Loss(nn.Module):
         super().__init__()
         self.to_units = network.to_units
         self.register_buffer("edges", torch.from_numpy(edges_of(network.levels[-1])))
-        self.register_buffer("regressor", torch.from_numpy(network.joint_regressor))
+        self.register_buffer("regressor", torch.tensor(network.model.joint_regressor))
 
     def forward(self, output: Output, target_px: Meshes) -> dict[str, Tensor]:
         target = self.to_units(target_px)

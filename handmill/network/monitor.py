@@ -11,6 +11,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from handmill.collection import crops
 from handmill.collection.contact_sheet import tile_sheet
+from handmill.hand.arrays import Picture
 from handmill.hand.metrics import mpjpe
 from handmill.hand.render import draw_mesh
 from handmill.network.checkpoint import Checkpoint, Description, Point
@@ -72,7 +73,7 @@ class Monitor:
         self.writer.flush()
         log.info("%s", self.state.headline)
 
-    def _overlay(self, image: Tensor, mesh: np.ndarray) -> crops.Picture:
+    def _overlay(self, image: Tensor, mesh: np.ndarray) -> Picture:
         zoom = 192 / image.shape[-1]
         bgr = cv2.resize(image.flip(0).permute(1, 2, 0).numpy(), None, fx=zoom, fy=zoom)
         draw_mesh(bgr, (mesh + 0.5) * zoom - 0.5, self.network.model.faces, is_left=False)

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Int
 from scipy import sparse
 
-from handmill.network.hierarchy import Faces, edges_of
+from handmill.hand.topology import Faces, edges_of
 
 PADDING = -1
 _WHOLE_DISKS = 0.75  # the share of a level's vertices whose spirals are long enough for all of the 2-disk

@@ -10,11 +10,12 @@ from jaxtyping import Bool, Float, Shaped
 from torch import Tensor, nn
 
 from handmill.errors import UsageError
-from handmill.hand.model import TO_OPENPOSE, HandModel
+from handmill.hand.affine import compose, inverse, moved
+from handmill.hand.model import HandModel
+from handmill.hand.topology import Faces
 from handmill.network import views
 from handmill.network.decoders import Meshes, make_decoder
 from handmill.network.encoders import Votes, make_encoder
-from handmill.network.hierarchy import Faces
 from handmill.network.settings import Recipe
 
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -51,7 +52,6 @@ class MeshNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.recipe, self.model, self.levels = recipe, model, levels
-        self.joint_regressor = joint_regressor(model)
         self.encoder = make_encoder(recipe, pretrained, encoder_weights)
         self.encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.decoder = make_decoder(recipe, model, levels)
@@ -92,16 +92,10 @@ class MeshNetwork(nn.Module):
         self, meshes: Float[np.ndarray, "*hands 778 3"], hands: Crops
     ) -> Float[np.ndarray, "hands 778 3"]:
         """Meshes of the hands' views, or one mesh for all of them, in their frames' pixels."""
-        return views.moved(meshes, views.inverse(views.compose(self._view_maps(hands), hands.crop)))
+        return moved(meshes, inverse(compose(self._view_maps(hands), hands.crop)))
 
     def _view_maps(self, hands: Crops) -> Float[np.ndarray, "hands 2 3"]:
         return np.stack([views.view_map(self.recipe.size_px, is_left) for is_left in hands.is_left])
-
-
-def joint_regressor(model: HandModel) -> Float[np.ndarray, "21 778"]:
-    """The joints of a mesh, in OpenPose order (the paper's equation 3)."""
-    tips = np.eye(len(model.v_template), dtype=np.float32)[model.tips]
-    return np.concatenate([model.J_regressor, tips])[list(TO_OPENPOSE)]
 
 
 def torch_device(name: str, offset: int = 0) -> torch.device:

@@ -17,7 +17,7 @@ class _MeshAndJoints(nn.Module):
     def __init__(self, network: MeshNetwork) -> None:
         super().__init__()
         self.network = network
-        self.register_buffer("regressor", torch.from_numpy(network.joint_regressor))
+        self.register_buffer("regressor", torch.tensor(network.model.joint_regressor))
 
     def forward(self, image: Float[Tensor, "batch 3 side side"]) -> tuple[Tensor, Tensor]:
         vertices = self.network(image).vertices

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from handmill.collection import crops
+from handmill.hand.arrays import Picture
 from handmill.hand.render import draw_mesh
 from handmill.media.frame import Frame
 from handmill.media.photos import read_photo
@@ -49,7 +50,7 @@ def _write_clip(dataset: Dataset, source: SourceRecord, hands: Iterator[_Hand], 
         write_overlay(dataset.folder, source.id, _drawn(frames, hands, dataset.faces), min(fps, video.fps))
 
 
-def _drawn(frames: Iterable[Frame], hands: Iterator[_Hand], faces: np.ndarray) -> Iterator[crops.Picture]:
+def _drawn(frames: Iterable[Frame], hands: Iterator[_Hand], faces: np.ndarray) -> Iterator[Picture]:
     hand = next(hands, None)
     for frame in frames:
         picture = frame.bgr.copy()

@@ -25,12 +25,11 @@ from handmill.network.overlays import write_overlays
 from handmill.network.settings import Predicting
 from handmill.settings import Detecting, Settings
 from handmill.sharing.card import write_card
-from handmill.storage.dataset import CONTACT_SHEET, OVERLAYS, Dataset
+from handmill.storage.dataset import Dataset
 from handmill.storage.ledger import Batch
-from handmill.storage.schema import HANDS, SAMPLES, to_numpy, to_table
+from handmill.storage.schema import MESHED_HANDS, to_numpy, to_table
 from handmill.storage.tables import stream_tables
 
-_WITH_MESHES = HANDS.append(SAMPLES.field("vertices"))
 _PHOTOS_A_BATCH = 1000
 # No run of `collect` has this key, so none takes a predicted source for one of its own.
 _KEY = "predict"
@@ -65,20 +64,17 @@ def predict(run: Path, inputs: Sequence[str], out: str, settings: Predicting) ->
 def predicted_hands(network: MeshNetwork, detections: pa.Table) -> pa.Table:
     """The mesh and the joints are the network's; the parameters and scores are a fit to those joints."""
     hands = Crops(*(to_numpy(detections, name) for name in Crops._fields))
-    K, regressor = to_numpy(detections, "K"), network.joint_regressor
+    K, regressor = to_numpy(detections, "K"), network.model.joint_regressor
     meshes = at_usual_size(network.in_frames(hands), K, regressor, network.model.v_template)
     joints = regressor @ meshes
     fitted = fit(joints_3d=joints, is_left=hands.is_left, K=K, model=network.model)
     own = {"vertices": image_vertices(meshes, K), "origin": ["predicted"] * len(detections)}
     fitted = replace(fitted, joints_3d=joints, joints_2d=project(joints, K))
-    return to_table(_WITH_MESHES, own, base=hands_table(detections, fitted))
+    return to_table(MESHED_HANDS, own, base=hands_table(detections, fitted))
 
 
 def _is_input(source: Source, dataset: Dataset) -> bool:
-    """Neither removed from the dataset, nor drawn by an earlier run into a folder among the inputs."""
-    path = Path(source.uri).resolve()
-    is_drawn = any(path.is_relative_to(dataset.folder.path(name)) for name in (OVERLAYS, CONTACT_SHEET))
-    return not is_drawn and not dataset.has_removed(source.id)
+    return not (dataset.owns(source.uri) or dataset.has_removed(source.id))
 
 
 def _extractions(job: Job, sources: Sequence[Source]) -> Iterator[Extraction]:
@@ -101,7 +97,7 @@ def _enter(dataset: Dataset, job: Job, network: MeshNetwork, extraction: Extract
     if batch.found:
         detections = (table for name in extraction.files for table in stream_tables(dataset.folder, name))
         hands = (predicted_hands(network, table) for table in detections if len(table))
-        batch.sha256[batch.hands] = write_hands(dataset.folder, batch, hands, _WITH_MESHES)
+        batch.sha256[batch.hands] = write_hands(dataset.folder, batch, hands, MESHED_HANDS)
     if done:
         commit(dataset, batch)
     discard_parts(dataset.folder, extraction.files)

@@ -5,9 +5,9 @@ import torch
 from torch import nn
 
 from handmill.hand.model import HandModel
+from handmill.hand.topology import edges_of
 from handmill.network.decoders import MeshDecoder, Meshes, canonical_meshes
 from handmill.network.encoders import LATENT
-from handmill.network.hierarchy import edges_of
 from handmill.network.losses import mesh_terms
 from handmill.network.rendered import random_parameters
 

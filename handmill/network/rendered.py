@@ -13,13 +13,15 @@ from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 from torch.utils import data
 
-from handmill.collection.crops import CROP_PX, MARGIN, Picture
+from handmill.collection.crops import CROP_PX, MARGIN
+from handmill.hand.affine import compose, moved
+from handmill.hand.arrays import Picture
 from handmill.hand.model import HandModel
 from handmill.hand.prior import pose_corpus
 from handmill.hand.render import paint, vertex_normals
 from handmill.hand.skinning import Mesh, pose_hand
+from handmill.hand.topology import rim_edges
 from handmill.network import views
-from handmill.network.hierarchy import rim_of
 from handmill.network.samples import Draw, HandDataset
 
 Points = Float[np.ndarray, "points 3"]
@@ -50,7 +52,7 @@ class WithRendered(data.Dataset[dict[str, Any]]):
     """The `image` and `vertices` of augmented samples, of which `share` give way to a rendering."""
 
     def __init__(self, samples: HandDataset, model: HandModel, share: float) -> None:
-        self.samples, self.faces, self.rim = samples, model.faces, rim_of(model.faces)
+        self.samples, self.faces, self.rim = samples, model.faces, rim_edges(model.faces)[:, 0]
         sources = (source for each in samples.datasets for source in each.ledger if source.kept)
         sizes = {source.id: source.kept for source in sources if source.split == samples.split}
         self.chances = chances_to_stay(sizes, share)
@@ -91,7 +93,7 @@ class WithRendered(data.Dataset[dict[str, Any]]):
 
 
 def _picture_and_mesh(real: dict[str, Any]) -> tuple[Picture, Points]:
-    mesh = views.moved(real["vertices"], views.compose(_WHOLE_CROP, real["crop"]))
+    mesh = moved(real["vertices"], compose(_WHOLE_CROP, real["crop"]))
     return views.cut_view(real["image"], _WHOLE_CROP, CROP_PX // 2), mesh
 
 
@@ -112,7 +114,7 @@ def _in_view(points: Points, size_px: int, random: np.random.Generator) -> Point
     """Framed as a real hand is, by its joints, which are the first 21 points."""
     low, high = points[:21].min(axis=0), points[:21].max(axis=0)
     in_crop = (points - (low + high) / 2) * CROP_PX / MARGIN / (high - low)[:2].max() + (CROP_PX - 1) / 2
-    return views.moved(in_crop, views.view_map(size_px, mirror=False, random=random))
+    return moved(in_crop, views.view_map(size_px, mirror=False, random=random))
 
 
 def _background(rgb: Picture, size_px: int, random: np.random.Generator) -> Picture:

@@ -14,6 +14,7 @@ import torch
 from torch.utils import data
 
 from handmill.errors import UsageError
+from handmill.hand.affine import compose, moved
 from handmill.network import views
 from handmill.storage.dataset import SHARDS, Dataset
 from handmill.storage.folder import Folder
@@ -92,12 +93,12 @@ class HandDataset(data.Dataset[dict[str, Any]]):
         stored = self.stored(row)
         view_from_crop = views.view_map(self.size_px, self.mirror_left and stored["is_left"], random)
         rgb = views.cut_view(stored["image"], view_from_crop, self.size_px)
-        view_from_frame = views.compose(view_from_crop, stored["crop"])
-        vertices = views.moved(stored["vertices"], view_from_frame)
+        view_from_frame = compose(view_from_crop, stored["crop"])
+        vertices = moved(stored["vertices"], view_from_frame)
         vertices[:, 2] -= vertices[:, 2].mean()
         placed = {
             "vertices": vertices,
-            "joints_2d": views.moved(stored["joints_2d"], view_from_frame),
+            "joints_2d": moved(stored["joints_2d"], view_from_frame),
             "crop": view_from_frame,
         }
         return (

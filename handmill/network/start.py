@@ -45,8 +45,7 @@ def begin(run: Path, samples: HandDataset, settings: Training, device: torch.dev
 
 
 def _digest(samples: HandDataset) -> str:
-    batches = (batch for dataset in samples.datasets for batch in dataset.ledger.batches)
-    return hashlib.sha256("".join(each.sha256.get(each.shard, "") for each in batches).encode()).hexdigest()
+    return hashlib.sha256("".join(each.ledger.shard_hashes for each in samples.datasets).encode()).hexdigest()
 
 
 def _resumed(run: Path, wanted: Description, sources: np.ndarray) -> Checkpoint:

@@ -2,13 +2,12 @@
 
 import cv2
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import UInt8
 
-from handmill.collection.crops import CROP_PX, MARGIN, Picture
+from handmill.collection.crops import CROP_PX, MARGIN
 from handmill.errors import UsageError
-
-Affine = Float[np.ndarray, "*batch 2 3"]
-Points = Float[np.ndarray, "*batch points axes"]
+from handmill.hand.affine import Affine, compose, scale_of
+from handmill.hand.arrays import Picture
 
 VIEW_MARGIN = 1.4  # a view's side over the keypoints' extent
 _MAX_TURN_DEGREES = 90
@@ -32,7 +31,7 @@ def view_map(size_px: int, mirror: bool, random: np.random.Generator | None = No
 def cut_view(jpeg: bytes, view_from_crop: Affine, size_px: int) -> Picture:
     """The view, in RGB."""
     flags = cv2.IMREAD_COLOR
-    if _scale(view_from_crop) < 0.7:  # bilinear sampling would alias, and JPEG halves for less than nothing
+    if scale_of(view_from_crop) < 0.7:  # bilinear sampling would alias, and JPEG halves for less than nothing
         flags = cv2.IMREAD_REDUCED_COLOR_2
         view_from_crop = compose(view_from_crop, np.array([[2, 0, 0.5], [0, 2, 0.5]]))
     if (bgr := cv2.imdecode(np.frombuffer(jpeg, np.uint8), flags)) is None:
@@ -53,27 +52,6 @@ def disturb(rgb: Picture, random: np.random.Generator) -> Picture:
         width, height = random.integers(size_px // 8, size_px // 3, 2)
         rgb[top : top + height, left : left + width] = random.integers(0, 256, 3)
     return rgb
-
-
-def compose(second: Affine, first: Affine) -> Affine:
-    both = second[..., :2] @ first
-    both[..., 2] += second[..., 2]
-    return both
-
-
-def inverse(affine: Affine) -> Affine:
-    linear = np.linalg.inv(affine[..., :2])
-    return np.concatenate([linear, -linear @ affine[..., 2:]], axis=-1)
-
-
-def moved(points: Points, affine: Affine) -> Points:
-    """Points through a map that may turn and mirror. A third axis, the label's z, is scaled with them."""
-    xy = points[..., :2] @ affine[..., :2].mT + affine[..., None, :, 2]
-    return np.concatenate([xy, points[..., 2:] * _scale(affine)[..., None, None]], axis=-1)
-
-
-def _scale(affine: Affine) -> Float[np.ndarray, "*batch"]:
-    return np.hypot(affine[..., 0, 0], affine[..., 1, 0])
 
 
 def _tone_curve(random: np.random.Generator) -> UInt8[np.ndarray, "256"]:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from handmill.collection import crops
+from handmill.hand.affine import Affine
 from handmill.media.frame import Frame
 from handmill.sharing.fingerprint import Grid, fingerprint, hand_mask, with_fingerprints
 from handmill.sharing.footage import Footage, resized
@@ -40,7 +41,7 @@ class Look:
 
 @dataclass
 class _Hand:
-    crop: crops.Affine
+    crop: Affine
     mask: Grid
     published: np.ndarray
     crop_px_a_px: float

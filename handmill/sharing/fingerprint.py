@@ -15,6 +15,8 @@ import pyarrow as pa
 from jaxtyping import Float, Float32
 
 from handmill.collection import crops
+from handmill.hand.affine import Affine, moved
+from handmill.hand.arrays import Picture
 from handmill.hand.skeleton import BONES
 from handmill.storage.schema import to_numpy
 
@@ -37,14 +39,14 @@ class Fingerprint:
     slopes: Float32[np.ndarray, "2 length"]
 
 
-def hand_mask(joints_2d: Float[np.ndarray, "21 2"], crop: crops.Affine) -> Grid:
-    cells = np.clip((crops.to_crop(joints_2d, crop) + 0.5) / _CELL_PX - 0.5, -1e4, 1e4)
+def hand_mask(joints_2d: Float[np.ndarray, "21 2"], crop: Affine) -> Grid:
+    cells = np.clip((moved(joints_2d, crop) + 0.5) / _CELL_PX - 0.5, -1e4, 1e4)
     mask = np.zeros((_SIDE, _SIDE), np.uint8)
     cv2.polylines(mask, list(np.round(cells[BONES]).astype(np.int32)), False, (1,), thickness=4)
     return np.asarray(cv2.GaussianBlur(mask.astype(np.float32), (0, 0), 1))
 
 
-def fingerprint(picture: crops.Picture, mask: Grid) -> Fingerprint:
+def fingerprint(picture: Picture, mask: Grid) -> Fingerprint:
     grey = cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY).astype(np.float32)
     cells = cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
     detail = cv2.GaussianBlur(cells, (0, 0), _FINE) - cv2.GaussianBlur(cells, (0, 0), _COARSE)

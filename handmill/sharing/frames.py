@@ -1,6 +1,5 @@
 """Whole frames for the formats that want them: the real ones, or failing that the crops in their places."""
 
-import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -48,8 +47,8 @@ def _own_copies(folder: Folder, source: SourceRecord, kept: str | None) -> Itera
         yield [Path(folder.path(f"{VIDEOS}/{kept}"))]
     else:
         with TemporaryDirectory() as scratch:
-            with folder.open(f"{VIDEOS}/{kept}") as video, Path(scratch, kept).open("wb") as copy:
-                shutil.copyfileobj(video, copy)
+            with folder.open(f"{VIDEOS}/{kept}") as video:
+                video.download(f"{scratch}/{kept}")
             yield [Path(scratch, kept)]
 
 

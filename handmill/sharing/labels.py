@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from typing import Self
 
 import pyarrow as pa
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import BaseModel, model_validator
 
-from handmill.errors import UsageError
 from handmill.sharing.card import CARD, card
 from handmill.sharing.fingerprint import COLUMN, with_fingerprints
 from handmill.sharing.public import public_batch, public_info, public_source
@@ -15,6 +14,7 @@ from handmill.sharing.shards import samples_by_source
 from handmill.storage.dataset import FACES, FORMAT_VERSION, SHARDS, Dataset, Info
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch
+from handmill.storage.records import read_description, write_record
 from handmill.storage.schema import SAMPLES, to_table
 from handmill.storage.tables import write_tables
 
@@ -39,15 +39,7 @@ class Manifest(BaseModel):
 
     @classmethod
     def read(cls, folder: Folder) -> "Manifest":
-        try:
-            manifest = cls.model_validate_json(folder.read(MANIFEST))
-        except (FileNotFoundError, NotADirectoryError):
-            raise UsageError(f"{folder.uri} is not a labels-only copy: it has no {MANIFEST}") from None
-        except ValidationError:
-            raise UsageError(f"{folder.uri}/{MANIFEST} is damaged, or needs a newer handmill") from None
-        if manifest.info.format_version > FORMAT_VERSION:
-            raise UsageError(f"{folder.uri} needs a newer handmill")
-        return manifest
+        return read_description(folder, MANIFEST, cls, FORMAT_VERSION, of="a labels-only copy")
 
 
 def write_labels(dataset: Dataset, out: Folder) -> None:
@@ -61,7 +53,7 @@ def write_labels(dataset: Dataset, out: Folder) -> None:
     manifest = Manifest(info=public_info(dataset.info), batches=published)
     out.write(FACES, dataset.folder.read(FACES))
     out.write(CARD, card(dataset.info, dataset.ledger.batches, has_images=False))
-    out.write(MANIFEST, manifest.model_dump_json(indent=1).encode())
+    write_record(out, MANIFEST, manifest)
 
 
 def _labels(dataset: Dataset, batch: Batch) -> Iterator[pa.Table]:

@@ -15,7 +15,8 @@ from handmill.collection.downloads import discard_download, downloads_of
 from handmill.collection.extract import PHOTO_PARTS, Extraction
 from handmill.collection.pool import discard_parts
 from handmill.errors import UsageError
-from handmill.media.sources import Source, content_digest, link_source, plan, redact
+from handmill.media.links import redact
+from handmill.media.sources import Source, content_digest, link_source, plan
 from handmill.sharing.card import write_card
 from handmill.sharing.restore import LOST
 from handmill.storage.dataset import CONTACT_SHEET, OVERLAYS, PARTS, VIDEOS, Dataset, tombstone

@@ -25,7 +25,7 @@ from handmill.sharing.shards import samples_by_source
 from handmill.storage.dataset import FACES, Dataset
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, SourceRecord
-from handmill.storage.schema import HANDS, SAMPLES, to_numpy, to_table
+from handmill.storage.schema import HANDS, MESHED_HANDS, to_numpy, to_table
 
 LOST = "lost_frames"
 
@@ -77,7 +77,7 @@ class _Restorer:
             detector=published.detector,
             fitted_with=published.fitted_with,
         )
-        schema = HANDS if self._has_model and not is_predicted else HANDS.append(SAMPLES.field("vertices"))
+        schema = HANDS if self._has_model and not is_predicted else MESHED_HANDS
         sha256 = write_hands(dataset.folder, batch, self._hands(published, batch, schema), schema)
         if batch.found:
             batch.sha256[batch.hands] = sha256

@@ -14,7 +14,7 @@ from handmill.sharing.card import write_card
 from handmill.storage.dataset import EMPTY_SHARD, FACES, SHARDS, Dataset
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import LEDGER, Batch
-from handmill.storage.reviews import REVIEWS, Review, read_review, read_reviews, review_file
+from handmill.storage.reviews import REVIEWS, lags, read_review, read_reviews, review_file
 from handmill.storage.tables import read_table
 
 Fault = Literal["missing", "damaged", "foreign", "unfinished"]
@@ -73,16 +73,7 @@ def repair(location: str | Path) -> None:
 def unfinished_batches(dataset: Dataset) -> list[Batch]:
     """Those whose shard does not yet follow the ledger and the reviews."""
     reviews = read_reviews(dataset.folder)
-
-    def is_behind(batch: Batch) -> bool:
-        review = Review.merged(reviews[source.id] for source in batch.sources if source.id in reviews)
-        return (batch.curated_with or {}).get("verdicts") != review.digest
-
-    return [
-        batch
-        for batch in dataset.ledger.batches
-        if batch.has_evicted_rows or (batch.found and is_behind(batch))
-    ]
+    return [batch for batch in dataset.ledger.batches if batch.has_evicted_rows or lags(batch, reviews)]
 
 
 def _is_being_refitted(batch: Batch) -> bool:

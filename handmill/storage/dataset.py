@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from handmill.errors import UsageError
 from handmill.hand.model import HandModel, load_model
 from handmill.storage.claim import claim
 from handmill.storage.folder import STAGING, Folder
 from handmill.storage.ledger import LEDGER, Batch, Ledger
+from handmill.storage.records import read_description, write_record
 
 FORMAT_VERSION = 1
 INFO = "dataset.json"
@@ -46,10 +47,6 @@ class Info(BaseModel):
     detectors: list[dict[str, str | None]] = []
     settings: dict[str, Any] = {}
     removed: set[str] = set()
-
-
-class _Version(BaseModel):
-    format_version: int
 
 
 def tombstone(identity: str) -> str:
@@ -129,6 +126,11 @@ class Dataset:
         self.require_model(model)
         return model
 
+    def owns(self, path: str) -> bool:
+        """Whether a run wrote that picture or video, which is then no input even in a folder of inputs."""
+        made = (CONTACT_SHEET, OVERLAYS, VIDEOS, DOWNLOADS)
+        return f"{path}/".startswith(tuple(f"{self.folder.path(name)}/" for name in made))
+
     def has_removed(self, identity: str) -> bool:
         return tombstone(identity) in self.info.removed
 
@@ -141,20 +143,12 @@ class Dataset:
 
     def update(self, **changes: Any) -> None:
         if (info := self.info.model_copy(update=changes)) != self.info:
-            self.folder.write(INFO, info.model_dump_json(indent=1).encode())
+            write_record(self.folder, INFO, info)
             self.info = info
 
 
 def _read_info(folder: Folder) -> Info:
-    try:
-        content = folder.read(INFO)
-        if (version := _Version.model_validate_json(content).format_version) > FORMAT_VERSION:
-            raise UsageError(f"{folder.uri} has format version {version}, which needs a newer handmill")
-        return Info.model_validate_json(content)
-    except (FileNotFoundError, NotADirectoryError):
-        raise UsageError(f"{folder.uri} is not a handmill dataset: it has no {INFO}") from None
-    except ValidationError:
-        raise UsageError(f"{folder.uri}/{INFO} is damaged, or is not handmill's") from None
+    return read_description(folder, INFO, Info, FORMAT_VERSION, of="a handmill dataset")
 
 
 def _create(folder: Folder, info: Info) -> None:
@@ -167,4 +161,4 @@ def _create(folder: Folder, info: Info) -> None:
             )
     with claim(folder):
         if not folder.exists(INFO):
-            folder.write(INFO, info.model_dump_json(indent=1).encode())
+            write_record(folder, INFO, info)

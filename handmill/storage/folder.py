@@ -15,6 +15,7 @@ from pyarrow import fs
 from handmill.errors import UsageError
 
 STAGING = "tmp"
+_COPY_BYTES = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Folder:
     def sha256(self, name: str) -> str:
         digest = hashlib.sha256()
         with self.open(name) as file:
-            while block := file.read_buffer(1 << 23):
+            while block := file.read_buffer(_COPY_BYTES):
                 digest.update(block)
         return digest.hexdigest()
 
@@ -90,6 +91,10 @@ class Folder:
     def write(self, name: str, content: bytes, *, durable: bool = True) -> None:
         with self.writing(name, durable=durable) as stream:
             stream.write(content)
+
+    def copy_in(self, name: str, path: Path) -> None:
+        with path.open("rb") as file, self.writing(name) as stream:
+            stream.upload(file, _COPY_BYTES)
 
     def make(self, name: str) -> None:
         """Create a subfolder. S3 has no need of that."""

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from handmill.errors import UsageError
 from handmill.storage.folder import Folder
+from handmill.storage.records import read_record, write_record
 
 LEDGER = "ledger"
 Split = Literal["train", "val", "test"]
@@ -109,8 +109,13 @@ class Ledger:
     def next_number(self) -> int:
         return self.batches[-1].number + 1 if self.batches else 0
 
+    @property
+    def shard_hashes(self) -> str:
+        """Changes whenever the samples do."""
+        return "".join(batch.sha256.get(batch.shard, "") for batch in self.batches)
+
     def save(self, batch: Batch) -> None:
-        self._folder.write(f"{LEDGER}/{batch.number:06d}.json", batch.model_dump_json(indent=1).encode())
+        write_record(self._folder, f"{LEDGER}/{batch.number:06d}.json", batch)
         self._index(batch)
 
     def forget(self, source_ids: set[str]) -> list[Batch]:
@@ -149,7 +154,4 @@ class Ledger:
                 self._note_split(source.group, source.split)
 
     def _read(self, name: str) -> Batch:
-        try:
-            return Batch.model_validate_json(self._folder.read(f"{LEDGER}/{name}"))
-        except ValidationError:
-            raise UsageError(f"{self._folder.uri}/{LEDGER}/{name} is damaged") from None
+        return read_record(self._folder, f"{LEDGER}/{name}", Batch)

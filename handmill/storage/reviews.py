@@ -1,14 +1,15 @@
 """People's work on single hands. It lies apart from all that a run rewrites, in one file a source."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
-from handmill.errors import UsageError
 from handmill.storage.dataset import PARTS
 from handmill.storage.folder import Folder
+from handmill.storage.ledger import Batch
+from handmill.storage.records import read_record
 
 REVIEWS = "reviews"
 Verdict = Literal["accept", "reject"]
@@ -55,6 +56,18 @@ class Review(BaseModel):
         return hashlib.sha256(repr(content).encode()).hexdigest()[:12]
 
 
+def review_of(batch: Batch, reviews: Mapping[str, Review]) -> Review:
+    """The work on all of a batch's sources, from the reviews by source."""
+    return Review.merged(reviews[source.id] for source in batch.sources if source.id in reviews)
+
+
+def lags(batch: Batch, reviews: Mapping[str, Review]) -> bool:
+    """Whether the batch has hands, and its shard does not follow their reviews yet."""
+    return (
+        bool(batch.found) and (batch.curated_with or {}).get("verdicts") != review_of(batch, reviews).digest
+    )
+
+
 def review_file(source_id: str) -> str:
     return f"{REVIEWS}/{source_id}.json"
 
@@ -66,11 +79,9 @@ def carried_file(source_id: str) -> str:
 
 def read_review(folder: Folder, source_id: str) -> Review:
     try:
-        return Review.model_validate_json(folder.read(review_file(source_id)))
+        return read_record(folder, review_file(source_id), Review)
     except FileNotFoundError:
         return Review()
-    except ValidationError:
-        raise UsageError(f"{folder.uri}/{review_file(source_id)} is damaged") from None
 
 
 def read_reviews(folder: Folder, source_ids: Iterable[str] | None = None) -> dict[str, Review]:

@@ -40,6 +40,7 @@ PARAMETERS = {
     "translation": _floats(3),
 }
 _JOINTS = {"joints_3d": _floats(21, 3), "joints_2d": _floats(21, 2)}
+_MESH = _floats(778, 3)
 SCORES = dict.fromkeys(
     (
         "mean_confidence",
@@ -60,6 +61,8 @@ _DECODE_IMAGES = {"huggingface": json.dumps({"info": {"features": {"image": {"_t
 DETECTIONS = pa.schema(_IDENTITY | _SEEN | _HINTS | {"sharpness": pa.float32()})
 # Every fitted hand, kept or not.
 HANDS = pa.schema(_IDENTITY | _SEEN | _HINTS | {"valid": pa.bool_()} | PARAMETERS | _JOINTS | SCORES)
+# The same where the parameters cannot give the meshes: a network's, or those of a model that is not at hand.
+MESHED_HANDS = HANDS.append(pa.field("vertices", _MESH))
 # What became of each row of HANDS: the filters' reason to drop it, a person's verdict, and the result.
 OUTCOMES = pa.schema(
     _IDENTITY
@@ -69,7 +72,7 @@ OUTCOMES = pa.schema(
 )
 # The curated shards.
 SAMPLES = pa.schema(
-    _IDENTITY | _SPLIT | _SEEN | PARAMETERS | _JOINTS | {"vertices": _floats(778, 3)} | SCORES, _DECODE_IMAGES
+    _IDENTITY | _SPLIT | _SEEN | PARAMETERS | _JOINTS | {"vertices": _MESH} | SCORES, _DECODE_IMAGES
 )
 
 

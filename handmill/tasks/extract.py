@@ -18,7 +18,8 @@ from handmill.collection.job import Job, StoppedError, detector_of
 from handmill.detection.registry import describe
 from handmill.errors import RateLimitError, SourceError, UsageError
 from handmill.media.download import Download, Playlist, download, expand
-from handmill.media.sources import Source, redact
+from handmill.media.links import redact
+from handmill.media.sources import Source
 from handmill.settings import Settings
 from handmill.storage.ledger import SourceRecord
 from handmill.tasks.pacing import Pace

@@ -20,7 +20,7 @@ from handmill.annotation.project import Project
 from handmill.annotation.publish import check_destination, publish
 from handmill.annotation.solve import solve
 from handmill.errors import UsageError
-from handmill.hand.render import Picture
+from handmill.hand.arrays import Picture
 from handmill.web.server import route
 
 PAGE = "annotate.html"

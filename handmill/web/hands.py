@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from handmill.collection.crops import to_crop
 from handmill.collection.labels import corrected, label_vertices
 from handmill.errors import UsageError
+from handmill.hand.affine import moved
 from handmill.hand.model import HandModel
 from handmill.storage.reviews import Edit, Review
 from handmill.storage.schema import SCORES, to_numpy
@@ -53,12 +53,10 @@ def described(
             "image": jpeg and f"data:image/jpeg;base64,{_base64(jpeg)}",
             "to_crop": crop,
             "camera": crop @ K,
-            "keypoints": to_crop(np.where(confidence[:, None] > 0, keypoints, np.nan), crop),
-            "joints": to_crop(joints, crop),
+            "keypoints": moved(np.where(confidence[:, None] > 0, keypoints, np.nan), crop),
+            "joints": moved(joints, crop),
             "joints_3d": joints_3d,
-            "vertices": None
-            if vertices is None
-            else _base64(to_crop(vertices, crop).astype("<f4").tobytes()),
+            "vertices": None if vertices is None else _base64(moved(vertices, crop).astype("<f4").tobytes()),
         }
 
 

@@ -13,7 +13,7 @@ from handmill.filtering.thresholds import FILTERS, REASONS
 from handmill.storage.dataset import Dataset
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, Split
-from handmill.storage.reviews import CORRECTED, PROPAGATED, Review, Verdict, read_reviews
+from handmill.storage.reviews import CORRECTED, PROPAGATED, Review, Verdict, lags, read_reviews
 from handmill.storage.schema import OUTCOMES, SCORES, to_numpy
 from handmill.storage.tables import read_table
 
@@ -94,12 +94,7 @@ class Index:
 
     def unsettled(self) -> set[int]:
         """The numbers of the batches whose shards do not follow the reviews yet."""
-        return {
-            batch.number
-            for batch in self.batches
-            if self.review_of(source.id for source in batch.sources).digest
-            != (batch.curated_with or {}).get("verdicts")
-        }
+        return {batch.number for batch in self.batches if lags(batch, self.reviews)}
 
     def review_of(self, source_ids: Iterable[str]) -> Review:
         return Review.merged(self.reviews[each] for each in source_ids if each in self.reviews)

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from handmill.collection import crops
+from handmill.hand.affine import moved
 
 
 @given(
@@ -16,7 +17,7 @@ def test_the_stored_map_takes_a_frames_pixel_to_its_place_in_the_crop(x, y, exte
     crop = crops.crop_around(corners, frame)
     moments = cv2.moments(crops.cut(frame, crop)[..., 0])
     centre = np.array([moments["m10"], moments["m01"]]) / moments["m00"]
-    np.testing.assert_allclose(centre, crops.to_crop(np.array([[x, y]]), crop)[0], atol=0.1)
+    np.testing.assert_allclose(centre, moved(np.array([[x, y]]), crop)[0], atol=0.1)
 
 
 def test_a_large_hand_is_not_aliased():

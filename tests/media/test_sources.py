@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from handmill.errors import UsageError
-from handmill.media.sources import Source, content_digest, link_source, plan, redact
+from handmill.media.links import redact
+from handmill.media.sources import Source, content_digest, link_source, plan
 
 A, B, C = "dQw4w9WgXcQ", "-wtIMTCHWuI", "_OBlgSz8sSM"
 WATCH = "https://www.youtube.com/watch?v="

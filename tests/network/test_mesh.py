@@ -8,7 +8,8 @@ import torch
 
 from benchmarks.network_plain import PlainDecoder
 from handmill.hand.model import load_model
-from handmill.network.hierarchy import coarsen, edges_of, renumbered, rim_of, upsampling
+from handmill.hand.topology import edges_of
+from handmill.network.hierarchy import coarsen, renumbered, upsampling
 from handmill.network.losses import mesh_terms
 from handmill.network.neighbourhoods import PADDING, spectral_taps, spirals
 from handmill.network.network import MeshNetwork
@@ -31,7 +32,7 @@ def check_hierarchy(template, levels):
 
 def test_the_open_hand_has_five_nested_levels(levels):
     check_hierarchy(load_model().v_template, levels)
-    assert len(rim_of(levels[-1])) == 16
+    assert len(rim_edges(levels[-1])) == 16
 
 
 def test_so_has_a_model_in_manos_files(data):

@@ -10,10 +10,9 @@ from handmill.hand.camera import image_vertices
 from handmill.hand.model import load_model
 from handmill.network.lifting import at_usual_size, label_scale, to_camera
 from handmill.network.metrics import CURVES, Space, Tally, Truth, f_scores, measure
-from handmill.network.network import joint_regressor
 
 K = np.array([[[1000.0, 0, 320], [0, 1000, 240], [0, 0, 1]]])
-REGRESSOR = joint_regressor(load_model()).astype(float)
+REGRESSOR = load_model().joint_regressor.astype(float)
 HAND = load_model().v_template[None].astype(float)
 
 

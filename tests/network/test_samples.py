@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 import handmill
 from handmill.collection import crops
 from handmill.errors import UsageError
+from handmill.hand.affine import compose, inverse, moved
 from handmill.hand.camera import project
 from handmill.hand.model import load_model
 from handmill.network import samples as reader
@@ -32,8 +33,8 @@ def test_a_dot_and_its_label_move_together(seed, mirror, size_px):
     view = views.view_map(size_px, mirror, random)
     red = views.cut_view(crops.encode(picture), view, size_px)[..., 0].astype(float)
     centre = (np.indices(red.shape)[::-1] * red).sum(axis=(1, 2)) / red.sum()
-    np.testing.assert_allclose(centre, views.moved(dot[None], view)[0], atol=0.2)
-    np.testing.assert_allclose(views.compose(views.inverse(view), view), np.eye(2, 3), atol=1e-9)
+    np.testing.assert_allclose(centre, moved(dot[None], view)[0], atol=0.2)
+    np.testing.assert_allclose(compose(inverse(view), view), np.eye(2, 3), atol=1e-9)
 
 
 def test_items_are_the_shards_rows(dataset):
@@ -45,7 +46,7 @@ def test_items_are_the_shards_rows(dataset):
     item = HandDataset(dataset, augment=True, mirror_left=True)[-1]
     assert item["image"].shape == (3, 192, 192) and item["is_left"]
     in_frame = project(item["joints_3d"], item["K"]).numpy()
-    np.testing.assert_allclose(views.moved(in_frame, item["crop"].numpy()), item["joints_2d"], atol=0.01)
+    np.testing.assert_allclose(moved(in_frame, item["crop"].numpy()), item["joints_2d"], atol=0.01)
 
 
 def test_a_mirrored_left_hand_is_the_right_hand(dataset):

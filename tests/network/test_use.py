@@ -41,7 +41,7 @@ def test_left_hands_score_as_their_mirror_images_do(run, dataset, capsys):
 
 def test_the_same_labels_score_alike_in_freihands_layout(run, dataset, tmp_path):
     [stored] = HandDataset(dataset, "val").row_groups()
-    regressor = Checkpoint.load(run).network.joint_regressor
+    regressor = Checkpoint.load(run).network.model.joint_regressor
     px_per_m = (regressor @ stored["vertices"])[..., 2].mean(1) / stored["joints_3d"][..., 2].mean(1)
     meshes = to_camera(stored["vertices"], stored["K"], px_per_m)
     for name, values in {"K": stored["K"], "xyz": regressor @ meshes, "verts": meshes}.items():
@@ -124,4 +124,4 @@ def test_onnx_matches_torch_for_any_batch(run, tmp_path):
         images = 255 * torch.rand(batch, 3, 96, 96)
         vertices, joints = session.run(["vertices", "joints"], {"image": images.numpy()})
         np.testing.assert_allclose(vertices, network.in_views(images), atol=0.01)
-        np.testing.assert_allclose(joints, network.joint_regressor @ vertices, atol=0.01)
+        np.testing.assert_allclose(joints, network.model.joint_regressor @ vertices, atol=0.01)

@@ -8,6 +8,7 @@ from pycocotools.coco import COCO
 
 from handmill.collection import crops
 from handmill.errors import UsageError
+from handmill.hand.affine import moved
 from handmill.hand.skinning import pose_hand
 from handmill.media.video import probe, read_frames
 from handmill.sharing.export import export
@@ -41,7 +42,7 @@ def assert_labels_lie_on_their_pixels(folder, root):
         assert image["name"] == f"youtube/{row['source_id']}/video/frames/{row['frame_index']}.png"
         frame = cv2.imread(root / image["name"])
         assert frame.shape[:2] == (image["height"], image["width"])
-        in_crop = crops.to_crop(np.array(row["vertices"]), np.array(row["crop"]))
+        in_crop = moved(np.array(row["vertices"]), np.array(row["crop"]))
         expected = colours(crops.decode(row["image"]["bytes"]), in_crop)
         assert np.median(np.abs(colours(frame, np.array(annotation["vertices"])) - expected)) < 5
 
@@ -93,7 +94,7 @@ def test_coco_opens_in_its_own_library_with_joints_on_the_crops(made, tmp_path):
             assert row["split"] == split
             assert (tmp_path / "images" / image["file_name"]).read_bytes() == row["image"]["bytes"]
             joints, shown = (
-                crops.to_crop(np.array(row["joints_2d"]), np.array(row["crop"])),
+                moved(np.array(row["joints_2d"]), np.array(row["crop"])),
                 triples[:, 2] > 0,
             )
             assert shown.sum() == annotation["num_keypoints"] and not triples[~shown].any()

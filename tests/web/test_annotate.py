@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from handmill.annotation.project import Project
+from handmill.hand.affine import moved
 from handmill.hand.camera import project as to_pixels
 from handmill.storage.schema import to_numpy
 from handmill.threads import one_thread
@@ -51,7 +52,7 @@ def on_screen(page, selector, point):
 def test_a_sequence_is_annotated_from_start_to_finish(page, project, truth):
     for count, frame in enumerate(project.info.references, 1):
         expect_open(page, frame)
-        wanted = project.crop(frame).to_crop(to_pixels(truth[frame], K))
+        wanted = moved(to_pixels(truth[frame], K), project.crop(frame).from_frame[:2])
         for tip in (4, 8):
             now = [joint(page, tip).get_attribute(name) for name in ("cx", "cy")]
             shift = np.subtract(*(on_screen(page, ".joint-editor", each) for each in (wanted[tip], now)))

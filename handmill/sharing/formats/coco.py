@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from handmill.collection import crops
+from handmill.hand.affine import moved
 from handmill.hand.skeleton import BONES, JOINT_NAMES
 from handmill.sharing.formats.json_lists import split_files
 from handmill.sharing.shards import Samples, rows
@@ -41,12 +42,12 @@ def write(sources: Iterable[Samples], out: Folder) -> None:
 
 def _annotation(row: dict[str, Any]) -> dict[str, Any]:
     """A joint outside the frame or the crop is unlabelled, and one that the detector doubts is hidden."""
-    joints, last_px = crops.to_crop(row["joints_2d"], row["crop"]).astype(float).round(2), crops.CROP_PX - 1
+    joints, last_px = moved(row["joints_2d"], row["crop"]).astype(float).round(2), crops.CROP_PX - 1
     in_frame = (row["joints_2d"] >= -0.5) & (row["joints_2d"] <= (row["width"] - 0.5, row["height"] - 0.5))
     is_labelled = (in_frame & (joints >= 0) & (joints <= last_px)).all(axis=1)
     visibility = np.where(row["confidence"] >= _VISIBLE_CONFIDENCE, 2, 1) * is_labelled
     triples = zip((joints * is_labelled[:, None] + 0.0).tolist(), visibility.tolist(), strict=True)
-    outline = np.vstack([crops.to_crop(row["vertices"][:, :2], row["crop"]), joints]).clip(0, last_px)
+    outline = np.vstack([moved(row["vertices"][:, :2], row["crop"]), joints]).clip(0, last_px)
     corner, size = np.floor(outline.min(axis=0)), np.ceil(outline.max(axis=0)) - np.floor(outline.min(axis=0))
     return {
         "category_id": _HAND["id"],

@@ -1,14 +1,13 @@
 """The labelled frames with their meshes drawn over them: one video a source, and one for all photos."""
 
-import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from handmill.collection import crops
 from handmill.collection.contact_sheet import overlays
+from handmill.hand.arrays import Picture
 from handmill.hand.render import draw_mesh
 from handmill.media.video import write_video
 from handmill.sharing.frames import Frames
@@ -42,7 +41,7 @@ def _labelled_fps(source: SourceRecord) -> float:
     )
 
 
-def _drawn(frames: Frames, faces: np.ndarray) -> Iterator[crops.Picture]:
+def _drawn(frames: Frames, faces: np.ndarray) -> Iterator[Picture]:
     for frame, hands in frames:
         picture, meshes, sides = frame.bgr.copy(), to_numpy(hands, "vertices"), to_numpy(hands, "is_left")
         for hand in np.argsort(-to_numpy(hands, "joints_3d")[:, 0, 2]):  # the farthest first
@@ -50,8 +49,7 @@ def _drawn(frames: Frames, faces: np.ndarray) -> Iterator[crops.Picture]:
         yield picture
 
 
-def write_overlay(out: Folder, stem: str, pictures: Iterable[crops.Picture], fps: float) -> None:
+def write_overlay(out: Folder, stem: str, pictures: Iterable[Picture], fps: float) -> None:
     with TemporaryDirectory(dir=out.root if out.is_local else None, prefix=".") as scratch:
         write_video(path := Path(scratch, "overlay.mp4"), pictures, fps, preview=True)
-        with path.open("rb") as video, out.writing(f"{OVERLAYS}/{stem}.mp4") as copy:
-            shutil.copyfileobj(video, copy)
+        out.copy_in(f"{OVERLAYS}/{stem}.mp4", path)

@@ -1,0 +1,36 @@
+"""The JSON files that describe stored data."""
+
+from typing import TypeVar
+
+from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError
+
+from handmill.errors import UsageError
+from handmill.storage.folder import Folder
+
+Record = TypeVar("Record", bound=BaseModel)
+
+
+class _Versioned(BaseModel):
+    version: int = Field(validation_alias=AliasChoices("format_version", AliasPath("info", "format_version")))
+
+
+def read_record(folder: Folder, name: str, kind: type[Record]) -> Record:
+    try:
+        return kind.model_validate_json(folder.read(name))
+    except ValidationError:
+        raise UsageError(f"{folder.uri}/{name} is damaged, or is not handmill's") from None
+
+
+def read_description(folder: Folder, name: str, kind: type[Record], newest: int, of: str) -> Record:
+    """The record that makes a folder what `of` says. Its version comes first, as a later one may differ."""
+    try:
+        version = read_record(folder, name, _Versioned).version
+    except (FileNotFoundError, NotADirectoryError):
+        raise UsageError(f"{folder.uri} is not {of}: it has no {name}") from None
+    if version > newest:
+        raise UsageError(f"{folder.uri} has format version {version}, which needs a newer handmill")
+    return read_record(folder, name, kind)
+
+
+def write_record(folder: Folder, name: str, record: BaseModel) -> None:
+    folder.write(name, record.model_dump_json(indent=1).encode())
