@@ -13,6 +13,10 @@ class PermanentError(SourceError):
     """Trying again will not help: the video is private, removed, blocked, too long or unreadable."""
 
 
+class NotYetError(SourceError):
+    """The video is live or announced. Waiting within this run will not help, and a later run tries again."""
+
+
 class RateLimitError(SourceError):
     """The site wants fewer requests."""
 

@@ -18,7 +18,7 @@ def download_options(settings: Settings) -> DownloadOptions:
         cookies=settings.cookies,
         proxy=settings.proxy.get_secret_value() if settings.proxy else None,
         timeout_s=settings.timeout_s,
-        max_duration_s=settings.max_hours * 3600,
+        max_hours=settings.max_hours,
         creative_commons_only=settings.creative_commons,
     )
 

@@ -20,6 +20,7 @@ from handmill.collection.detections import Row, detection_rows, detection_table
 from handmill.collection.job import Job, detector_of
 from handmill.detection.tracking import track_hands
 from handmill.errors import PermanentError, SourceError, UsageError
+from handmill.media.download import check_length
 from handmill.media.fingerprint import fingerprint, thumbnail
 from handmill.media.frame import Frame
 from handmill.media.links import redact
@@ -98,8 +99,7 @@ def failure(job: Job, source: Source, error: BaseException) -> SourceRecord:
 def extract_video(job: Job, record: SourceRecord, path: Path) -> Extraction:
     """Detect the parts that are not stored yet, and complete the record."""
     video, digest = probe(path), content_digest(path)
-    if video.duration_s > job.settings.max_hours * 3600:
-        raise PermanentError(f"it lasts {video.duration_s / 3600:.3g} hours, more than --max-hours allows")
+    check_length(video.duration_s, job.settings.max_hours)
     indices = sample(video, job.settings.fps)
     numbers = (video.timestamps[indices] // PART_S).astype(int)
     stem = f"{PARTS}/{record.id}/{record.key}-{digest[:8]}"

@@ -9,6 +9,7 @@ from typing import Any
 
 from handmill.detection.protocol import Detector
 from handmill.detection.registry import load_detector
+from handmill.media.links import redact
 from handmill.media.sources import Source
 from handmill.settings import Settings
 from handmill.storage.folder import Folder
@@ -64,8 +65,15 @@ class Job:
     def failure_key(self, kind: str) -> str:
         """Stands for the settings under which a permanent failure holds."""
         settings = self.settings
-        access = (bool(settings.cookies), bool(settings.proxy), settings.creative_commons, settings.max_hours)
-        return _key(self.detection_key(kind), access)
+        login = self._login if kind in ("link", "playlist") else (False, False)
+        return _key(self.detection_key(kind), (*login, settings.creative_commons, settings.max_hours))
+
+    @cached_property
+    def _login(self) -> tuple[object, object]:
+        """Fresh cookies or another proxy may be let in. No password enters the key, even hashed."""
+        cookies, proxy = self.settings.cookies, self.settings.proxy
+        saved_at = cookies.stat().st_mtime if cookies and cookies.exists() else False
+        return saved_at, redact(proxy.get_secret_value()) if proxy else False
 
     def record(self, source: Source, **facts: Any) -> SourceRecord:
         facts = {"key": self.detection_key(source.kind)} | facts

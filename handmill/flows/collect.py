@@ -13,6 +13,7 @@ from prefect.runtime import deployment
 from prefect.states import Completed, Failed, State
 from pydantic import Field
 
+from handmill.collection.backoff import Refusals
 from handmill.collection.contact_sheet import write_contact_sheet
 from handmill.collection.job import Job, Meter
 from handmill.collection.pool import Pending, Pool, discard_parts
@@ -103,7 +104,7 @@ class _Run:
         sources = self.roster.enrol(self.called.plan.sources)
         log.info("%d of %d sources need work.", len(sources), len(self.called.plan.sources))
         while (sources := self.process(sources)) and deployment.id:
-            log.warning("Paused with %d links left. Wait or renew the cookies, then resume.", len(sources))
+            log.warning("Paused with %d links left. Mend the cause or wait, then resume.", len(sources))
             pause_flow_run(timeout=LONGEST_PAUSE_S, poll_interval=2, key=f"refused-{self.roster.done}")
             self.roster.to_do += len(sources)
         write_contact_sheet(self.dataset)
@@ -114,9 +115,10 @@ class _Run:
         return summary
 
     def process(self, sources: list[Source]) -> list[Source]:
-        """Returns the links that a site's bot check or rate limit has postponed."""
+        """Returns the links that a site's refusal has postponed."""
         pool = Pool(self.dataset)
-        dispatcher = Dispatcher(self.workers, self.job, self.roster.enrol_playlist, self.tick)
+        refusals = Refusals(self.dataset.ledger)
+        dispatcher = Dispatcher(self.workers, self.job, refusals, self.roster.enrol_playlist, self.tick)
         for extraction in dispatcher.extract(sources):
             self.roster.note(extraction.sources)
             pool.add(extraction)

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from handmill.errors import PermanentError, SourceError
+from handmill.errors import NotYetError, PermanentError, RateLimitError, SourceError
 from handmill.media import cookies, links
-from handmill.media.failures import classify
+from handmill.media.failures import LIVE, classify
 from handmill.media.sources import Source, link_source
 
 logger = logging.getLogger(__name__)
@@ -23,17 +23,22 @@ MAX_BYTES = 50 * 10**9
 Info = dict[str, Any]
 
 _RECEIPT = "download.json"
+_RETRIES, _MOST_RETRIES, _BYTES_A_RETRY = 2, 10, 20 * 10**6
 _FILE_AT_ADDRESS = re.compile(r"https?://([^/]*@)?(localhost|[\d.]+)(:\d+)?/[^?]*\.(mp4|mkv|webm|mov)(\?.*)?")
 _YT_DLP = {
     # No sound, and H.264 up to 1080 lines on the shorter side, which is the cheapest to decode.
-    "format": "bv/b*[vcodec!=?none]",
+    # YouTube's "-sr" formats are upscaled by a network, which invents detail.
+    "format": "bv[format_id!*=-sr]/b*[vcodec!=?none]",
     "format_sort": ["res:1080", "vcodec:h264"],
     "noplaylist": True,
     "extract_flat": "in_playlist",
     "playlistend": MAX_PLAYLIST_VIDEOS + 1,
     "skip_unavailable_fragments": False,
-    "retries": 2,
-    "fragment_retries": 2,
+    # Otherwise a playlist ends, without an error, at the first page that YouTube fails to send.
+    "extractor_args": {"youtube": {"raise_incomplete_data": ["true"]}},
+    "retries": _RETRIES,
+    "fragment_retries": _RETRIES,
+    "retry_sleep_functions": dict.fromkeys(("http", "fragment"), lambda n: min(0.05 * 2**n, 10)),
     "continuedl": False,
     "noprogress": True,
     "color": "never",
@@ -47,7 +52,7 @@ class DownloadOptions:
     cookies: Path | None = None
     proxy: str | None = field(default=None, repr=False)
     timeout_s: float = 30.0
-    max_duration_s: float = 4 * 3600.0
+    max_hours: float = 4
     creative_commons_only: bool = False
 
 
@@ -87,13 +92,14 @@ def download(
     `on_progress` is called often; what it raises stops the download and reaches the caller unchanged.
     """
     if finished := _finished(folder):
-        check_allowed(None, finished.licence, options)
+        _check_licence(finished.licence, options)
         return finished
     with _session(source, options, on_progress) as ydl:
         info = _one_video(ydl, source)
         if info.get("is_live") or info.get("live_status") in ("is_live", "is_upcoming"):
-            raise PermanentError("live streams are refused")
-        check_allowed(info.get("duration"), info.get("license"), options)
+            raise NotYetError(LIVE)
+        check_length(info.get("duration") or 0, options.max_hours)
+        _check_licence(info.get("license"), options, ydl.params["logger"].rate_limit)
         path = _transfer(ydl, info, folder)
         result = Download(path, info.get("title"), _uploader(info), info.get("license"))
         receipt = asdict(result) | {"path": path.name, "bytes": path.stat().st_size}
@@ -101,13 +107,16 @@ def download(
     return result
 
 
-def check_allowed(duration_s: float | None, licence: str | None, options: DownloadOptions) -> None:
-    """Refuse a video that the options rule out. A plain file's length is known only once it is probed."""
-    if duration_s is not None and duration_s > options.max_duration_s:
-        raise PermanentError(
-            f"the video lasts {duration_s:.0f} s, over the limit of {options.max_duration_s:.0f} s"
-        )
+def check_length(duration_s: float, max_hours: float) -> None:
+    if duration_s > max_hours * 3600:
+        raise PermanentError(f"it lasts {duration_s / 3600:.3g} hours, more than --max-hours allows")
+
+
+def _check_licence(licence: str | None, options: DownloadOptions, doubt: SourceError | None = None) -> None:
+    """`doubt` is a failure that may have kept the site from stating the licence."""
     if options.creative_commons_only and not re.search(r"creative ?commons|\bcc(0|\b)", licence or "", re.I):
+        if doubt and not licence:
+            raise doubt
         raise PermanentError(f"the licence is not Creative Commons ({licence or 'none is stated'})")
 
 
@@ -142,6 +151,9 @@ def _transfer(ydl: Any, info: Info, folder: Path) -> Path:
     path = folder / f"video.{info['ext'] if info['ext'].isalnum() else 'bin'}"
     listener = ydl.params["logger"]
     listener.is_transferring = True
+    # yt-dlp counts retries over the whole file, and a large one meets more hiccups.
+    size = info.get("filesize") or info.get("filesize_approx") or 0
+    ydl.params["retries"] = min(_RETRIES + int(size // _BYTES_A_RETRY), _MOST_RETRIES)
     succeeded, _ = ydl.dl(str(path), info)
     if not succeeded:
         raise classify(listener.last_error, is_transferring=True)
@@ -193,6 +205,7 @@ class _Listener:
         self.stopped_by: BaseException | None = None
         self.is_transferring = False
         self.last_error = "no cause given"
+        self.rate_limit: RateLimitError | None = None
 
     def debug(self, message: str) -> None:
         logger.debug("yt-dlp: %s", links.redact(message))
@@ -200,6 +213,15 @@ class _Listener:
 
     def warning(self, message: str) -> None:
         logger.info("yt-dlp: %s", links.redact(message))
+        if isinstance(error := classify(message, self.is_transferring), RateLimitError):
+            self.rate_limit = error
+
+    def explain(self, message: str) -> SourceError:
+        """Of YouTube's rate limit yt-dlp may only warn, and then fail for lack of a page."""
+        error = classify(message, self.is_transferring)
+        return (
+            (self.rate_limit or error) if type(error) is SourceError and not self.is_transferring else error
+        )
 
     def error(self, message: str) -> None:
         self.last_error = message
@@ -222,16 +244,14 @@ def _session(
     listener = _Listener(on_progress)
     hooks = {"logger": listener, "progress_hooks": [listener.progress]}
     network = {"proxy": options.proxy, "socket_timeout": options.timeout_s}
-    params = (
-        _YT_DLP | hooks | network | {"cookiefile": options.cookies and cookies.checked_copy(options.cookies)}
-    )
+    login = {"cookiefile": options.cookies and cookies.checked_copy(options.cookies)}
     try:
-        with _youtube_dl(source, params) as ydl:
+        with _youtube_dl(source, _YT_DLP | hooks | network | login) as ydl:
             yield ydl
     except Exception as error:
         if listener.stopped_by is None and isinstance(error, SourceError | Playlist):
             raise
-        raise listener.stopped_by or classify(str(error), listener.is_transferring) from None
+        raise listener.stopped_by or listener.explain(str(error)) from None
 
 
 def _youtube_dl(source: Source, params: Info) -> Any:

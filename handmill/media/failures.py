@@ -2,15 +2,22 @@
 
 import re
 
-from handmill.errors import BotCheckError, PermanentError, RateLimitError, SourceError
+from handmill.errors import BotCheckError, NotYetError, PermanentError, RateLimitError, SourceError
 from handmill.media.links import redact
 
+LIVE = "live streams are refused until they have ended"
+
 _Cause = tuple[type[SourceError], str]
+_RATE_LIMIT = (RateLimitError, "the site limits the rate of requests")
+_OUT_OF_DATE = (SourceError, "the site offers no video stream, or yt-dlp is out of date")
 
 # The first match wins: YouTube's rate limit, for one, begins "Video unavailable".
 _PASSING: dict[str, _Cause] = {
-    r"try again later|HTTP Error 429|rate.limit": (RateLimitError, "the site limits the rate of requests"),
-    r"not a bot|captcha": (BotCheckError, "the site wants proof of a person: wait, or give cookies"),
+    r"try again later|HTTP Error 429|rate.limit|content isn.t available": _RATE_LIMIT,
+    r"not a bot|captcha|IP is likely": (
+        BotCheckError,
+        "the site wants proof of a person: wait, or give cookies",
+    ),
     r"No space left|Disk quota exceeded": (SourceError, "the disk is full"),
     r"ProxyError|connect to proxy|HTTP Error 407": (SourceError, "the proxy cannot be used"),
     r"timed out|HTTP Error 408": (SourceError, "the server did not answer in time"),
@@ -18,18 +25,18 @@ _PASSING: dict[str, _Cause] = {
     r"fragment|HTTP Error 404.*Giving up": (SourceError, "a fragment of the stream is missing"),
     r"more expected|too short|Connection (reset|aborted|broken)": (SourceError, "the connection was cut"),
     r"Connection refused|resolve|Name or service|unreachable": (SourceError, "the host cannot be reached"),
-    r"format is not available": (SourceError, "the site offers no video stream, or yt-dlp is out of date"),
+    r"format is not available|to be reloaded|(on|in) this app|any player response": _OUT_OF_DATE,
+    r"live event|premieres? (in|will)|processing this video": (NotYetError, LIVE),
 }
 _PERMANENT: dict[str, _Cause] = {
     r"HTTP Error (404|410)": (PermanentError, "the link is dead"),
     r"private video|video is private": (PermanentError, "the video is private"),
-    r"age.restricted|members|sign in|log ?in|HTTP Error 401": (PermanentError, "the video needs cookies"),
+    r"age.restricted|members|payment|sign in|log ?in|Error 401": (PermanentError, "the video needs cookies"),
     r"your (country|location)|geo.?restr|blocked|Error (403|451)": (PermanentError, "the video is blocked"),
     r"removed|terminated|deleted|no longer av|does not exist": (PermanentError, "the video was removed"),
-    r"live event|premieres? (in|will)": (PermanentError, "live streams are refused"),
     r"DRM": (PermanentError, "the video is protected by DRM"),
     r"Unsupported URL|not a valid URL|is unusual": (PermanentError, "the link leads to no video"),
-    r"video (is )?(un|not )available|HTTP Error 4\d\d": (PermanentError, "the video is unavailable"),
+    r"(video|recording) (is )?(un|not )available|Error 4\d\d": (PermanentError, "the video is unavailable"),
 }
 _PREFIX = re.compile(r"^(ERROR: |\s)*(\[[\w:]+\] )?([^\s:]+: )?")
 _ADVICE = re.compile(r"( \(caused by |[;.]? (please report this|Use --|See +http)).*", re.DOTALL)

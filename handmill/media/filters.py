@@ -16,7 +16,8 @@ BGR_TO_BT709 = (
 # Reference white is 203 nits (ITU-R BT.2408). Möbius leaves mid-tones such as skin alone and rolls
 # highlights off up to 1,000 nits.
 _TONE_MAP = (
-    "zscale=min=bt2020nc:pin=bt2020:t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,"
+    "setparams=colorspace=bt2020nc:color_primaries=bt2020,"
+    "zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,"
     "tonemap=mobius:param=0.5:peak=4.93:desat=0,zscale=t=bt709,format=gbrp,"
 )
 # `scale` converts neither primaries nor transfer curves, yet it refuses the rare ones.

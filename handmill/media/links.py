@@ -1,7 +1,7 @@
 """Recognises links as people write them, and keeps their credentials out of sight."""
 
 import re
-from urllib.parse import SplitResult, parse_qs, urlsplit, urlunsplit
+from urllib.parse import SplitResult, parse_qs, urlencode, urlsplit, urlunsplit
 
 YOUTUBE = "https://www.youtube.com"
 WATCH = f"{YOUTUBE}/watch?v="
@@ -13,6 +13,8 @@ _WORDS = re.compile(r"[A-Z]?[a-z]+(_[a-z]+)+|[A-Z]?[a-z][a-z-]+[^cgkosw\W\dA-Z]"
 _PLAYLIST_ID = re.compile(r"(PL|UU|OLAK5uy_)[\w-]{16,}", re.ASCII)
 _CHANNEL_ID = re.compile(r"UC[\w-]{22}", re.ASCII)
 _YOUTUBE_HOST = re.compile(r"((www|m|music)\.)?(youtube(-nocookie)?\.com|youtu\.be)")
+_SEARCHES = ("search_query", "query", "sp")
+_NO_CHANNEL = ("", "watch", "playlist", "shorts", "embed", "live", "v", "e", "feed", "redirect", "post")
 _SCHEME = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _ADDRESS = re.compile(r"(localhost|\d+(\.\d+){3})(:\d+)?/")
 _SITE = re.compile(r"(www\.[\w.-]+|[\w.-]+\.(com|org|net|edu|gov|info|[a-z]{2}))(:\d+)?/", re.IGNORECASE)
@@ -20,7 +22,7 @@ _SITE = re.compile(r"(www\.[\w.-]+|[\w.-]+\.(com|org|net|edu|gov|info|[a-z]{2}))
 _USER = re.compile(r"(?<=://)(?![^/\s:@]+(:\d+)?[/?#])\S*@|(?<![^\s'\"(])[^\s/:@'\"(]+:(?!//)\S*@")
 _QUERY = re.compile(r"(?<=\S)[?#]([^\s'\"]*[^\s'\".,:;)])")
 _PUBLIC_PARAMETER = re.compile(
-    r"(v|id|list|p|page|video|video_?id|file|filename|name|format|t)=[^?;@#]*", re.I
+    r"(v|id|list|p|page|video|video_?id|file|filename|name|format|t|search_query)=[^?;@#]*", re.I
 )
 # The parts of a signed link to S3, Google Cloud Storage or CloudFront, which change while the file does not.
 _SIGNATURE = re.compile(r"(x-amz-.*|x-goog-.*|signature|expires|policy|key-pair-id|awsaccesskeyid)=", re.I)
@@ -104,11 +106,18 @@ def _canonical_youtube(parts: SplitResult, is_short_link: bool) -> str:
         video_id = query["v"]
     elif "list" in query:
         return f"{YOUTUBE}/playlist?list={query['list']}"
-    elif first.startswith(("@", "%40")) or (first in ("channel", "c", "user") and rest):
-        return YOUTUBE + parts.path.rstrip("/")
+    elif _lists_videos(first, rest, search := {name: query[name] for name in _SEARCHES if name in query}):
+        return f"{YOUTUBE}{parts.path.rstrip('/')}?{urlencode(search)}".rstrip("?")
     else:
         raise ValueError("this YouTube link names no video, playlist or channel")
     video_id = re.split("[?&/]", video_id)[0]
     if not _VIDEO_ID.fullmatch(video_id):
         raise ValueError("a YouTube video id has 11 letters, digits, '-' or '_'")
     return WATCH + video_id
+
+
+def _lists_videos(first: str, rest: str, search: dict[str, str]) -> bool:
+    """A channel, by its handle, id or old custom name; a hashtag; or a search."""
+    if first == "results":
+        return "search_query" in search
+    return bool(rest) if first in ("channel", "c", "user", "hashtag") else first not in _NO_CHANNEL

@@ -107,7 +107,7 @@ def _frames(path: Path, table: Listing) -> tuple[Int64[np.ndarray, " frames"], F
         return np.sort(packets.pts[~table.flagged(listing.HIDDEN)]), table.tick_s, packets
     decoded = listing.list_frames(path)
     if damage := process.DECODER_DAMAGE.search(decoded.log):
-        raise PermanentError(f"the video is truncated or damaged ({damage[0]})")
+        raise PermanentError(f"the video is truncated or damaged ({damage[1]})")
     pts = decoded.pts()
     if not len(pts):
         raise PermanentError("the video has no frames")

@@ -29,10 +29,12 @@ SAME_TIMES = {"fps_mode": "passthrough", "enc_time_base": "filter"}
 FROM_FIRST_KEYFRAME = "noise=amount=0:drop='not(st(0,max(ld(0),key)))'"
 """A packet filter. A recording that begins between keyframes is whole from its first keyframe on."""
 
-# The log lines after which pictures are wrong. Other errors are logged after sound seeks too.
+# The log lines after which pictures are wrong. Other errors are logged after sound seeks too, and
+# an [info] line may quote a title.
 DECODER_DAMAGE = re.compile(
-    "corrupt decoded frame|error while decoding MB|Could not find ref with POC"
-    "|Decoding error|Error submitting packet to decoder"
+    r"^(?!\[info\]).*?(corrupt decoded frame|error while decoding MB|Could not find ref with POC"
+    "|Decoding error|Error submitting packet to decoder)",
+    re.MULTILINE,
 )
 
 _PIPE_BYTES = 1 << 20
@@ -130,7 +132,7 @@ class Ffmpeg:
         text = self._unread_log.read()
         self._unread_log.seek(start + text.rfind(b"\n") + 1)  # A line in the making is read again.
         found = DECODER_DAMAGE.search(text.decode(errors="replace"))
-        return found[0] if found else None
+        return found[1] if found else None
 
     def first_error(self) -> str:
         found = _ERROR.search(self.log())

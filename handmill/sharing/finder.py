@@ -16,7 +16,7 @@ from handmill.sharing.matching import Match, match
 from handmill.sharing.options import Fetching
 from handmill.sharing.shards import Samples
 from handmill.storage.folder import Folder
-from handmill.storage.ledger import SourceRecord
+from handmill.storage.ledger import Ledger, SourceRecord
 
 _SAME_LENGTH_S = 1.5
 
@@ -36,7 +36,7 @@ class Finder:
     def __init__(
         self, sources: Iterable[SourceRecord], copies: Sequence[str], options: Fetching, out: Folder
     ) -> None:
-        self._out, self._downloader = out, Downloader(options) if options.download else None
+        self._out, self._downloader = out, Downloader(options, Ledger(out)) if options.download else None
         self._by_mark: dict[str, list[Path]] = defaultdict(list)
         self._unclaimed: list[Path] = []
         wanted = list(sources)

@@ -38,11 +38,12 @@ class Dispatcher:
         self,
         workers: Threads,
         job: Job,
+        refusals: Refusals,
         wanted: Callable[[Source, list[Source]], list[Source]],
         tick: Callable[[], None],
     ) -> None:
         self._workers, self._job, self._wanted, self._tick = workers, job, wanted, tick
-        self._refusals = Refusals()
+        self._refusals = refusals
         self.postponed: list[Source] = []
 
     def extract(self, sources: Iterable[Source]) -> Iterator[Extraction]:

@@ -5,24 +5,25 @@ import logging
 import time
 import traceback
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from prefect.states import Completed, Failed, State
 
 from handmill.collection import extract
-from handmill.collection.backoff import retry_delay_s
+from handmill.collection.backoff import with_retries
 from handmill.collection.downloads import discard_download, download_options, downloads_of, keep_video
 from handmill.collection.extract import Extraction
 from handmill.collection.job import Job, StoppedError, detector_of
 from handmill.detection.registry import describe
-from handmill.errors import RateLimitError, SourceError, UsageError
+from handmill.errors import SourceError, UsageError
 from handmill.media.download import Download, Playlist, download, expand
 from handmill.media.links import redact
 from handmill.media.sources import Source
 from handmill.settings import Settings
 from handmill.storage.ledger import SourceRecord
-from handmill.tasks.pacing import Pace
+from handmill.tasks.pacing import SharedPace
 from handmill.tasks.stage import stage
 
 log = logging.getLogger(__name__)
@@ -93,20 +94,14 @@ def _extract(job: Job, sources: list[Source]) -> Extraction:
 @stage("download {label}")
 def download_video(job: Job, source: Source, label: str) -> State[Download | Exception]:
     """Retries passing failures. Errors travel as data, since a traceback could show a link's credentials."""
-    pace, attempt = Pace.of(job, source), 0
-    while True:
-        pace.wait_for_turn()
-        try:
-            return Completed(data=_download(job, source))
-        except Playlist as playlist:
-            return Completed(data=playlist)
-        except SourceError as error:
-            if (delay_s := retry_delay_s(source, error, attempt, pace.pace_s)) is None:
-                return Failed(message=str(error), data=error)
-            if isinstance(error, RateLimitError):
-                pace.hold_back_all(delay_s)
-        pace.sleep(delay_s)
-        attempt += 1
+    try:
+        return Completed(
+            data=with_retries(source, partial(_download, job, source), SharedPace.of(job, source))
+        )
+    except Playlist as playlist:
+        return Completed(data=playlist)
+    except SourceError as error:
+        return Failed(message=str(error), data=error)
 
 
 def _download(job: Job, source: Source) -> Download:

@@ -18,13 +18,13 @@ _POLL_S = 0.5
 
 
 @dataclass(frozen=True)
-class Pace:
+class SharedPace:
     job: Job
     limit: str
     pace_s: float
 
     @classmethod
-    def of(cls, job: Job, source: Source) -> "Pace":
+    def of(cls, job: Job, source: Source) -> "SharedPace":
         return cls(job, f"handmill-{site_of(source)}", pace_of(source, job.settings.pace_s))
 
     def wait_for_turn(self) -> None:
@@ -40,16 +40,17 @@ class Pace:
                 except HTTPStatusError as refusal:
                     if refusal.response.status_code != HTTPStatus.LOCKED:
                         raise
-                self.sleep(_POLL_S)
+                self._sleep(_POLL_S)
 
-    def hold_back_all(self, delay_s: float) -> None:
-        """Make every download from the site wait, by using up that much of its allowance."""
-        if self.pace_s:
+    def back_off(self, delay_s: float, is_rate_limit: bool) -> None:
+        """A rate limit makes every download from the site wait, by using up that much of its allowance."""
+        if self.pace_s and is_rate_limit:
             used = GlobalConcurrencyLimitUpdate(active_slots=max(int(delay_s / self.pace_s), 1))
             with get_client(sync_client=True) as client:
                 client.update_global_concurrency_limit(self.limit, used)
+        self._sleep(delay_s)
 
-    def sleep(self, seconds: float) -> None:
+    def _sleep(self, seconds: float) -> None:
         """Unlike Prefect's wait between retries, this ends when the run does."""
         until = time.monotonic() + seconds
         while (left_s := until - time.monotonic()) > 0:

@@ -6,7 +6,14 @@ import traceback
 
 import pytest
 
-from handmill.errors import BotCheckError, PermanentError, RateLimitError, SourceError, UsageError
+from handmill.errors import (
+    BotCheckError,
+    NotYetError,
+    PermanentError,
+    RateLimitError,
+    SourceError,
+    UsageError,
+)
 from handmill.media import download as module
 from handmill.media.download import DownloadOptions, Playlist, download, expand, is_youtube
 from handmill.media.failures import classify
@@ -103,8 +110,7 @@ def test_one_cut_is_resumed(fetch, server, site):
 @pytest.mark.parametrize(
     ("name", "options", "cause"),
     [
-        ("live.m3u8", OPTIONS, "live streams are refused"),
-        ("a.m3u8", DownloadOptions(max_duration_s=3), "the video lasts 4 s, over the limit of 3 s"),
+        ("a.m3u8", DownloadOptions(max_hours=0.001), "it lasts 0.00111 hours, more than --max-hours allows"),
         ("a.m3u8", DownloadOptions(creative_commons_only=True), "the licence is not Creative Commons"),
         ("none.html", OPTIONS, "the link leads to no video"),
     ],
@@ -112,6 +118,10 @@ def test_one_cut_is_resumed(fetch, server, site):
 def test_refusals_come_before_the_download(fetch, server, name, options, cause):
     assert raised(fetch, name, options) == (PermanentError, cause)
     assert not server.requests["a0.ts"]
+
+
+def test_a_live_stream_is_left_for_a_later_run(fetch, server):
+    assert raised(fetch, "live.m3u8")[0] is NotYetError and not server.requests["a0.ts"]
 
 
 def test_size_limit(fetch, monkeypatch):
@@ -200,7 +210,7 @@ def test_the_proxy_is_used_and_its_password_hidden(fetch, site):
         ("Sign in to confirm your age. This video may be inappropriate", PermanentError, "cookies"),
         ("Video unavailable. This video has been removed by the uploader", PermanentError, "was removed"),
         ("The uploader has not made this video available in your country", PermanentError, "is blocked"),
-        ("This live event will begin in 3 hours.", PermanentError, "live streams"),
+        ("This live event will begin in 3 hours.", NotYetError, "live streams"),
         ("Video unavailable", PermanentError, "is unavailable"),
         ("unable to write data: [Errno 28] No space left on device", SourceError, "disk is full"),
         ("Requested format is not available", SourceError, "out of date"),

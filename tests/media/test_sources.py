@@ -62,6 +62,13 @@ def test_every_spelling_of_a_youtube_video(form, video_id):
         ("youtube.com/embed/videoseries?list=PL0123456789abcdef", "playlist?list=PL0123456789abcdef"),
         ("https://m.youtube.com/@someone/videos?si=x", "@someone/videos"),
         ("youtube.com/c/Someone/", "c/Someone"),
+        ("youtube.com/Someone/videos", "Someone/videos"),
+        ("youtube.com/hashtag/signing", "hashtag/signing"),
+        ("youtube.com/@someone/search?query=hands&si=x", "@someone/search?query=hands"),
+        (
+            "youtube.com/results?search_query=sign+language&sp=EgIwAQ",
+            "results?search_query=sign+language&sp=EgIwAQ",
+        ),
         ("UC" + "a" * 22, "channel/UC" + "a" * 22),
     ],
 )

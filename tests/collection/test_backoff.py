@@ -1,0 +1,43 @@
+import os
+
+import pytest
+
+from handmill.collection.backoff import Refusals
+from handmill.collection.job import Job
+from handmill.errors import PermanentError, RateLimitError, SourceError
+from handmill.media.sources import link_source
+from handmill.settings import Settings
+from handmill.storage.ledger import SourceRecord
+
+LINKS = [link_source(f"https://a.example/{number}.mp4") for number in range(12)]
+
+
+@pytest.mark.parametrize(("error", "first_refused"), [(RateLimitError(), 2), (SourceError(), 9)])
+def test_a_site_that_fails_every_link_is_left_alone(error, first_refused):
+    refusals = Refusals([])
+    assert [refusals.note(link, error) for link in LINKS].index(True) == first_refused
+    assert refusals.of(LINKS[0]) is error and not refusals.of(link_source("https://b.example/a.mp4"))
+
+
+@pytest.mark.parametrize("answer", [None, PermanentError()])
+def test_any_answer_about_a_video_shows_that_the_site_works(answer):
+    refusals = Refusals([])
+    errors = [*[SourceError()] * 6, answer, *[SourceError()] * 5]
+    assert not any(map(refusals.note, LINKS, errors))
+
+
+def test_links_that_always_fail_cannot_hold_up_the_rest_in_every_run():
+    refusals = Refusals(SourceRecord(id=link.id, uri="", kind="link", state="failed") for link in LINKS)
+    assert not any(refusals.note(link, SourceError()) for link in LINKS)
+
+
+def test_fresh_cookies_or_another_proxy_give_refused_links_another_try(tmp_path):
+    def key(kind="link", **settings):
+        return Job("", "", Settings(**settings), {"name": "builtin", "sha256": None}).failure_key(kind)
+
+    (cookies := tmp_path / "cookies.txt").touch()
+    before = key(cookies=cookies)
+    assert key() != before == key(cookies=cookies)
+    os.utime(cookies, (0, 1))
+    assert key(cookies=cookies) != before and key("video", cookies=cookies) == key("video")
+    assert key(proxy="http://me:a@one") == key(proxy="http://me:b@one") != key(proxy="http://me:a@two")
