@@ -20,7 +20,7 @@ CMD ["--help"]
 # The wheels bring the CUDA libraries; the host needs only NVIDIA's driver and container toolkit.
 FROM base AS cuda
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
-RUN --mount=target=/src uv pip install --torch-backend cu126 "/src[cuda,dask]"
+RUN --mount=target=/src uv pip install --torch-backend cu126 "/src[cuda12,dask]"
 USER 1000
 
 

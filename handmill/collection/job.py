@@ -3,6 +3,7 @@
 import hashlib
 import json
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -53,8 +54,9 @@ class Job:
     def check(self) -> None:
         """Call often: raises once the run has given up its claim, which is how all its workers stop."""
         if abs(time.monotonic() - self._checked_at) > _CHECK_EVERY_S:
-            if not self.folder.exists(self.claim):
-                raise StoppedError("the run has ended")
+            with suppress(OSError):  # one lost request to S3 says nothing
+                if not self.folder.exists(self.claim):
+                    raise StoppedError("the run has ended")
             self._checked_at = time.monotonic()
 
     def detection_key(self, kind: str) -> str:

@@ -16,24 +16,33 @@ from handmill.media.frame import Frame
 
 LICENCE = "OpenPose: academic or non-profit, non-commercial research only"
 _HAND_WEIGHTS = "hand/pose_iter_102000.caffemodel"
-_BODY_WEIGHTS = "pose/body_25/pose_iter_584000.caffemodel"
+MODEL_FILES = (
+    _HAND_WEIGHTS,
+    "hand/pose_deploy.prototxt",
+    "pose/body_25/pose_iter_584000.caffemodel",
+    "pose/body_25/pose_deploy.prototxt",
+)
 
 
 class OpenPoseDetector:
     name = "openpose"
     licence = LICENCE
 
-    def __init__(self, model_folder: Path | None) -> None:
+    def __init__(self, model_folder: Path | None, device: str = "cpu") -> None:
         self._op = _import_bindings()
         folder = model_folder or Path("models")
-        if missing := [name for name in (_BODY_WEIGHTS, _HAND_WEIGHTS) if not (folder / name).is_file()]:
+        if missing := [name for name in MODEL_FILES if not (folder / name).is_file()]:
             raise UsageError(
                 f"{folder} lacks {' and '.join(missing)}. Name OpenPose's model folder with --weights."
             )
         with (folder / _HAND_WEIGHTS).open("rb") as weights:
             self.sha256 = hashlib.file_digest(weights, "sha256").hexdigest()
         self._wrapper = self._op.WrapperPython()
-        self._wrapper.configure({"model_folder": f"{folder}/", "hand": True, "render_pose": 0})
+        one_gpu = {
+            "num_gpu": 1,
+            "num_gpu_start": int(device.partition(":")[2] or 0),
+        }  # by default it takes all
+        self._wrapper.configure({"model_folder": f"{folder}/", "hand": True, "render_pose": 0} | one_gpu)
         self._wrapper.start()
         # The wrapper has one queue, so two threads at once could receive each other's results.
         self._turn = threading.Lock()

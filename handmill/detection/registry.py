@@ -18,7 +18,7 @@ def load_detector(
 
     Args:
         name: "builtin", "openpose", "openpose-json", or "package.module:Class" for a user's own.
-        device: where the built-in detector runs: "cpu", or a torch device such as "cuda".
+        device: "cpu", "cuda" or "cuda:N". A GPU build of OpenPose takes the first GPU for "cpu" too.
         weights: the folder that replaces the built-in detector's download, or OpenPose's model folder.
         openpose_json: a `--write_json` folder, or a folder of those; by default, look beside each video.
     """
@@ -36,7 +36,7 @@ def _load(name: str, device: str, weights: Path | None, openpose_json: Path | No
     if name == "openpose":
         from handmill.detection.openpose import OpenPoseDetector
 
-        return OpenPoseDetector(weights)
+        return OpenPoseDetector(weights, device)
     if name == "openpose-json":
         from handmill.detection.openpose_json import OpenPoseJsonDetector
 

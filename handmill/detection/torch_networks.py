@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from handmill.detection.networks import read_graph
-from handmill.errors import UsageError
+from handmill.devices import torch_device
 
 Attributes = dict[str, Any]
 
@@ -64,7 +64,7 @@ class TorchNetwork:
     """Replays the graph of a network file, with all that does not depend on the crops worked out once."""
 
     def __init__(self, path: Path, device: str) -> None:
-        self._device = _usable(device)
+        self._device = torch_device(device)
         graph = read_graph(path)
         self._input = graph.get_parameters()[0].name
         self._outputs = [result.name for result in graph.get_results()]
@@ -98,10 +98,3 @@ class TorchNetwork:
             self._constants[node.name] = _OPERATIONS[kind](attributes, *map(self._constants.get, sources))
         else:
             self._steps.append((node.name, _OPERATIONS[kind], attributes, sources))
-
-
-def _usable(device: str) -> torch.device:
-    try:
-        return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError) as error:  # A build without CUDA asserts.
-        raise UsageError(f"torch cannot use the device {device!r}: {str(error).splitlines()[0]}") from error

@@ -11,10 +11,10 @@ from jaxtyping import Float
 from numba import config
 
 from handmill.fitting.detectors import DetectorProfile
+from handmill.fitting.devices import check_device
 from handmill.fitting.fast import FastSolver
 from handmill.fitting.framing import Parameters, mirrored
 from handmill.fitting.hands import Hands, can_be_fitted, cleaned
-from handmill.fitting.kernels.launch import check_device
 from handmill.fitting.result import Fit, blank_invalid, described, unfilled
 from handmill.fitting.tracks import Batch, Tracks, find_tracks
 from handmill.hand.model import HandModel
@@ -30,8 +30,7 @@ Result = TypeVar("Result")
 
 
 def fit_hands(hands: Hands, model: HandModel, solver: str, detector: DetectorProfile, device: str) -> Fit:
-    if solver == "fast":
-        check_device(device)
+    check_device(solver, device)
     in_threads = solver == "fast" and device == "cpu"
     threads = _CORES if in_threads else 1
     size = int(np.clip(-(-len(hands) // threads), _SMALLEST_BATCH, _CPU_BATCH)) if in_threads else BATCH

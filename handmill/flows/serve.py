@@ -1,22 +1,23 @@
 """handmill as a service: a Prefect server, the work pool, the deployments and a worker."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psutil
 from prefect import Flow, get_client, settings
-from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import DeploymentUpdate, WorkPoolCreate
 from prefect.deployments.runner import EntrypointType, RunnerDeployment
-from prefect.exceptions import ObjectAlreadyExists
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.workers.process import ProcessWorker
 
 from handmill.flows.annotate import annotate
 from handmill.flows.collect import collect
 from handmill.flows.server import SERVER_MODULE, own_server, require_server
 from handmill.flows.train import train
+from handmill.media.links import redact
 
 NAME = "handmill"
 FLOWS: tuple[Flow[..., Any], ...] = (collect, train, annotate)
@@ -34,10 +35,8 @@ def serve(port: int, api_url: str | None, on_ready: Callable[[str], None]) -> No
         settings.PREFECT_UI_API_URL: "/api",
         settings.PREFECT_UI_STATIC_DIRECTORY: str(settings.get_current_settings().home / "ui"),
     } | ({settings.PREFECT_API_URL: api_url} if api_url else {})
-    server = nullcontext(api_url.removesuffix("/api")) if api_url else own_server(port, has_ui=True)
+    server = _their_server(api_url) if api_url else own_server(port, has_ui=True)
     with settings.temporary_settings(chosen), server as address:
-        if api_url:
-            require_server(api_url)
         deploy()
         on_ready(address)
         try:
@@ -46,21 +45,37 @@ def serve(port: int, api_url: str | None, on_ready: Callable[[str], None]) -> No
             _stop_runs()
 
 
+@contextmanager
+def _their_server(api_url: str) -> Iterator[str]:
+    require_server(api_url)
+    yield redact(settings.Settings(api={"url": api_url}).ui_url or api_url)
+
+
 def deploy() -> None:
     """The same pool and deployments as prefect.yaml describes, without need of a checkout."""
     pool = WorkPoolCreate(
         name=NAME, type="process", base_job_template=ProcessWorker.get_default_base_job_template()
     )
-    with get_client(sync_client=True) as client, suppress(ObjectAlreadyExists):
-        client.create_work_pool(pool)
-    for flow in FLOWS:
-        RunnerDeployment.from_flow(
-            flow,
-            name=NAME,
-            work_pool_name=NAME,
-            job_variables={"working_dir": str(Path.cwd())},
-            entrypoint_type=EntrypointType.MODULE_PATH,
-        ).apply()
+    with get_client(sync_client=True) as client:
+        with suppress(ObjectAlreadyExists):
+            client.create_work_pool(pool)
+        for flow in FLOWS:
+            _deploy_flow(client, flow)
+
+
+def _deploy_flow(client: SyncPrefectClient, flow: Flow[..., Any]) -> None:
+    """Deploying again would wipe the schedules, parameters and limits that users have set."""
+    with suppress(ObjectNotFound):
+        if (known := client.read_deployment_by_name(f"{flow.name}/{NAME}")).work_pool_name:
+            form = flow.parameters.model_dump_for_openapi()
+            return client.update_deployment(known.id, DeploymentUpdate(parameter_openapi_schema=form))
+    RunnerDeployment.from_flow(
+        flow,
+        name=NAME,
+        work_pool_name=NAME,
+        job_variables={"working_dir": "."},  # each worker's own
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    ).apply()
 
 
 async def _work() -> None:

@@ -76,10 +76,19 @@ def prefect_server(meanwhile: Steps = ()) -> Iterator[None]:
 
 
 def require_server(url: str) -> None:
+    from httpx import HTTPStatusError
     from prefect import get_client
 
-    if get_client(sync_client=True).api_healthcheck() is not None:
+    client = get_client(sync_client=True)
+    if client.api_healthcheck() is not None:
         raise UsageError(f"no Prefect server answers at {redact(url)}: start it, or unset PREFECT_API_URL")
+    try:
+        client.read_flows(limit=1)  # the health check needs no login
+    except HTTPStatusError as error:
+        raise UsageError(
+            f"{redact(url)} answers with status {error.response.status_code}: "
+            "check the address, and PREFECT_API_AUTH_STRING or PREFECT_API_KEY"
+        ) from None
 
 
 @contextmanager

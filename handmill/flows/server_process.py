@@ -8,14 +8,17 @@ import gc
 import os
 import signal
 import socket
+import sqlite3
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
+
+_USERS_TABLES = {"flow", "block_document", "variable", "automation", "work_pool", "concurrency_limit_v2"}
 
 
 def main(port: int, has_ui: bool) -> None:
@@ -56,15 +59,22 @@ def main(port: int, has_ui: bool) -> None:
 def _database_setup(home: Path) -> Iterator[None]:
     """A first migration that was killed half way cannot go on, so it starts again."""
     home.mkdir(parents=True, exist_ok=True)
-    unfinished = home / "prefect.db.unfinished"
+    database, unfinished = home / "prefect.db", home / "prefect.db.unfinished"
     with FileLock(home / "handmill.lock"):
-        if unfinished.exists():
+        if unfinished.exists() and not _is_in_use(database):
             for suffix in ("", "-wal", "-shm"):
-                (home / f"prefect.db{suffix}").unlink(missing_ok=True)
-        if not (home / "prefect.db").exists():
+                Path(f"{database}{suffix}").unlink(missing_ok=True)
+        if not database.exists():
             unfinished.touch()
         yield
         unfinished.unlink(missing_ok=True)
+
+
+def _is_in_use(database: Path) -> bool:
+    """Prefect itself may have finished it since, and stored the user's work there."""
+    with closing(sqlite3.connect(database)) as connection:
+        tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+        return any(connection.execute(f"SELECT 1 FROM {name}").fetchone() for name in tables & _USERS_TABLES)
 
 
 if __name__ == "__main__":

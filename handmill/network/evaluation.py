@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from handmill.collection import crops
+from handmill.devices import torch_device
 from handmill.errors import PermanentError, UsageError
 from handmill.media.photos import read_photo
 from handmill.network import outside
@@ -15,7 +16,7 @@ from handmill.network.checkpoint import Checkpoint, source_hashes
 from handmill.network.iterative import FittedHand, fitted_hands
 from handmill.network.lifting import to_camera
 from handmill.network.metrics import Space, Tally, Truth, measure
-from handmill.network.network import Crops, MeshNetwork, torch_device
+from handmill.network.network import Crops, MeshNetwork
 from handmill.network.samples import HandDataset
 from handmill.network.settings import Evaluating
 from handmill.storage.ledger import Split

@@ -74,7 +74,9 @@ def _shared(network: MeshNetwork, place: Place) -> nn.Module:
     if place.processes == 1:
         return network
     if place.device.type == "cuda":  # a GPU's share of the batch is too small for statistics of its own
-        nn.SyncBatchNorm.convert_sync_batchnorm(network)
+        from timm.layers import convert_sync_batchnorm  # torch's own would drop timm's fused activations
+
+        convert_sync_batchnorm(network)
     return DistributedDataParallel(network)
 
 

@@ -9,7 +9,6 @@ import torch
 from jaxtyping import Bool, Float, Shaped
 from torch import Tensor, nn
 
-from handmill.errors import UsageError
 from handmill.hand.affine import compose, inverse, moved
 from handmill.hand.model import HandModel
 from handmill.hand.topology import Faces
@@ -96,12 +95,3 @@ class MeshNetwork(nn.Module):
 
     def _view_maps(self, hands: Crops) -> Float[np.ndarray, "hands 2 3"]:
         return np.stack([views.view_map(self.recipe.size_px, is_left) for is_left in hands.is_left])
-
-
-def torch_device(name: str, offset: int = 0) -> torch.device:
-    """The device of that name, or for a further process the GPU that many after it."""
-    if (device := torch.device(name)).type == "cpu":
-        return device
-    if (index := (device.index or 0) + offset) >= torch.cuda.device_count():
-        raise UsageError(f"there is no GPU cuda:{index}; torch sees {torch.cuda.device_count()}")
-    return torch.device("cuda", index)

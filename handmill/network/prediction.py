@@ -14,13 +14,14 @@ from handmill.collection.job import Job, detector_of
 from handmill.collection.pool import discard_parts
 from handmill.collection.summary import Summary
 from handmill.detection.registry import describe
+from handmill.devices import torch_device
 from handmill.errors import SourceError, UsageError
 from handmill.fitting.api import fit
 from handmill.hand.camera import image_vertices, project
 from handmill.media.sources import Source, plan
 from handmill.network.checkpoint import Checkpoint
 from handmill.network.lifting import at_usual_size
-from handmill.network.network import Crops, MeshNetwork, torch_device
+from handmill.network.network import Crops, MeshNetwork
 from handmill.network.overlays import write_overlays
 from handmill.network.settings import Predicting
 from handmill.settings import Detecting, Settings

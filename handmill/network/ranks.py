@@ -17,9 +17,9 @@ from pathlib import Path
 import torch
 from torch import distributed
 
+from handmill.devices import torch_device
 from handmill.network.checkpoint import Checkpoint
 from handmill.network.loop import Place, take_steps, training_samples
-from handmill.network.network import torch_device
 from handmill.network.settings import Training
 from handmill.threads import CORES
 
@@ -68,7 +68,8 @@ def _joined(place: Place, meeting: str | None) -> Iterator[None]:
         distributed.barrier()
         yield
     finally:
-        distributed.destroy_process_group()
+        if not (on_gpu and sys.exception()):  # NCCL would wait for the others to finish their step
+            distributed.destroy_process_group()
         torch.set_num_threads(threads)
 
 
@@ -85,6 +86,8 @@ def _followers(run: Path, settings: Training) -> Iterator[str]:
             )
             for rank in range(1, settings.processes)
         ]
+        for follower in followers:  # a loader's forked workers would hold its input open
+            stack.callback(follower.kill)
         if not all(follower.stdout and follower.stdout.readline() for follower in followers):
             raise OSError("a training process failed to start")
         yield meeting
@@ -98,5 +101,6 @@ def _end_with_leader() -> None:
 if __name__ == "__main__":
     threading.Thread(target=_end_with_leader, daemon=True).start()
     print("started", flush=True)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # NCCL logs there, and nobody reads on
     folder, chosen, meeting_uri, own_rank = sys.argv[1:]
     follow(Path(folder), Training.model_validate_json(chosen), int(own_rank), meeting_uri)

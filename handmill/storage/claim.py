@@ -54,9 +54,10 @@ def claim(folder: Folder) -> Iterator[str]:
     released = threading.Event()
 
     def renew() -> None:
-        while not released.wait(RENEW_S) and folder.exists(name):
+        while not released.wait(RENEW_S):
             with suppress(OSError):  # the next renewal is soon enough
-                folder.write(name, content, durable=False)
+                if folder.exists(name):
+                    folder.write(name, content, durable=False)
 
     renewal = threading.Thread(target=renew, daemon=True)
     renewal.start()

@@ -16,6 +16,7 @@ from handmill.errors import UsageError
 
 STAGING = "tmp"
 _COPY_BYTES = 1 << 23
+_LARGEST_S3_COPY = 5 * 10**9
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,7 @@ class Folder:
             if durable and self.is_local:
                 with Path(self.path(staged)).open("r+b") as file:
                     os.fsync(file)
-            self.make(name.rpartition("/")[0])
-            self.filesystem.move(self.path(staged), self.path(name))
+            self._move(staged, name)
         except BaseException:
             with suppress(OSError):
                 self.delete(staged)
@@ -109,3 +109,19 @@ class Folder:
                 self.filesystem.delete_dir(self.path(name))
             elif kind == fs.FileType.File:
                 self.filesystem.delete_file(self.path(name))
+
+    def _move(self, staged: str, name: str) -> None:
+        """S3 moves by copying, up to a limit. A larger file goes up again, and shows only when whole."""
+        self.make(name.rpartition("/")[0])
+        if self.is_local or self.filesystem.get_file_info(self.path(staged)).size <= _LARGEST_S3_COPY:
+            return self.filesystem.move(self.path(staged), self.path(name))
+        try:
+            with (
+                self.open(staged) as file,
+                self.filesystem.open_output_stream(self.path(name), None) as stream,
+            ):
+                stream.upload(file, _COPY_BYTES)
+        except BaseException:  # closing the stream has published what there was
+            self.delete(name)
+            raise
+        self.delete(staged)

@@ -5,6 +5,7 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -78,6 +79,8 @@ class Dispatcher:
     def _outcome(self, group: list[Source], future: Any) -> Outcome:
         try:
             state = future.result()
+        except CancelledError:
+            raise OSError("the Dask scheduler was lost; run again to go on") from None
         except Exception as error:  # Dask gives up on a task that kills one worker after another
             log.error("%s took its worker down: %s", _label(group), error)
             lost = SourceError("the Dask workers that took it died")

@@ -18,6 +18,7 @@ from handmill.collection.extract import Extraction
 from handmill.collection.job import Job, StoppedError, detector_of
 from handmill.detection.registry import describe
 from handmill.errors import SourceError, UsageError
+from handmill.fitting.devices import check_device
 from handmill.media.download import Download, Playlist, download, expand
 from handmill.media.links import redact
 from handmill.media.sources import Source
@@ -40,6 +41,7 @@ class Outcome:
 
 @stage("load the detector")
 def load_detector(settings: Settings) -> dict[str, str | None]:
+    check_device(settings.solver, settings.device)  # or the first fit would fail, hours into the run
     return describe(detector_of(settings)) | {"name": settings.detector}
 
 

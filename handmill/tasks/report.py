@@ -30,9 +30,10 @@ class ProgressArtifact:
             self._shown, self._shown_at = percent, time.monotonic()
 
 
-def show_picture(key: str, description: str, jpeg: bytes) -> None:
+def show_picture(key: str, description: str, picture: bytes) -> None:
     """The picture travels inside the artifact, so the browser needs no access to the worker's files."""
-    markdown = f"![{key}](data:image/jpeg;base64,{base64.b64encode(jpeg).decode()})"
+    kind = "png" if picture.startswith(b"\x89PNG") else "jpeg"
+    markdown = f"![{key}](data:image/{kind};base64,{base64.b64encode(picture).decode()})"
     create_markdown_artifact(markdown, key=key, description=description)
 
 

@@ -4,7 +4,7 @@ import ipaddress
 import logging
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
 
@@ -42,8 +42,8 @@ class Threads:
 class Cluster(Threads):
     """With a CUDA device, tasks go only to workers that were started with a GPU resource."""
 
-    def __init__(self, runner: Any, device: str) -> None:
-        self._client = runner.client
+    def __init__(self, client: Any, device: str) -> None:
+        self._client = client
         self._resources = {"GPU": 1} if device != "cpu" else None
         self._workers: set[str] = set()
         if not self._suitable():
@@ -77,16 +77,17 @@ def workers_for(settings: Running) -> Iterator[Threads]:
             yield Threads(threads)
         return
     try:
-        from prefect_dask import DaskTaskRunner
+        from prefect_dask.client import PrefectDaskClient
     except ImportError:
         raise UsageError("--scheduler needs prefect-dask: install handmill's dask extra") from None
-    with DaskTaskRunner(address=settings.scheduler) as runner:
-        try:
-            _require_reachable_server(settings.scheduler)
-            cluster = Cluster(runner, settings.device)
-        except OSError as error:
-            raise UsageError(f"cannot reach the Dask scheduler at {settings.scheduler}: {error}") from None
-        yield cluster
+    try:
+        _require_reachable_server(settings.scheduler)
+        # DaskTaskRunner would prefer any client that the caller has open, as notebooks do.
+        client = PrefectDaskClient(settings.scheduler, set_as_default=False)
+    except OSError as error:
+        raise UsageError(f"cannot reach the Dask scheduler at {settings.scheduler}: {error}") from None
+    with closing(client):
+        yield Cluster(client, settings.device)
 
 
 def _require_reachable_server(scheduler: str) -> None:

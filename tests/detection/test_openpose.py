@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from handmill.detection.openpose import OpenPoseDetector
+from handmill.detection.openpose import MODEL_FILES, OpenPoseDetector
 from handmill.detection.registry import load_detector
 from handmill.errors import PermanentError, SourceError, UsageError
 from handmill.media.frame import Frame
@@ -36,7 +36,7 @@ class Wrapper:
     """Sees two people in a picture of ones, nobody in zeros, and fails on anything else."""
 
     def configure(self, params):
-        assert params["hand"] is True and Path(params["model_folder"]).is_dir()
+        assert params["hand"] is True and Path(params["model_folder"]).is_dir() and params["num_gpu"] == 1
         self.state = "configured"
 
     def start(self):
@@ -56,8 +56,8 @@ class Wrapper:
 def models(tmp_path, monkeypatch):
     bindings = SimpleNamespace(WrapperPython=Wrapper, Datum=Datum, VectorDatum=VectorDatum)
     monkeypatch.setitem(sys.modules, "pyopenpose", bindings)
-    for name in ("hand/pose_iter_102000.caffemodel", "pose/body_25/pose_iter_584000.caffemodel"):
-        (tmp_path / name).parent.mkdir(parents=True)
+    for name in MODEL_FILES:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     return tmp_path
 

@@ -253,6 +253,7 @@ def test_lists_other_types_and_no_hands_are_accepted():
         ({"detector": "mine"}, "'builtin'"),
         ({"device": "tpu"}, "'cuda'"),
         ({"device": "cuda:99"}, "no GPU"),
+        ({"device": "cuda:99", "solver": "paper"}, "no GPU"),
     ],
 )
 def test_unusable_calls_say_what_was_expected(change, message):

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from contextvars import copy_context
 
 import boto3
+import dask
 import pytest
 from distributed import Client, LocalCluster
 from moto.server import ThreadedMotoServer
@@ -37,7 +38,9 @@ def s3():
 def cluster(s3):
     """The scheduler's address, and its two workers' processes."""
     with ExitStack() as stack:
-        scheduler = stack.enter_context(LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None))
+        scheduler = stack.enter_context(
+            LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+        )
         options = ["--nthreads", "1", "--no-nanny", "--no-dashboard", "--host", "127.0.0.1"]
         command = [sys.executable, "-m", "dask", "worker", scheduler.scheduler_address, *options]
         workers = [stack.enter_context(subprocess.Popen(command)) for _ in range(2)]
@@ -68,6 +71,20 @@ def test_two_workers_writing_to_s3_give_the_rows_of_one_process_even_if_one_dies
         os.kill(busy.pid, signal.SIGKILL)
         assert run.result(timeout=180).kept == summary.kept
     assert rows_in(f"{s3}/died").equals(samples(tmp_path))
+
+
+def test_a_lost_scheduler_is_no_fault_of_the_sources(clips, tmp_path):
+    cluster = LocalCluster(
+        n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    )
+    with dask.config.set({"distributed.comm.timeouts.connect": "3s"}), cluster, ThreadPoolExecutor() as pool:
+        settings = {"fps": 15, "scheduler": cluster.scheduler_address}
+        run = pool.submit(copy_context().run, handmill.collect, clips / "long.mp4", tmp_path, **settings)
+        wait_for(lambda: ffmpegs(os.getpid()))
+        cluster.sync(cluster.scheduler.close)
+        with pytest.raises(OSError):
+            run.result(timeout=120)
+    assert not list(Dataset.open(tmp_path).ledger)
 
 
 def test_two_writers_exclude_each_other_on_s3(s3):

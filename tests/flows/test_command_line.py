@@ -3,10 +3,13 @@ import os
 import sqlite3
 import subprocess
 import sys
+from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
 
+from handmill.flows.server import own_server
+from handmill.flows.server_process import _database_setup
 from tests.flows.runs import cli, free_port, samples
 
 
@@ -48,6 +51,7 @@ def test_a_run_without_a_server_keeps_its_records_and_no_credentials(site, tmp_p
         (["demo", "--out", "out", "--fps", "0"], "greater than"),
         (["demo", "--out", "out", "--fsp", "3"], "--fps"),
         (["demo", "--out", "out", "--detector", "nobody"], "no detector"),
+        (["demo", "--out", "out", "--detector", "openpose-json", "--device", "cuda:99"], "no GPU"),
         (["status", "out"], "not a handmill dataset"),
         (["fit", "missing.npz", "--out", "out"], "missing.npz"),
     ],
@@ -62,6 +66,34 @@ def test_a_server_that_is_down_is_named(tmp_path):
     url = f"http://127.0.0.1:{free_port()}/api"
     run = cli("demo", "--out", tmp_path, env=os.environ | {"PREFECT_API_URL": url})
     assert run.returncode == 2 and url in run.stderr
+
+
+def test_a_server_that_wants_a_login_is_named(tmp_path):
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
+        patch.setenv("PREFECT_SERVER_API_AUTH_STRING", "me:hunter2")
+        url = f"{stack.enter_context(own_server(0, has_ui=False))}/api"
+        patch.undo()
+        run = cli("demo", "--out", tmp_path, env=os.environ | {"PREFECT_API_URL": url})
+    assert run.returncode == 2 and "401" in run.stderr and "Traceback" not in run.stderr
+
+
+@pytest.mark.parametrize("scheme", ["http", "socks5"])
+def test_the_own_server_is_reached_without_the_proxy(clips, tmp_path, scheme):
+    proxies = dict.fromkeys(("http_proxy", "https_proxy"), f"{scheme}://127.0.0.1:{free_port()}")
+    environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    run = cli("collect", clips / "a.mp4", "--out", tmp_path, env=environment | proxies)
+    assert (run.returncode, run.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("has_flows", [False, True])
+def test_a_database_whose_setup_was_killed_is_made_anew_unless_it_holds_work(tmp_path, has_flows):
+    with closing(sqlite3.connect(database := tmp_path / "prefect.db")) as connection:
+        connection.executescript(
+            "CREATE TABLE flow (name);" + "INSERT INTO flow VALUES ('mine');" * has_flows
+        )
+    (tmp_path / "prefect.db.unfinished").touch()
+    with _database_setup(tmp_path):
+        assert database.exists() == has_flows
 
 
 def test_fit_writes_a_row_for_each_row(clip, tmp_path):

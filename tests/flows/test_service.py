@@ -10,7 +10,9 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
+from prefect.settings import PREFECT_API_URL, temporary_settings
 
+from handmill.flows.serve import deploy
 from handmill.flows.server import SERVER_MODULE
 from tests import loopback
 from tests.flows.runs import HANDMILL, ffmpegs, free_port, running, samples, wait_for
@@ -127,6 +129,19 @@ def test_cancelling_leaves_no_process(service, clips):
     service.set_state(run, "CANCELLING")
     assert service.wait(run)["type"] == "CANCELLED"
     wait_for(lambda: not running(children), timeout_s=40)
+
+
+def test_deploying_again_keeps_what_users_have_set(service):
+    path = f"/deployments/{service.deployment()}"
+    service.api.patch(path, json={"parameters": {"out": "nightly"}, "tags": ["mine"]}).raise_for_status()
+    yearly = [{"schedule": {"cron": "0 0 29 2 *"}}]
+    service.api.post(f"{path}/schedules", json=yearly).raise_for_status()
+    before = service.api.get(path).json()
+    with temporary_settings({PREFECT_API_URL: f"{service.address}/api"}):
+        deploy()
+    after = service.api.get(path).json()
+    for name in ("parameters", "tags", "schedules", "job_variables", "parameter_openapi_schema"):
+        assert before[name] and after[name] == before[name]
 
 
 def test_prefect_yaml_deploys_the_same_flows_and_runs_them_in_its_folder(service, clips, tmp_path):

@@ -117,13 +117,16 @@ def test_colours(tmp_path, size, matrix, value_range, is_tagged):
 
 
 @pytest.mark.parametrize("transfer", ["smpte2084", "arib-std-b67"])
-def test_hdr_skin_looks_as_it_does_in_standard_range(tmp_path, transfer):
+@pytest.mark.parametrize("tags", ["null", "setparams=colorspace=unknown:color_primaries=unknown"])
+def test_hdr_skin_looks_as_it_does_in_standard_range(tmp_path, transfer, tags):
     to_hdr = f"zscale=tin=bt709:pin=bt709:t={transfer}:p=bt2020:m=bt2020nc:r=tv:npl=203"
-    path = flat_clip(tmp_path / "a.mp4", SKIN, (64, 48), f"format=gbrp,{to_hdr},format=yuv420p10le")
+    path = flat_clip(tmp_path / "a.mp4", SKIN, (64, 48), f"format=gbrp,{to_hdr},format=yuv420p10le,{tags}")
     assert first_frame(path)[10, 10].tolist() == pytest.approx(SKIN, abs=6)
 
 
-@pytest.mark.parametrize("name", ["-y.mp4", "http:a.mp4", "100%d.mp4", "it's [a],b;.mp4", "手.mp4"])
+@pytest.mark.parametrize(
+    "name", ["-y.mp4", "http:a.mp4", "100%d.mp4", "it's [a],b;.mp4", "手.mp4", "Decoding error.mp4"]
+)
 def test_odd_file_names(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = (tmp_path / name).relative_to(tmp_path)

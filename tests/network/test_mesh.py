@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.network_plain import PlainDecoder
 from handmill.hand.model import load_model
-from handmill.hand.topology import edges_of
+from handmill.hand.topology import edges_of, rim_edges
 from handmill.network.hierarchy import coarsen, renumbered, upsampling
 from handmill.network.losses import mesh_terms
 from handmill.network.neighbourhoods import PADDING, spectral_taps, spirals

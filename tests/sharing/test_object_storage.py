@@ -7,6 +7,7 @@ from handmill.sharing.options import Fetching
 from handmill.sharing.remove import remove
 from handmill.sharing.restore import restore
 from handmill.sharing.verify import repair, verify
+from handmill.storage import folder
 from handmill.storage.dataset import Dataset
 
 
@@ -41,3 +42,10 @@ def test_every_command_works_in_s3(made, bucket):
     remove("s3://shared/set", made.link)
     for each in bucket.objects.filter(Prefix="set/"):
         assert source.id.encode() not in each.key.encode() + each.get()["Body"].read()
+
+
+def test_a_file_too_large_to_copy_is_uploaded_to_its_name(bucket, monkeypatch):
+    monkeypatch.setattr(folder, "_LARGEST_S3_COPY", 10)
+    folder.Folder.at("s3://shared/big").write("large.gz", content := bytes(range(200)))
+    objects = [each for each in bucket.objects.filter(Prefix="big/") if each.size]
+    assert [(each.key, each.get()["Body"].read()) for each in objects] == [("big/large.gz", content)]

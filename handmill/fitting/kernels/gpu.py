@@ -1,5 +1,6 @@
 """Running a kernel on CUDA, with one thread for each problem."""
 
+import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -11,6 +12,8 @@ from handmill.errors import UsageError
 from handmill.fitting.kernels.memory import after
 
 _THREADS_A_BLOCK = 64
+
+warnings.filterwarnings("ignore", "Grid size")  # a few hands cannot fill a GPU, and need not
 
 
 def find_gpu(device: str) -> Any:

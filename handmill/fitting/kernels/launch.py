@@ -1,7 +1,6 @@
 """Compiling and running a kernel over many problems, on the CPU or on CUDA."""
 
 import hashlib
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +10,6 @@ from typing import Any
 import numba
 import numpy as np
 
-from handmill.errors import UsageError
 from handmill.fitting.kernels.lanes import WIDTH
 from handmill.fitting.kernels.memory import lanes_at
 
@@ -48,15 +46,6 @@ class Kernel:
 
         run.__qualname__ = solve.__name__
         return numba.njit(run, nogil=True, cache=True)
-
-
-def check_device(device: str) -> None:
-    if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
-        raise UsageError(f"the fast solver runs on 'cpu', 'cuda' or 'cuda:N', not on {device!r}")
-    if device != "cpu":
-        from handmill.fitting.kernels.gpu import find_gpu
-
-        find_gpu(device)
 
 
 def _sources_digest() -> str:
