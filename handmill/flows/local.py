@@ -15,6 +15,7 @@ from handmill.flows.server import Steps, prefect_server
 from handmill.media.sources import Plan, plan
 from handmill.settings import Settings
 from handmill.storage.folder import Folder
+from handmill.threads import one_thread
 
 if TYPE_CHECKING:
     from handmill.collection.summary import Summary
@@ -77,6 +78,7 @@ def _load_detector(settings: Settings) -> None:
     detector_of(settings)
 
 
+@one_thread()
 def _load_solver(settings: Settings) -> None:
     """A first fit loads the kernels and learns the prior."""
     import numpy as np

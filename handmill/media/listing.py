@@ -76,7 +76,7 @@ def list_packets(path: Path) -> Listing:
     """Reads the whole file, but decodes only its first picture."""
     video = process.open_video(path)
     decode_first = {f"c:{FIRST_PICTURE}": "wrapped_avframe", f"filter:{FIRST_PICTURE}": "trim=end_frame=1"}
-    options = {"f": "framecrc", "c": "copy", "copyinkf": None, **decode_first}
+    options = {"f": "framecrc", "c": "copy", "copyinkf": None, "flush_packets": 0, **decode_first}
     try:
         return _list(ffmpeg.output(*[video] * 4, "pipe:", **options, **_SUBSETS))
     except PermanentError:  # Few codecs have subsets, and asking for the codec first would cost a launch.

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any
 
 import ffmpeg
 import imageio_ffmpeg
@@ -37,7 +38,7 @@ DECODER_DAMAGE = re.compile(
     re.MULTILINE,
 )
 
-_PIPE_BYTES = 1 << 20
+_CHANNEL_BYTES = 1 << 22
 # Otherwise glibc gives each frame's memory back to the kernel, which must clear it again for the next.
 _KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(1 << 25), "MALLOC_TRIM_THRESHOLD_": str(1 << 27)}
 _SCRATCH_BYTES = 1 << 20
@@ -74,14 +75,14 @@ class Ffmpeg:
         self._hung = False
         self._stopping = threading.Event()
         command = [*_tied_to_parent(), *ffmpeg.compile(graph, [imageio_ffmpeg.get_ffmpeg_exe(), *_OPTIONS])]
+        (its_input, own_output), (own_input, its_output) = _channel(), _channel()
+        self._stdin, self._stdout = os.fdopen(own_output, "wb"), os.fdopen(own_input, "rb")
         started: Future[subprocess.Popen[bytes]] = Future()
-        self._guard = threading.Thread(target=self._start_and_guard, args=(command, started), daemon=True)
+        arguments = (command, its_input, its_output, started)
+        self._guard = threading.Thread(target=self._start_and_guard, args=arguments, daemon=True)
         self._guard.start()
         self._process = started.result()
-        self._stdin = cast(IO[bytes], self._process.stdin)
-        self._stdout = cast(Any, self._process.stdout)
         self._unread_log = log_path.open("rb")
-        _widen(self._stdout)
 
     def read_into(self, buffer: memoryview, extra_s: float = 0.0) -> bool:
         """Fill the buffer from ffmpeg's output; False if the output ends first."""
@@ -99,7 +100,7 @@ class Ffmpeg:
 
     def write(self, data: memoryview) -> bool:
         """Feed ffmpeg's input; False if it has stopped reading."""
-        with self._watched(), suppress(BrokenPipeError):
+        with self._watched(), suppress(ConnectionError):
             self._stdin.write(data)
             return True
         return False
@@ -107,7 +108,7 @@ class Ffmpeg:
     def finish(self) -> bool:
         """End ffmpeg's input and wait for it; True if it succeeded."""
         with self._watched():
-            with suppress(BrokenPipeError):
+            with suppress(ConnectionError):
                 self._stdin.close()
             status = self._process.wait()
         if status < 0:
@@ -143,7 +144,7 @@ class Ffmpeg:
         self._guard.join()
         self._stdout.close()
         self._unread_log.close()
-        with suppress(BrokenPipeError):
+        with suppress(ConnectionError):
             self._stdin.close()
 
     @contextmanager
@@ -159,17 +160,14 @@ class Ffmpeg:
                 f"ffmpeg hung: it made no progress for {STALL_S + extra_s:.0f} s and was stopped"
             )
 
-    def _start_and_guard(self, command: list[str], started: "Future[subprocess.Popen[bytes]]") -> None:
+    def _start_and_guard(
+        self, command: list[str], stdin: int, stdout: int, started: "Future[subprocess.Popen[bytes]]"
+    ) -> None:
         # Linux ties a child to the thread that started it, so that must be a thread that outlives it.
         try:
-            with self._log_path.open("wb") as log:
-                process = subprocess.Popen(
-                    command,
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=log,
-                    env=_KEEP_FREED | os.environ,
-                )
+            with os.fdopen(stdin, "rb"), os.fdopen(stdout, "wb"), self._log_path.open("wb") as log:
+                environment = _KEEP_FREED | os.environ
+                process = subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=log, env=environment)
         except OSError as error:
             started.set_exception(SourceError(f"ffmpeg could not be started: {error}"))
             return
@@ -215,10 +213,13 @@ def _tied_to_parent() -> tuple[str, ...]:
     return prefix
 
 
-def _widen(pipe: IO[bytes]) -> None:
-    """A frame crosses a wide pipe in a few context switches instead of a hundred."""
-    if sys.platform == "linux":
-        import fcntl
-
-        with suppress(PermissionError):
-            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+def _channel() -> tuple[int, int]:
+    """The reading and the writing end. On Linux a frame crosses a socket for half the cost of a pipe."""
+    if sys.platform != "linux":
+        return os.pipe()
+    reading, writing = socket.socketpair()
+    writing.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _CHANNEL_BYTES)
+    reading.setsockopt(
+        socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1 << 30
+    )  # a read waits for all that it asks for
+    return reading.detach(), writing.detach()
