@@ -26,7 +26,7 @@ from pipeline_footage import build_footage
 from rich.console import Console
 from rich.table import Table
 
-from handmill.media.video import probe
+from handmill.media.probing import probe
 
 PEER_SCRIPT = Path(__file__).with_name("pipeline_peer.py")
 SAME_HAND_SHARE = 0.25

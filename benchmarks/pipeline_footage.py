@@ -7,7 +7,7 @@ from pathlib import Path
 import ffmpeg
 import imageio_ffmpeg
 
-from handmill.media.video import probe
+from handmill.media.probing import probe
 
 FPS = 30
 WIDTH, HEIGHT = 1280, 720

@@ -21,8 +21,8 @@ import psutil
 
 from handmill.collection.job import Job
 from handmill.collection.roster import Roster
+from handmill.media.probing import probe
 from handmill.media.sources import plan
-from handmill.media.video import probe
 from handmill.settings import Settings
 from handmill.storage.dataset import Dataset
 from handmill.storage.ledger import Batch

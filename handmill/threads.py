@@ -1,13 +1,20 @@
-"""The cores that this process may use, and keeping the libraries' own threads off them."""
+"""The cores that this process may use, how to fill them, and keeping the libraries' own threads off them."""
 
 import os
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import TypeVar
 
 import cv2
 from threadpoolctl import threadpool_limits
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+FEW_CORES = min(CORES, 8)  # as many as one stream of frames keeps busy
 
 
 @contextmanager
@@ -20,3 +27,14 @@ def one_thread() -> Iterator[None]:
             yield
     finally:
         cv2.setNumThreads(threads)
+
+
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """The results in order, from several threads. Only a few items are in hand at a time."""
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(FEW_CORES) as pool:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > 2 * FEW_CORES:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)

@@ -17,8 +17,9 @@ from handmill.collection.job import Job, detector_of
 from handmill.collection.pool import discard_parts
 from handmill.detection.registry import describe
 from handmill.hand.synthetic import demo_clip
+from handmill.media.encoding import write_video
+from handmill.media.probing import probe
 from handmill.media.sources import Source
-from handmill.media.video import write_video
 from handmill.settings import Curating, Detecting, Fitting, Settings
 from handmill.sharing.card import write_card
 from handmill.sharing.export import export
@@ -37,7 +38,7 @@ def collect(dataset: Dataset, video: Path) -> None:
     dataset.update(settings=SETTINGS.only(Detecting) | SETTINGS.only(Fitting) | SETTINGS.only(Curating))
     detector = describe(detector_of(SETTINGS)) | {"name": SETTINGS.detector}
     job = Job(dataset.folder.uri, dataset.claim, SETTINGS, detector)
-    extraction = extract_video(job, job.record(SOURCE, title=SOURCE.uri), video)
+    extraction = extract_video(job, job.record(SOURCE, title=SOURCE.uri), probe(video))
     batch = Batch(number=0, sources=extraction.sources, detector=detector, fitted_with=SETTINGS.solver)
     detections = (table for name in extraction.files for table in stream_tables(dataset.folder, name))
     hands = fit_detections(detections, dataset.model, SETTINGS.solver, SETTINGS.detector)

@@ -4,7 +4,6 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
@@ -28,12 +27,11 @@ from handmill.annotation.settings import Recording
 from handmill.annotation.similarity import choose_references, neighbour_graph
 from handmill.errors import UsageError
 from handmill.hand.model import load_model
-from handmill.threads import CORES, one_thread
+from handmill.threads import in_parallel, one_thread
 
 T = TypeVar("T")
 
 _UNFINISHED = "unfinished.sqlite"
-_CHUNK = 64
 _SAME_PLACE_MM = 30
 log = logging.getLogger(__name__)
 
@@ -123,16 +121,10 @@ def _found_hands(
         return depth
 
     def each_frame(work: Callable[[int], T], stage: str) -> Iterator[T]:
-        for start in reported(range(0, len(files), _CHUNK), stage, progress):
-            yield from pool.map(work, range(len(files))[start : start + _CHUNK])
+        return in_parallel(work, reported(range(len(files)), stage, progress))
 
-    with ThreadPoolExecutor(min(CORES, 4)) as pool:
-        centres = choose_hands(
-            list(each_frame(lambda frame: find_candidates(read(frame), K), "Finding hands"))
-        )
-        yield from enumerate(
-            each_frame(lambda frame: StoredHand.of(read(frame), centres[frame], K), "Cropping")
-        )
+    centres = choose_hands(list(each_frame(lambda frame: find_candidates(read(frame), K), "Finding hands")))
+    return enumerate(each_frame(lambda frame: StoredHand.of(read(frame), centres[frame], K), "Cropping"))
 
 
 def _references(database: Database, share: float) -> list[int]:

@@ -32,7 +32,7 @@ def demo(*, out: str, config: Config = None, settings: Options = None) -> int:
 
     from handmill.hand.model import load_model
     from handmill.hand.synthetic import demo_clip
-    from handmill.media.video import write_video
+    from handmill.media.encoding import write_video
 
     Settings.load(config, **given(settings))  # a mistake need not wait for the rendering
     path = user_cache_path("handmill", ensure_exists=True) / "synthetic-demo.mp4"

@@ -12,7 +12,7 @@ from handmill.filtering.scores import sharpness
 from handmill.hand.camera import default_intrinsics
 from handmill.media.frame import Frame
 from handmill.storage.ledger import SourceRecord
-from handmill.storage.schema import DETECTIONS, to_table
+from handmill.storage.schema import DETECTIONS, MESHED_DETECTIONS, to_table
 
 Row = dict[str, Any]
 
@@ -57,4 +57,5 @@ def detection_rows(
 
 
 def detection_table(rows: Sequence[Row]) -> pa.Table:
-    return to_table(DETECTIONS, {name: [row[name] for row in rows] for name in DETECTIONS.names})
+    schema = MESHED_DETECTIONS if rows and "vertices" in rows[0] else DETECTIONS
+    return to_table(schema, {name: [row[name] for row in rows] for name in schema.names})

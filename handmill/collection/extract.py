@@ -5,31 +5,32 @@ import io
 import os
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
 from handmill.collection.detections import Row, detection_rows, detection_table
 from handmill.collection.job import Job, detector_of
-from handmill.detection.tracking import track_hands
+from handmill.detection.tracking import TrackedHand, track_hands
 from handmill.errors import PermanentError, SourceError, UsageError
 from handmill.media.download import check_length
 from handmill.media.fingerprint import fingerprint, thumbnail
 from handmill.media.frame import Frame
 from handmill.media.links import redact
 from handmill.media.photos import read_photo
+from handmill.media.probing import Video
 from handmill.media.sources import Source, content_digest
-from handmill.media.video import Video, probe, read_frames, sample
+from handmill.media.video import read_frames, sample
 from handmill.storage.dataset import PARTS
 from handmill.storage.ledger import SourceRecord
-from handmill.storage.schema import DETECTIONS
 from handmill.storage.tables import write_tables
 from handmill.threads import CORES
 
@@ -56,6 +57,19 @@ class Extraction(BaseModel):
     sources: list[SourceRecord]
     files: list[str] = []
     seconds: dict[str, float] = {}
+
+
+class Detected(NamedTuple):
+    frame: Frame
+    rows: list[Row]
+
+
+# From a photo, or the numbered part of a video, to its rows. It takes every frame, and may add `vertices`.
+Gather = Callable[[int, Iterable[Detected]], list[Row]]
+
+
+def _as_detected(_: int, detected: Iterable[Detected]) -> list[Row]:
+    return [row for each in detected for row in each.rows]
 
 
 @dataclass(frozen=True)
@@ -96,9 +110,9 @@ def failure(job: Job, source: Source, error: BaseException) -> SourceRecord:
     )
 
 
-def extract_video(job: Job, record: SourceRecord, path: Path) -> Extraction:
+def extract_video(job: Job, record: SourceRecord, video: Video, gather: Gather = _as_detected) -> Extraction:
     """Detect the parts that are not stored yet, and complete the record."""
-    video, digest = probe(path), content_digest(path)
+    digest = content_digest(video.path)
     check_length(video.duration_s, job.settings.max_hours)
     indices = sample(video, job.settings.fps)
     numbers = (video.timestamps[indices] // PART_S).astype(int)
@@ -111,7 +125,7 @@ def extract_video(job: Job, record: SourceRecord, path: Path) -> Extraction:
     job.meter.frames_planned += sum(len(part.indices) for part in to_do)
     # A video that cannot seek is decoded once, from its start, for all its parts.
     stretches = [[part] for part in to_do] if video.seekable or not to_do else [to_do]
-    list(_cores.map(partial(_detect_stretch, job, record, video), stretches))
+    list(_cores.map(partial(_detect_stretch, job, record, video, gather), stretches))
 
     notes = [dict(np.load(io.BytesIO(job.folder.read(part.note)))) for part in parts]
     thumbnails = np.concatenate([note["thumbnails"] for note in notes])
@@ -128,12 +142,12 @@ def extract_video(job: Job, record: SourceRecord, path: Path) -> Extraction:
     )
 
 
-def extract_photos(job: Job, photos: Sequence[Source]) -> Extraction:
+def extract_photos(job: Job, photos: Sequence[Source], gather: Gather = _as_detected) -> Extraction:
     """One file for all the photos. One that cannot be read fails alone."""
     job.meter.frames_planned += len(photos)
-    records, rows, seconds = zip(*_cores.map(partial(_photo, job), photos), strict=True)
+    records, rows, seconds = zip(*_cores.map(partial(_photo, job, gather), photos), strict=True)
     name = _marker(job, photos).replace(".json", ".parquet")
-    write_tables(job.folder, name, DETECTIONS, [detection_table([row for each in rows for row in each])])
+    _write_rows(job, name, [row for each in rows for row in each])
     return Extraction(sources=list(records), files=[name], seconds={"detect": sum(seconds)})
 
 
@@ -145,27 +159,41 @@ def _marker(job: Job, sources: Sequence[Source]) -> str:
     return f"{PHOTO_PARTS}/{key}-{group}.json"
 
 
-def _detect_stretch(job: Job, record: SourceRecord, video: Video, parts: list[_Part]) -> None:
+def _write_rows(job: Job, name: str, rows: list[Row]) -> None:
+    table = detection_table(rows)
+    write_tables(job.folder, name, table.schema, [table])
+
+
+def _detect_stretch(job: Job, record: SourceRecord, video: Video, gather: Gather, parts: list[_Part]) -> None:
     job.check()
     with closing(read_frames(video, np.concatenate([part.indices for part in parts]))) as frames:
         for part in parts:
             # The last part reads to the end, where the decoder reports any damage.
-            _detect_part(
-                job, record, video, part, islice(frames, None if part is parts[-1] else len(part.indices))
+            own = islice(frames, None if part is parts[-1] else len(part.indices))
+            _detect_part(job, record, part, track_hands(detector_of(job.settings), video.path, own), gather)
+
+
+def _detect_part(
+    job: Job,
+    record: SourceRecord,
+    part: _Part,
+    tracked: Iterable[tuple[Frame, list[TrackedHand]]],
+    gather: Gather,
+) -> None:
+    thumbnails, first_track = [], part.number * TRACKS_A_PART
+
+    def detected() -> Iterator[Detected]:
+        for frame, hands in tracked:
+            job.check()
+            thumbnails.append(thumbnail(frame))
+            job.meter.frames += 1
+            job.meter.hands += len(hands)
+            yield Detected(
+                frame, list(detection_rows(record, frame, hands, job.settings.focal_px, first_track))
             )
 
-
-def _detect_part(job: Job, record: SourceRecord, video: Video, part: _Part, frames: Iterable[Frame]) -> None:
-    rows: list[Row] = []
-    thumbnails = []
     wall_s, own_s = time.perf_counter(), time.thread_time()
-    for frame, hands in track_hands(detector_of(job.settings), video.path, frames):
-        job.check()
-        rows += detection_rows(record, frame, hands, job.settings.focal_px, part.number * TRACKS_A_PART)
-        thumbnails.append(thumbnail(frame))
-        job.meter.frames += 1
-        job.meter.hands += len(hands)
-    write_tables(job.folder, part.detections, DETECTIONS, [detection_table(rows)])
+    _write_rows(job, part.detections, rows := gather(part.number, detected()))
     wall_s, own_s = time.perf_counter() - wall_s, time.thread_time() - own_s
     np.savez(
         note := io.BytesIO(),
@@ -177,7 +205,7 @@ def _detect_part(job: Job, record: SourceRecord, video: Video, part: _Part, fram
     job.folder.write(part.note, note.getvalue())
 
 
-def _photo(job: Job, source: Source) -> tuple[SourceRecord, list[Row], float]:
+def _photo(job: Job, gather: Gather, source: Source) -> tuple[SourceRecord, list[Row], float]:
     job.check()
     started, path = time.perf_counter(), Path(source.uri)
     try:
@@ -185,7 +213,7 @@ def _photo(job: Job, source: Source) -> tuple[SourceRecord, list[Row], float]:
         height, width = frame.bgr.shape[:2]
         facts = {"title": path.name, "width": width, "height": height, "digest": content_digest(path)}
         record = job.record(source, frames=1, found=len(hands), **facts)
-        rows = list(detection_rows(record, frame, hands, job.settings.focal_px))
+        rows = gather(0, [Detected(frame, list(detection_rows(record, frame, hands, job.settings.focal_px)))])
     except UsageError:
         raise
     except Exception as error:  # whatever one photo does to a detector, the rest of its group go on

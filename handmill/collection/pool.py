@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from handmill.collection.extract import PHOTO_PARTS, Extraction
 from handmill.collection.fit import BATCH_HANDS
 from handmill.filtering.duplicates import Originals
-from handmill.storage.dataset import Dataset
+from handmill.storage.dataset import PARTS, Dataset
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import SourceRecord
 
@@ -41,6 +41,11 @@ def discard_parts(folder: Folder, files: list[str]) -> None:
         if name.startswith(PHOTO_PARTS):
             folder.delete(name.replace(".parquet", ".json"))
             folder.delete(name)
+
+
+def discard_parts_of(folder: Folder, source_id: str) -> None:
+    """Delete whatever a stopped run had detected in a video."""
+    discard_parts(folder, [f"{PARTS}/{source_id}/"])
 
 
 class Pool:

@@ -45,12 +45,16 @@ class CpuNetwork:
         if exact:
             self._options["INFERENCE_PRECISION_HINT"] = ov.Type.f32
         self._idle: queue.LifoQueue[Any] = queue.LifoQueue()
+        self._idle.put(self._compiled())
 
     def __call__(self, crops: UInt8[np.ndarray, "batch side side 3"]) -> list[np.ndarray]:
         try:
             request = self._idle.get_nowait()
         except queue.Empty:
-            request = ov.Core().compile_model(self._graph, "CPU", self._options).create_infer_request()
+            request = self._compiled()
         results = [request.infer(crop[None], share_inputs=True).to_tuple() for crop in crops]
         self._idle.put(request)
         return [np.concatenate(output) for output in zip(*results, strict=True)]
+
+    def _compiled(self) -> Any:
+        return ov.Core().compile_model(self._graph, "CPU", self._options).create_infer_request()

@@ -14,7 +14,7 @@ from handmill.detection.openpose_files import Run, find_photo_file, find_run
 from handmill.detection.protocol import Hand
 from handmill.errors import PermanentError, UsageError
 from handmill.media.frame import Frame
-from handmill.media.video import probe
+from handmill.media.probing import probe
 
 _LEFT, _RIGHT, _BODY = "hand_left_keypoints_2d", "hand_right_keypoints_2d", "pose_keypoints_2d"
 _NOT_A_NUMBER = re.compile(r"-?\b(nan|inf)\b(\(ind\))?")

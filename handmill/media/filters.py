@@ -7,12 +7,6 @@ from jaxtyping import Bool, Int64
 
 from handmill.media.probing import Video
 
-BGR_TO_BT709 = (
-    "pad=ceil(iw/2)*2:ceil(ih/2)*2,"
-    "scale=out_color_matrix=bt709:out_range=tv:flags=bicubic+accurate_rnd+bitexact,format=yuv420p,"
-    "setparams=colorspace=bt709:color_primaries=bt709:color_trc=bt709"
-)
-
 # Reference white is 203 nits (ITU-R BT.2408). Möbius leaves mid-tones such as skin alone and rolls
 # highlights off up to 1,000 nits.
 _TONE_MAP = (
@@ -39,6 +33,15 @@ def to_bgr(video: Video) -> str:
     to_sdr = _TONE_MAP if re.search("smpte2084|arib-std-b67", video.pixel_format) else _IGNORE_CURVE
     size = f"w='min({width},round({height}*dar))':h='min({height},round({width}/dar))'"
     return f"{to_sdr}scale={size}:in_color_matrix={_matrix(video)},format=bgr24,pad={width}:{height}:-1:-1"
+
+
+def to_bt709(scaler_flags: str) -> str:
+    """From BGR to what an encoder takes."""
+    return (
+        "pad=ceil(iw/2)*2:ceil(ih/2)*2,"
+        f"scale=out_color_matrix=bt709:out_range=tv:flags={scaler_flags},format=yuv420p,"
+        "setparams=colorspace=bt709:color_primaries=bt709:color_trc=bt709"
+    )
 
 
 def _matrix(video: Video) -> str:

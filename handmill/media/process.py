@@ -52,18 +52,15 @@ _OPTIONS = ["-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info", "
 _ERROR = re.compile(r"\[(?:error|fatal)\] (.+)")
 
 
-def open_video(path: Path, **options: Any) -> Any:
-    """The first video stream of a local file, cover art aside, with the file's own timestamps.
-
-    It is decoded on one thread, which costs the least CPU; callers decode several parts at once.
-    """
+def open_video(path: Path, threads: int = 1, **options: Any) -> Any:
+    """The first video stream of a local file, cover art aside, with the file's own timestamps."""
     try:
         path.open("rb").close()
     except OSError as error:
         raise SourceError(f"the video cannot be opened ({error.strerror})") from None
     formats = f"{_CONTAINERS},{_AUDIO_FORMATS}"
     allowed = {"protocol_whitelist": "file", "format_whitelist": formats}
-    return ffmpeg.input(f"file:{path}", copyts=None, threads=1, **allowed, **options)["V:0"]
+    return ffmpeg.input(f"file:{path}", copyts=None, threads=threads, **allowed, **options)["V:0"]
 
 
 class Ffmpeg:

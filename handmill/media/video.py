@@ -1,4 +1,4 @@
-"""Samples, reads and writes the frames of a video, streamed through ffmpeg.
+"""Samples and reads the frames of a video, streamed through ffmpeg.
 
 Frames are picked by `pts`, and ffmpeg reports the `pts` of each picture that it hands over. So a frame's
 index is checked, never inferred from a count, whatever was skipped on the way to it.
@@ -7,22 +7,17 @@ index is checked, never inferred from a count, whatever was skipped on the way t
 import logging
 from collections.abc import Generator, Iterable
 from contextlib import closing
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import ffmpeg
 import numpy as np
 from jaxtyping import Int64
 
-from handmill.errors import PermanentError, SourceError
-from handmill.hand.arrays import Picture
+from handmill.errors import PermanentError
 from handmill.media import filters, process
 from handmill.media.frame import Frame
 from handmill.media.packets import Packets
-from handmill.media.probing import Video, probe
-
-__all__ = ["Video", "probe", "read_frames", "sample", "write_video"]
+from handmill.media.probing import Video
 
 logger = logging.getLogger(__name__)
 
@@ -48,8 +43,11 @@ def sample(video: Video, fps: float) -> Indices:
     return np.flatnonzero(is_sampled)
 
 
-def read_frames(video: Video, indices: Iterable[int]) -> Generator[Frame, None, None]:
-    """The frames at any ascending indices, with the pixels that a full decode gives them."""
+def read_frames(video: Video, indices: Iterable[int], threads: int = 1) -> Generator[Frame, None, None]:
+    """The frames at any ascending indices, with the pixels that a full decode gives them.
+
+    One thread costs the least CPU, which suits callers that decode several stretches at once.
+    """
     wanted = np.fromiter(indices, np.int64)
     if len(wanted) and (wanted[0] < 0 or wanted[-1] >= len(video.pts) or (np.diff(wanted) <= 0).any()):
         raise ValueError(f"frame indices must ascend within 0 to {len(video.pts) - 1}")
@@ -58,7 +56,7 @@ def read_frames(video: Video, indices: Iterable[int]) -> Generator[Frame, None, 
     for packets in [video.packets, video.packets.without_skipping(), None] if video.packets else [None]:
         try:
             for run in _runs(video, packets, wanted[done:]):
-                with closing(_decode(video, run, packets)) as frames:
+                with closing(_decode(video, run, packets, threads)) as frames:
                     for frame in frames:
                         yield frame
                         done += 1
@@ -67,48 +65,6 @@ def read_frames(video: Video, indices: Iterable[int]) -> Generator[Frame, None, 
             if packets is None:
                 raise
             logger.debug("Decoding more of %s, as a shortcut failed: %s", video.path.name, error)
-
-
-def write_video(path: Path, frames: Iterable[Picture], fps: float, *, preview: bool = False) -> None:
-    """Write BGR frames of one size as H.264 in MP4. The same frames give the same bytes.
-
-    An odd width or height gains a black line, since players need even sizes. A `preview` is only to be
-    looked at, and is encoded more quickly and coarsely.
-    """
-    frames = iter(frames)
-    first = next(frames, None)
-    if first is None:
-        raise ValueError("a video needs at least one frame")
-    partial = path.with_name(f".{path.name}.part")
-    try:
-        with (
-            process.scratch() as folder,
-            process.run(_encoder(partial, first, fps, preview), folder) as encoder,
-        ):
-            for bgr in chain([first], frames):
-                if bgr.shape != (*first.shape[:2], 3) or bgr.dtype != np.uint8:
-                    raise ValueError(f"expected uint8 {(*first.shape[:2], 3)}, got {bgr.dtype} {bgr.shape}")
-                if not encoder.write(np.ascontiguousarray(bgr).data.cast("B")):
-                    break
-            if not encoder.finish():
-                raise SourceError(f"{path} could not be written ({encoder.first_error()})")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _encoder(path: Path, first: Picture, fps: float, preview: bool) -> Any:
-    raw = ffmpeg.input("pipe:", f="rawvideo", pix_fmt="bgr24", s=f"{first.shape[1]}x{first.shape[0]}", r=fps)
-    # x264's output depends on its thread count and, unless told otherwise, on the CPU.
-    same_bytes = {
-        "threads": 2,
-        "x264-params": "cpu-independent=1",
-        "fflags": "+bitexact",
-        "flags": "+bitexact",
-    }
-    effort = {"preset": "ultrafast", "crf": 25} if preview else {"preset": "veryfast", "crf": 18}
-    h264 = {"vcodec": "libx264", "movflags": "+faststart", **effort}
-    return raw.output(f"file:{path}", f="mp4", vf=filters.BGR_TO_BT709, **h264, **same_bytes)
 
 
 def _runs(video: Video, packets: Packets | None, wanted: Indices) -> list[Indices]:
@@ -128,7 +84,7 @@ def _skipping(video: Video, packets: Packets, wanted: Indices) -> tuple[dict[str
     return seek if is_late else {}, filters.drop_packets(packets.pts, ~packets.needed_for(pts))
 
 
-def _decoder(video: Video, wanted: Indices, packets: Packets | None, folder: Path) -> Any:
+def _decoder(video: Video, wanted: Indices, packets: Packets | None, threads: int, folder: Path) -> Any:
     seek, packet_filter = _skipping(video, packets, wanted) if packets else ({}, process.FROM_FIRST_KEYFRAME)
     select = filters.select_frames(video.pts, np.isin(video.pts, video.pts[wanted]))
     # An option named with a slash takes its value from a file: these can outgrow a command line.
@@ -136,11 +92,13 @@ def _decoder(video: Video, wanted: Indices, packets: Packets | None, folder: Pat
     (folder / "frames").write_text(f"{select},{filters.to_bgr(video)}")
     report = {"stats_enc_pre": f"file:{folder / 'pts'}", "stats_enc_pre_fmt": "{pts}"}
     raw = {"f": "rawvideo", "threads": 1, "avioflags": "direct", **process.SAME_TIMES}
-    source = process.open_video(video.path, **seek, **{"/bsf:v": folder / "packets"})
+    source = process.open_video(video.path, threads, **seek, **{"/bsf:v": folder / "packets"})
     return source.output("pipe:", **raw, **report, **{"/filter:v": folder / "frames"})
 
 
-def _decode(video: Video, wanted: Indices, packets: Packets | None) -> Generator[Frame, None, None]:
+def _decode(
+    video: Video, wanted: Indices, packets: Packets | None, threads: int
+) -> Generator[Frame, None, None]:
     """One ffmpeg's worth of frames. Without `packets` it decodes everything from the start."""
     # Where a clock restarts, frames share a pts: all of them arrive, and the unwanted ones are passed over.
     arriving = np.flatnonzero(np.isin(video.pts[: wanted[-1] + 1], video.pts[wanted]))
@@ -148,7 +106,7 @@ def _decode(video: Video, wanted: Indices, packets: Packets | None) -> Generator
     gaps = np.diff(arriving, prepend=start)
     with process.scratch() as folder:
         (folder / "pts").touch()
-        graph = _decoder(video, wanted, packets, folder)
+        graph = _decoder(video, wanted, packets, threads, folder)
         with process.run(graph, folder) as decoder, (folder / "pts").open("rb") as reported:
             for index, gap, is_wanted in zip(arriving, gaps, np.isin(arriving, wanted), strict=True):
                 bgr = np.empty((video.height, video.width, 3), np.uint8)

@@ -75,10 +75,11 @@ class MeshNetwork(nn.Module):
 
     @torch.no_grad()
     def in_views(self, images: Shaped[Tensor, "batch 3 side side"]) -> Float[np.ndarray, "batch 778 3"]:
-        was_training = self.training
-        self.eval()
+        if was_training := self.training:
+            self.eval()
         meshes = [self(batch.to(self.mean_mesh.device)).vertices.cpu() for batch in images.split(_BATCH)]
-        self.train(was_training)
+        if was_training:
+            self.train()
         return torch.cat(meshes).numpy()
 
     def in_frames(self, hands: Crops) -> Float[np.ndarray, "hands 778 3"]:

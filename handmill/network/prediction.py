@@ -1,35 +1,35 @@
 """The network's meshes for photos and videos, as a dataset. The detector only places the crops."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-import pyarrow as pa
+import torch
 
 from handmill.collection.commit import commit, write_hands
 from handmill.collection.contact_sheet import write_contact_sheet
 from handmill.collection.extract import Extraction, extract_photos, extract_video, failure
-from handmill.collection.fit import hands_table
 from handmill.collection.job import Job, detector_of
-from handmill.collection.pool import discard_parts
+from handmill.collection.overlays import OverlayVideo
+from handmill.collection.pool import discard_parts, discard_parts_of
 from handmill.collection.summary import Summary
 from handmill.detection.registry import describe
 from handmill.devices import torch_device
 from handmill.errors import SourceError, UsageError
-from handmill.fitting.api import fit
-from handmill.hand.camera import image_vertices, project
+from handmill.media.probing import probe
 from handmill.media.sources import Source, plan
 from handmill.network.checkpoint import Checkpoint
-from handmill.network.lifting import at_usual_size
-from handmill.network.network import Crops, MeshNetwork
-from handmill.network.overlays import write_overlays
+from handmill.network.meshing import Mesher
 from handmill.network.settings import Predicting
 from handmill.settings import Detecting, Settings
 from handmill.sharing.card import write_card
 from handmill.storage.dataset import Dataset
 from handmill.storage.ledger import Batch
-from handmill.storage.schema import MESHED_HANDS, to_numpy, to_table
+from handmill.storage.schema import MESHED_HANDS
 from handmill.storage.tables import stream_tables
+from handmill.threads import CORES, one_thread
 
 _PHOTOS_A_BATCH = 1000
 # No run of `collect` has this key, so none takes a predicted source for one of its own.
@@ -45,51 +45,67 @@ def predict(run: Path, inputs: Sequence[str], out: str, settings: Predicting) ->
     network = checkpoint.network.to(torch_device(settings.device))
     detecting = Settings(device=settings.device, **settings.only(Detecting))
     detector = describe(detector_of(detecting))
-    with Dataset.create_or_edit(out, settings.model or checkpoint.description.hand_model.path) as dataset:
+    # The dataset is let go first: losing its claim is what tells the threads to stop.
+    with (
+        one_thread(),
+        _one_torch_thread(),
+        ThreadPoolExecutor(CORES + 1) as threads,
+        Dataset.create_or_edit(out, settings.model or checkpoint.description.hand_model.path) as dataset,
+    ):
         if any(batch.origin != "predict" for batch in dataset.ledger.batches):
             raise UsageError(
                 f"{dataset.folder.uri} holds labels, which predictions would spoil; use another --out"
             )
         dataset.update(settings=settings.only(Detecting))
         job, records = Job(dataset.folder.uri, dataset.claim, detecting, detector), []
-        for extraction in _extractions(job, [each for each in planned.sources if _is_input(each, dataset)]):
+        mesher = Mesher(network.eval(), dataset.folder if settings.overlays else None)
+        for extraction in _extractions(job, mesher, _inputs(planned.sources, dataset), threads):
             records += extraction.sources
-            batch = _enter(dataset, job, network, extraction)
-            if settings.overlays and batch.found:
-                write_overlays(dataset, batch, settings.fps)
+            _enter(dataset, job, mesher, extraction)
         write_contact_sheet(dataset)
         write_card(dataset)
     return Summary(dataset.folder.uri, records, planned.problems)
 
 
-def predicted_hands(network: MeshNetwork, detections: pa.Table) -> pa.Table:
-    """The mesh and the joints are the network's; the parameters and scores are a fit to those joints."""
-    hands = Crops(*(to_numpy(detections, name) for name in Crops._fields))
-    K, regressor = to_numpy(detections, "K"), network.model.joint_regressor
-    meshes = at_usual_size(network.in_frames(hands), K, regressor, network.model.v_template)
-    joints = regressor @ meshes
-    fitted = fit(joints_3d=joints, is_left=hands.is_left, K=K, model=network.model)
-    own = {"vertices": image_vertices(meshes, K), "origin": ["predicted"] * len(detections)}
-    fitted = replace(fitted, joints_3d=joints, joints_2d=project(joints, K))
-    return to_table(MESHED_HANDS, own, base=hands_table(detections, fitted))
+@contextmanager
+def _one_torch_thread() -> Iterator[None]:
+    """The network runs in each of the detection's threads."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
-def _is_input(source: Source, dataset: Dataset) -> bool:
-    return not (dataset.owns(source.uri) or dataset.has_removed(source.id))
+def _inputs(sources: Sequence[Source], dataset: Dataset) -> list[Source]:
+    return [each for each in sources if not (dataset.owns(each.uri) or dataset.has_removed(each.id))]
 
 
-def _extractions(job: Job, sources: Sequence[Source]) -> Iterator[Extraction]:
+def _extractions(
+    job: Job, mesher: Mesher, sources: Sequence[Source], threads: Executor
+) -> Iterator[Extraction]:
     photos = [source for source in sources if source.kind == "photo"]
     for start in range(0, len(photos), _PHOTOS_A_BATCH):
-        yield extract_photos(job, photos[start : start + _PHOTOS_A_BATCH])
-    for video in (source for source in sources if source.kind == "video"):
-        try:
-            yield extract_video(job, job.record(video), Path(video.uri))
-        except SourceError as error:
-            yield Extraction(sources=[failure(job, video, error)])
+        yield extract_photos(job, photos[start : start + _PHOTOS_A_BATCH], mesher.of_photo)
+    videos = [source for source in sources if source.kind == "video"]
+    yield from threads.map(partial(_extract_video, job, mesher), videos)
 
 
-def _enter(dataset: Dataset, job: Job, network: MeshNetwork, extraction: Extraction) -> Batch:
+def _extract_video(job: Job, mesher: Mesher, source: Source) -> Extraction:
+    discard_parts_of(job.folder, source.id)  # they would lack their overlay, and may be another network's
+    try:
+        video = probe(Path(source.uri))
+        with OverlayVideo.begin(job.folder, min(job.settings.fps, video.fps)) as overlay:
+            extraction = extract_video(job, job.record(source), video, partial(mesher.of_part, overlay))
+            if mesher.overlays and extraction.sources[0].found:
+                overlay.save(source.id)
+    except SourceError as error:
+        return Extraction(sources=[failure(job, source, error)])
+    return extraction
+
+
+def _enter(dataset: Dataset, job: Job, mesher: Mesher, extraction: Extraction) -> None:
     """A failure is reported, and leaves the dataset as it was."""
     done = [source for source in extraction.sources if source.state == "done"]
     for source in done:
@@ -97,9 +113,8 @@ def _enter(dataset: Dataset, job: Job, network: MeshNetwork, extraction: Extract
     batch = Batch(number=dataset.ledger.next_number, sources=done, origin="predict", detector=job.detector)
     if batch.found:
         detections = (table for name in extraction.files for table in stream_tables(dataset.folder, name))
-        hands = (predicted_hands(network, table) for table in detections if len(table))
+        hands = (mesher.fitted(table) for table in detections if len(table))
         batch.sha256[batch.hands] = write_hands(dataset.folder, batch, hands, MESHED_HANDS)
     if done:
         commit(dataset, batch)
     discard_parts(dataset.folder, extraction.files)
-    return batch

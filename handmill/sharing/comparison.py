@@ -94,10 +94,17 @@ def compare(samples: Samples, footage: Footage) -> dict[int, list[Look]]:
     return looks
 
 
+def compare_in_place(source: SourceRecord, footage: Footage, frame: Frame, hands: pa.Table) -> Look:
+    """The look at the very frame that the hands were labelled in."""
+    search = _search(source, footage, frame.index, with_fingerprints(hands))
+    search.look_at(frame)
+    return search.looks[0]
+
+
 def _window(source: SourceRecord, footage: Footage, index: int, timestamp: float) -> range:
     """The frames among which a labelled one may be. The frame on screen at that time is always one."""
-    if len(footage.timestamps) == 1 or (footage.digest == source.digest and index < len(footage.timestamps)):
-        return range(own := min(index, len(footage.timestamps) - 1), own + 1)
+    if len(footage.timestamps) == 1:
+        return range(1)
     reach_s = _REACH_FRAMES / min(source.fps or footage.fps, footage.fps)
     start, stop = np.searchsorted(footage.timestamps, [timestamp - reach_s, timestamp + reach_s], "right")
     return range(max(start - 1, 0), stop)

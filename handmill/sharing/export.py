@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from handmill.collection.curate import settle
 from handmill.errors import UsageError
@@ -16,6 +15,7 @@ from handmill.sharing.shards import samples_by_source
 from handmill.sharing.verify import unfinished_batches
 from handmill.storage.dataset import INFO, SHARDS, Dataset
 from handmill.storage.folder import STAGING, Folder
+from handmill.threads import one_thread
 
 # What each format puts into its folder.
 _NAMES = {
@@ -82,7 +82,7 @@ def _filling(out: Folder, names: Sequence[str]) -> Iterator[Folder]:
     except OSError as error:
         raise UsageError(f"cannot write to {out.uri}: {error}") from None
     try:
-        with TemporaryDirectory(dir=out.root if out.is_local else None, prefix=".") as scratch:
+        with one_thread(), out.scratch() as scratch:
             yield Folder.at(scratch)
     except BaseException:
         for name in names:

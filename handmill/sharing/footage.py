@@ -11,9 +11,11 @@ from jaxtyping import Float64
 
 from handmill.media.frame import Frame
 from handmill.media.photos import read_photo
+from handmill.media.probing import probe
 from handmill.media.sources import content_digest
-from handmill.media.video import probe, read_frames
+from handmill.media.video import read_frames
 from handmill.storage.schema import to_numpy, to_table
+from handmill.threads import FEW_CORES
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Footage:
             return cls(path, content_digest(path), width, height, 0, 0, np.zeros(1), lambda _: iter([photo]))
         video = probe(path)
         facts = (video.width, video.height, video.fps, video.duration_s, video.timestamps)
-        return cls(path, content_digest(path), *facts, partial(read_frames, video))
+        return cls(path, content_digest(path), *facts, partial(read_frames, video, threads=FEW_CORES))
 
 
 def resized(samples: pa.Table, width: int, height: int) -> pa.Table:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import median
 from typing import Any
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from handmill.errors import PermanentError
 from handmill.media.frame import Frame
-from handmill.sharing.comparison import Look, compare
+from handmill.sharing.comparison import Look, compare, compare_in_place
 from handmill.sharing.footage import Footage, resized
 from handmill.sharing.shards import Samples, by_frame
 from handmill.storage.schema import to_table
@@ -44,6 +45,22 @@ class Match:
         for frame, hands in zip(footage.frames(self.indices.values()), found, strict=True):
             place = {"frame_index": [frame.index] * len(hands), "timestamp": [frame.timestamp] * len(hands)}
             yield frame, to_table(hands.schema, place, base=hands)
+
+
+class _SameFile(Match):
+    """A file with the source's digest needs no search. That digest only samples the bytes, so each frame is
+    still checked, as it is read. `lost` is whole once all have been.
+    """
+
+    def frames(self) -> Iterator[tuple[Frame, pa.Table]]:
+        passed = set()
+        with suppress(PermanentError):  # the frames beyond the damage are lost
+            for frame, hands in super().frames():
+                look = compare_in_place(self.samples.source, self.footage, frame, hands)
+                if _Best.of([look], stride=1).accepted(noise_px=0, drops_frames=False):
+                    passed.add(frame.index)
+                    yield frame, hands
+        self.lost.extend(index for index in self.indices if index not in passed)
 
 
 @dataclass(frozen=True)
@@ -90,6 +107,10 @@ def match(samples: Samples, footage: Footage) -> Match:
     if abs(footage.width / footage.height * source.height / source.width - 1) > _MOST_STRETCH:
         shapes = f"{footage.width}x{footage.height}, and the labels are for {source.width}x{source.height}"
         raise PermanentError(f"its shape differs: it is {shapes}")
+    if (footage.digest, footage.width, footage.height) == (source.digest, source.width, source.height):
+        labelled = {index: index for table in samples.tables() for index in table["frame_index"].to_pylist()}
+        if max(labelled) < len(footage.timestamps):
+            return _SameFile(samples, footage, labelled, lost=[])
     speed = footage.fps / source.fps if source.fps and footage.fps else 1
     stride, drops_frames = max(math.ceil(speed - 0.01), 1), speed < 0.99
     bests = {index: _Best.of(looks, stride) for index, looks in compare(samples, footage).items()}
@@ -98,9 +119,7 @@ def match(samples: Samples, footage: Footage) -> Match:
     lost = {index: best for index, best in bests.items() if index not in indices}
     unexplained = [best for best in lost.values() if not (drops_frames and best.lies_between)]
     unlike = [best for best in unexplained if best.look.distance > _ALIKE_DISTANCE]
-    if len(unexplained) > _MOST_UNEXPLAINED_SHARE * len(bests) or len(unlike) > _MOST_UNLIKE_SHARE * len(
-        bests
-    ):
+    if max(len(unexplained) / _MOST_UNEXPLAINED_SHARE, len(unlike) / _MOST_UNLIKE_SHARE) > len(bests):
         raise PermanentError(f"its content differs in {len(unexplained):,} of {len(bests):,} labelled frames")
     if not indices:
         raise PermanentError(

@@ -13,7 +13,7 @@ from handmill.collection.contact_sheet import write_contact_sheet
 from handmill.collection.curate import settle
 from handmill.collection.downloads import discard_download, downloads_of
 from handmill.collection.extract import PHOTO_PARTS, Extraction
-from handmill.collection.pool import discard_parts
+from handmill.collection.pool import discard_parts, discard_parts_of
 from handmill.errors import UsageError
 from handmill.media.links import redact
 from handmill.media.sources import Source, content_digest, link_source, plan
@@ -124,5 +124,5 @@ def _sweep_unfinished(dataset: Dataset) -> None:
             if any(map(dataset.has_removed, ids.to_pylist())):
                 discard_parts(folder, [name])
     for source_id in filter(dataset.has_removed, _begun(dataset)):
-        discard_parts(folder, [f"{PARTS}/{source_id}/"])
+        discard_parts_of(folder, source_id)
         discard_download(folder, source_id)

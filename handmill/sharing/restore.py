@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from handmill.collection.curate import settle
 from handmill.errors import BotCheckError, RateLimitError, SourceError, UsageError
 from handmill.filtering.scores import sharpness
 from handmill.hand.model import load_model
+from handmill.media.frame import Frame
 from handmill.sharing.card import write_card
 from handmill.sharing.finder import Finder, Report
 from handmill.sharing.labels import Manifest
@@ -26,6 +28,7 @@ from handmill.storage.dataset import FACES, Dataset
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, SourceRecord
 from handmill.storage.schema import HANDS, MESHED_HANDS, to_numpy, to_table
+from handmill.threads import in_parallel, one_thread
 
 LOST = "lost_frames"
 
@@ -44,7 +47,7 @@ def restore(
         (source for batch in manifest.batches for source in batch.sources), copies, options, folder
     )
     Dataset.create(out, public_info(manifest.info))
-    with Dataset.edit(out) as dataset:
+    with one_thread(), Dataset.edit(out) as dataset:
         if dataset.info.model.sha256 != manifest.info.model.sha256:
             raise UsageError(f"{folder.uri} holds meshes of another hand model; use another --out")
         folder.write(FACES, faces)
@@ -100,8 +103,10 @@ class _Restorer:
                     report = Report(_failed(source, found), error=found)
                 else:
                     report = Report(_as_found(source, found), lost=found.lost)
+                    for table in in_parallel(partial(_cropped, report.source.uri, schema), found.frames()):
+                        report.source.found += len(table)
+                        yield table
                     self._note_lost(report)
-                    yield from _cropped(found, report.source, schema)
             batch.sources.append(report.source)
             self.reports.append(report)
             self._on_source(report)
@@ -128,18 +133,17 @@ def _failed(source: SourceRecord, error: SourceError) -> SourceRecord:
     return source.model_copy(update=counts | {"state": state, "cause": str(error)})
 
 
-def _cropped(found: Match, record: SourceRecord, schema: pa.Schema) -> Iterator[pa.Table]:
-    """Rows for the hands file, which are counted into the record."""
-    for frame, hands in found.frames():
-        pictures, count = [crops.cut(frame.bgr, crop) for crop in to_numpy(hands, "crop")], len(hands)
-        columns = {
-            "source_uri": [record.uri] * count,
-            "image": list(map(crops.encode, pictures)),
-            "sharpness": list(map(sharpness, pictures)),
-            "valid": [True] * count,
-            "detected_left": hands["is_left"],
-            "depth": np.full((count, 21), np.nan),
-            "world": np.full((count, 21, 3), np.nan),
-        }
-        record.found += count
-        yield to_table(schema, columns, base=hands)
+def _cropped(uri: str, schema: pa.Schema, labelled: tuple[Frame, pa.Table]) -> pa.Table:
+    """A frame's rows for the hands file."""
+    frame, hands = labelled
+    pictures, count = [crops.cut(frame.bgr, crop) for crop in to_numpy(hands, "crop")], len(hands)
+    columns = {
+        "source_uri": [uri] * count,
+        "image": list(map(crops.encode, pictures)),
+        "sharpness": list(map(sharpness, pictures)),
+        "valid": [True] * count,
+        "detected_left": hands["is_left"],
+        "depth": np.full((count, 21), np.nan),
+        "world": np.full((count, 21, 3), np.nan),
+    }
+    return to_table(schema, columns, base=hands)

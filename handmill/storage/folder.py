@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 import pyarrow as pa
@@ -95,6 +96,13 @@ class Folder:
     def copy_in(self, name: str, path: Path) -> None:
         with path.open("rb") as file, self.writing(name) as stream:
             stream.upload(file, _COPY_BYTES)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A local folder for the length of the block: on this folder's own disk, if it has one."""
+        self.make(STAGING)
+        with TemporaryDirectory(dir=self.path(STAGING) if self.is_local else None) as name:
+            yield Path(name)
 
     def make(self, name: str) -> None:
         """Create a subfolder. S3 has no need of that."""

@@ -61,8 +61,8 @@ _DECODE_IMAGES = {"huggingface": json.dumps({"info": {"features": {"image": {"_t
 DETECTIONS = pa.schema(_IDENTITY | _SEEN | _HINTS | {"sharpness": pa.float32()})
 # Every fitted hand, kept or not.
 HANDS = pa.schema(_IDENTITY | _SEEN | _HINTS | {"valid": pa.bool_()} | PARAMETERS | _JOINTS | SCORES)
-# The same where the parameters cannot give the meshes: a network's, or those of a model that is not at hand.
-MESHED_HANDS = HANDS.append(pa.field("vertices", _MESH))
+# Both with meshes that no parameters give: a network's, or those of a model that is not at hand.
+MESHED_DETECTIONS, MESHED_HANDS = (each.append(pa.field("vertices", _MESH)) for each in (DETECTIONS, HANDS))
 # What became of each row of HANDS: the filters' reason to drop it, a person's verdict, and the result.
 OUTCOMES = pa.schema(
     _IDENTITY

@@ -21,6 +21,7 @@ from handmill.errors import SourceError, UsageError
 from handmill.fitting.devices import check_device
 from handmill.media.download import Download, Playlist, download, expand
 from handmill.media.links import redact
+from handmill.media.probing import probe
 from handmill.media.sources import Source
 from handmill.settings import Settings
 from handmill.storage.ledger import SourceRecord
@@ -80,7 +81,7 @@ def _extract(job: Job, sources: list[Source]) -> Extraction:
         return _logged(extract.extract_photos(job, sources), started)
     if source.kind == "video":
         path = Path(source.uri)
-        return _logged(extract.extract_video(job, job.record(source, title=path.name), path), started)
+        return _logged(extract.extract_video(job, job.record(source, title=path.name), probe(path)), started)
     video: Any = download_video(job, source, source.id, return_state=True).result(raise_on_failure=False)
     if not isinstance(video, Download):
         raise video
@@ -119,7 +120,7 @@ def _download(job: Job, source: Source) -> Download:
 @stage("detect {label}")
 def detect_video(job: Job, record: SourceRecord, path: Path, label: str) -> Extraction:
     started = time.perf_counter()
-    return _logged(extract.extract_video(job, record, path), started)
+    return _logged(extract.extract_video(job, record, probe(path)), started)
 
 
 def _logged(extraction: Extraction, started: float) -> Extraction:

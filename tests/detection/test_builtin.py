@@ -9,7 +9,8 @@ import pytest
 from handmill.detection.tracking import track_hands
 from handmill.filtering.thresholds import thresholds_for
 from handmill.media.frame import Frame
-from handmill.media.video import probe, read_frames, sample
+from handmill.media.probing import probe
+from handmill.media.video import read_frames, sample
 from handmill.settings import Thresholds
 
 PASSING = thresholds_for("builtin", Thresholds())["min_confidence"]

@@ -13,7 +13,8 @@ from handmill.detection.openpose import MODEL_FILES, OpenPoseDetector
 from handmill.detection.registry import load_detector
 from handmill.errors import PermanentError, SourceError, UsageError
 from handmill.media.frame import Frame
-from handmill.media.video import probe, read_frames
+from handmill.media.probing import probe
+from handmill.media.video import read_frames
 
 CLIP = "sign_studio_9frames_with_openpose.mp4"
 

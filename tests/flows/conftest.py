@@ -4,7 +4,7 @@ import pytest
 from handmill.flows.server import own_server
 from handmill.hand.model import load_model
 from handmill.hand.synthetic import demo_clip
-from handmill.media.video import write_video
+from handmill.media.encoding import write_video
 from tests.loopback import serve
 
 

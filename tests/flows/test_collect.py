@@ -10,7 +10,9 @@ from handmill.hand.camera import image_vertices, project
 from handmill.hand.metrics import pa_mpjpe
 from handmill.hand.model import load_model
 from handmill.hand.skinning import pose_hand
-from handmill.media.video import probe, read_frames, write_video
+from handmill.media.encoding import write_video
+from handmill.media.probing import probe
+from handmill.media.video import read_frames
 from handmill.network.settings import PRESETS
 from handmill.storage.dataset import Dataset
 from handmill.storage.schema import PARAMETERS, to_numpy

@@ -17,8 +17,8 @@ from handmill.errors import (
 from handmill.media import download as module
 from handmill.media.download import DownloadOptions, Playlist, download, expand, is_youtube
 from handmill.media.failures import classify
+from handmill.media.probing import probe
 from handmill.media.sources import link_source
-from handmill.media.video import probe
 from tests.loopback import serve
 from tests.media.clips import encode, run_ffmpeg
 

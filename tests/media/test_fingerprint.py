@@ -5,7 +5,8 @@ import pytest
 
 from handmill.media.fingerprint import fingerprint, same_video, thumbnail
 from handmill.media.frame import Frame
-from handmill.media.video import probe, read_frames, sample
+from handmill.media.probing import probe
+from handmill.media.video import read_frames, sample
 from tests.media.clips import picture, run_ffmpeg
 
 

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from handmill.media.video import probe, read_frames, sample
+from handmill.media.probing import probe
+from handmill.media.video import read_frames, sample
 from tests.media.clips import HEIGHT, WIDTH, burnt_number, encode, run_ffmpeg
 
 X265 = "-c:v libx265 -preset ultrafast -x265-params log-level=error:pools=none:keyint=25:b-adapt=0"

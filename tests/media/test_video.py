@@ -13,7 +13,9 @@ import pytest
 
 from handmill.errors import PermanentError, SourceError
 from handmill.media import process
-from handmill.media.video import probe, read_frames, sample, write_video
+from handmill.media.encoding import write_video
+from handmill.media.probing import probe
+from handmill.media.video import read_frames, sample
 from tests.loopback import serve
 from tests.media.clips import HEIGHT, WIDTH, burnt_number, encode, picture, run_ffmpeg
 

@@ -12,7 +12,9 @@ from handmill.cli import app
 from handmill.errors import UsageError
 from handmill.hand.camera import project
 from handmill.hand.model import load_model
-from handmill.media.video import probe, write_video
+from handmill.media.encoding import write_video
+from handmill.media.probing import probe
+from handmill.media.video import read_frames
 from handmill.network.checkpoint import Checkpoint
 from handmill.network.evaluation import evaluate
 from handmill.network.lifting import to_camera
@@ -106,6 +108,21 @@ def test_predictions_make_a_dataset_with_overlays(run, dataset, tmp_path):
     assert np.abs(cv2.imread(str(drawn_photo)).astype(int) - clip().frames[0][:, ::-1]).max() > 60
     with pytest.raises(UsageError, match="holds labels"):
         handmill("predict", run, tmp_path / "left.png", "--out", dataset)
+
+
+def test_the_overlay_of_a_long_video_has_every_frame_in_order(run, tmp_path):
+    frames = [clip().frames[0].copy() for _ in range(14)]
+    for number, frame in enumerate(frames):
+        frame[:40, :40] = 18 * number
+    write_video(tmp_path / "slow.mp4", frames, 0.1)  # three parts
+    write_video(tmp_path / "empty.mp4", [0 * frames[0]] * 3, 5)
+    assert handmill("predict", run, tmp_path, "--out", tmp_path / "out") == 0
+    [path] = (tmp_path / "out/overlays").iterdir()
+    overlay = probe(path)
+    drawn = [frame.bgr for frame in read_frames(overlay, range(len(overlay.pts)))]
+    assert [round(bgr[20, 20, 1] / 18) for bgr in drawn] == list(range(14))
+    assert overlay.fps == pytest.approx(0.1) and cv2.absdiff(drawn[-1], frames[-1]).max() > 60
+    assert not list((tmp_path / "out/tmp").iterdir())
 
 
 def test_the_parameter_decoder_exports_too(levels, tmp_path):

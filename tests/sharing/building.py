@@ -14,6 +14,7 @@ from handmill.collection.job import Job, detector_of
 from handmill.collection.pool import Pool, discard_parts
 from handmill.collection.roster import Roster
 from handmill.detection.registry import describe
+from handmill.media.probing import probe
 from handmill.media.sources import link_source, plan
 from handmill.settings import Curating, Detecting, Settings, Thresholds
 from handmill.sharing.card import write_card
@@ -41,7 +42,7 @@ def build(out, files=(), links=None, facts=None, stop_after_detection=False, **c
                 extraction = extract.extract_photos(job, group)
             else:
                 record = job.record(group[0], **{"title": path.name} | (facts or {}))
-                extraction = extract.extract_video(job, record, path)
+                extraction = extract.extract_video(job, record, probe(path))
             extract.mark_finished(job, group, extraction)
             pool.add(extraction)
         if not stop_after_detection:

@@ -10,7 +10,8 @@ from handmill.collection import crops
 from handmill.errors import UsageError
 from handmill.hand.affine import moved
 from handmill.hand.skinning import pose_hand
-from handmill.media.video import probe, read_frames
+from handmill.media.probing import probe
+from handmill.media.video import read_frames
 from handmill.sharing.export import export
 from handmill.storage.dataset import Dataset
 from handmill.storage.reviews import Review, write_review

@@ -13,8 +13,9 @@ from handmill.collection import crops
 from handmill.collection.labels import label_vertices
 from handmill.errors import BotCheckError, UsageError
 from handmill.hand.camera import project
-from handmill.media.sources import link_source
-from handmill.media.video import probe, read_frames
+from handmill.media.probing import probe
+from handmill.media.sources import content_digest, link_source
+from handmill.media.video import read_frames
 from handmill.sharing import downloader
 from handmill.sharing.comparison import Look
 from handmill.sharing.export import export
@@ -120,6 +121,18 @@ def test_a_video_whose_content_changed_is_refused(published, run, tmp_path, chan
     status, said = run("restore", published.root / "labels", "--out", tmp_path)
     assert status == 1 and "the download is refused" in said
     assert not len(samples_of(tmp_path)) and not list(verify(Dataset.open(tmp_path)))
+
+
+def test_a_file_with_the_right_digest_is_checked_all_the_same(published, tmp_path):
+    changed = encode(published.original, tmp_path / "a.mp4", "-vf", "drawbox=t=fill:enable='gt(n,20)'")
+    manifest = shutil.copytree(published.root / "labels", tmp_path / "labels") / "labels.json"
+    manifest.write_text(
+        manifest.read_text().replace(content_digest(published.original), content_digest(changed))
+    )
+    [report] = restore(manifest.parent, tmp_path / "out", [str(changed)], OFFLINE)
+    labelled = {row["frame_index"] for row in by_id(published.root / "dataset").values()}
+    restored = {row["frame_index"] for row in by_id(tmp_path / "out").values()}
+    assert restored and max(restored) <= 20 and report.lost == sorted(labelled - restored)
 
 
 def test_another_clip_of_the_same_room_is_refused(made, data, tmp_path):

@@ -1,37 +1,37 @@
 """The labelled frames with their meshes drawn over them: one video a source, and one for all photos."""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from functools import partial
+from itertools import chain
 
-import numpy as np
+import pyarrow as pa
 
 from handmill.collection.contact_sheet import overlays
+from handmill.collection.overlays import OverlayVideo, with_meshes
 from handmill.hand.arrays import Picture
-from handmill.hand.render import draw_mesh
-from handmill.media.video import write_video
+from handmill.hand.topology import Faces
+from handmill.media.frame import Frame
 from handmill.sharing.frames import Frames
 from handmill.sharing.shards import Samples
 from handmill.storage.dataset import OVERLAYS
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import SourceRecord
 from handmill.storage.schema import to_numpy
+from handmill.threads import in_parallel
 
 NAMES = (OVERLAYS,)
 _PHOTOS_FPS = 2
 
 
-def write(sources: Iterable[tuple[SourceRecord, Frames]], out: Folder, faces: np.ndarray) -> None:
+def write(sources: Iterable[tuple[SourceRecord, Frames]], out: Folder, faces: Faces) -> None:
     for source, frames in sources:
-        write_overlay(out, source.id, _drawn(frames, faces), _labelled_fps(source))
+        _write(out, source.id, in_parallel(partial(_drawn, faces), frames), _labelled_fps(source))
 
 
-def write_photos(photos: Iterable[Samples], out: Folder, faces: np.ndarray) -> None:
+def write_photos(photos: Iterable[Samples], out: Folder, faces: Faces) -> None:
     """Photos differ in size, so their crops are shown."""
     tables = (table for samples in photos for table in samples.tables())
-    write_overlay(
-        out, "photos", (picture for table in tables for picture in overlays(table, faces)), _PHOTOS_FPS
-    )
+    _write(out, "photos", (picture for table in tables for picture in overlays(table, faces)), _PHOTOS_FPS)
 
 
 def _labelled_fps(source: SourceRecord) -> float:
@@ -41,15 +41,16 @@ def _labelled_fps(source: SourceRecord) -> float:
     )
 
 
-def _drawn(frames: Frames, faces: np.ndarray) -> Iterator[Picture]:
-    for frame, hands in frames:
-        picture, meshes, sides = frame.bgr.copy(), to_numpy(hands, "vertices"), to_numpy(hands, "is_left")
-        for hand in np.argsort(-to_numpy(hands, "joints_3d")[:, 0, 2]):  # the farthest first
-            draw_mesh(picture, meshes[hand], faces, bool(sides[hand]))
-        yield picture
+def _drawn(faces: Faces, labelled: tuple[Frame, pa.Table]) -> Picture:
+    frame, hands = labelled
+    hands = hands.take((-to_numpy(hands, "joints_3d")[:, 0, 2]).argsort())  # the farthest first
+    return with_meshes(
+        frame.bgr, zip(to_numpy(hands, "vertices"), to_numpy(hands, "is_left"), strict=True), faces
+    )
 
 
-def write_overlay(out: Folder, stem: str, pictures: Iterable[Picture], fps: float) -> None:
-    with TemporaryDirectory(dir=out.root if out.is_local else None, prefix=".") as scratch:
-        write_video(path := Path(scratch, "overlay.mp4"), pictures, fps, preview=True)
-        out.copy_in(f"{OVERLAYS}/{stem}.mp4", path)
+def _write(out: Folder, stem: str, pictures: Iterator[Picture], fps: float) -> None:
+    if (first := next(pictures, None)) is not None:
+        with OverlayVideo.begin(out, fps) as video:
+            video.add(0, chain([first], pictures))
+            video.save(stem)
