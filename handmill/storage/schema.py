@@ -1,4 +1,7 @@
-"""The columns of the dataset's tables, and their conversion from and to NumPy."""
+"""The columns of the dataset's tables, and their conversion from and to NumPy.
+
+Never `take` from a slice of a table, or `filter` one: PyArrow 27 then returns other rows' nested arrays.
+"""
 
 import json
 import math

@@ -124,10 +124,12 @@ def test_the_overlay_has_the_labelled_frames_with_meshes_on_them(made, run, tmp_
     rows = [row for row in samples_of(made.folder).to_pylist() if row["source_id"] == "-aB3_dEfGh0"]
     overlay = probe(tmp_path / "overlays/-aB3_dEfGh0.mp4")
     assert len(overlay.pts) == len({row["frame_index"] for row in rows}) and overlay.fps == pytest.approx(5)
-    [drawn], [plain] = read_frames(overlay, [0]), read_frames(probe(made.download), [rows[0]["frame_index"]])
-    joints = np.array(rows[0]["joints_2d"])
-    assert np.abs(colours(drawn.bgr, joints) - colours(plain.bgr, joints)).mean() > 15
-    assert np.median(cv2.absdiff(drawn.bgr, plain.bgr)) < 4
+    joints = {row["frame_index"]: np.array(row["joints_2d"]) for row in rows}
+    plain_frames = read_frames(probe(made.download), joints)
+    for drawn, plain in zip(read_frames(overlay, range(len(joints))), plain_frames, strict=True):
+        at = joints[plain.index]
+        assert np.abs(colours(drawn.bgr, at) - colours(plain.bgr, at)).mean() > 15
+        assert np.median(cv2.absdiff(drawn.bgr, plain.bgr)) < 4
 
 
 def test_the_labels_hold_no_picture_and_no_path(made):

@@ -43,10 +43,9 @@ def _labelled_fps(source: SourceRecord) -> float:
 
 def _drawn(faces: Faces, labelled: tuple[Frame, pa.Table]) -> Picture:
     frame, hands = labelled
-    hands = hands.take((-to_numpy(hands, "joints_3d")[:, 0, 2]).argsort())  # the farthest first
-    return with_meshes(
-        frame.bgr, zip(to_numpy(hands, "vertices"), to_numpy(hands, "is_left"), strict=True), faces
-    )
+    meshes, sides = to_numpy(hands, "vertices"), to_numpy(hands, "is_left")
+    farthest_first = (-to_numpy(hands, "joints_3d")[:, 0, 2]).argsort()
+    return with_meshes(frame.bgr, ((meshes[hand], sides[hand]) for hand in farthest_first), faces)
 
 
 def _write(out: Folder, stem: str, pictures: Iterator[Picture], fps: float) -> None:
