@@ -25,6 +25,7 @@ from annotation_scene import INTRINSICS, Truth, render_sequence, with_prior
 from scipy.stats import spearmanr
 
 from handmill.annotation.appearance import carried, flowed
+from handmill.annotation.crew import Crew
 from handmill.annotation.editor import Editor
 from handmill.annotation.evidence import Evidence
 from handmill.annotation.lift import lift
@@ -96,8 +97,9 @@ def poster_table(evidence: Evidence, rig: Rig, references: list[Pose], truth: Tr
         arguments = evidence.crop(source), rig.posed(lifted[source]).joints, evidence.crop(row)
         closest.append(carried(*arguments))
         aligned.append(flowed(*arguments))
-    poses = propagate(evidence, rig, lifted, silent)
-    stages = closest, aligned, joints_of(rig, poses), joints_of(rig, refine(evidence, rig, poses, silent))
+    with Crew.hired(evidence, silent) as crew:
+        poses = propagate(crew, rig, lifted)
+        stages = closest, aligned, joints_of(rig, poses), joints_of(rig, refine(crew, rig, poses))
     return {
         name: scores(np.array(joints), truth, evidence.frames)
         for name, joints in zip(list(POSTER_MM)[3:], stages, strict=True)
@@ -113,7 +115,7 @@ def selection_table(evidence: Evidence, rig: Rig, truth: Truth) -> Table:
         closest = truth.joints[evidence.frames[closest_of(evidence.descriptors, chosen.references)]]
         shift = (truth.joints[evidence.frames] - closest).mean(axis=1, keepdims=True)
         table[f"{name}: gap to reference"] = scores(closest + shift, truth, evidence.frames)
-    other = solve(chosen, rig.model)
+    other = solve(chosen)
     table["regular: solved"] = scores(
         joints_of(Rig(rig.model, other.shape), other.poses), truth, other.frames
     )
@@ -140,11 +142,11 @@ def measure(folder: Path, person: int, count: int, share: float) -> dict:
     prepare_s = time.perf_counter() - started
     shutil.rmtree(folder / "depth")
     with Project(folder / "project") as project:
-        project.model = model = with_prior(load_model(), without=f"nyu{person}")
+        model = project.model = with_prior(load_model(), without=f"nyu{person}")
         for frame in project.info.references:
             project.save_marks(frame, truth.marks(frame))
         started = time.perf_counter()
-        solution = solve(evidence := Evidence.of(project), model)
+        solution = solve(evidence := Evidence.of(project))
         outcome = publish(evidence, replace(solution, fits=np.ones_like(solution.fits)), str(folder / "out"))
         solve_s = time.perf_counter() - started
 

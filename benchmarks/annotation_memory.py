@@ -3,7 +3,7 @@
     python benchmarks/annotation_memory.py [--frames 30000] [--json]
 
 To save time, 300 frames are rendered, and then each is held still to make up the length.
-Reading frames is not measured at length: it holds 64 of them at a time.
+Reading frames is not measured at length: it holds a few of them at a time.
 """
 
 import argparse
@@ -43,7 +43,7 @@ def measure(folder: Path, count: int) -> dict:
         project.update(frames=count)
         for frame in choose_references(neighbour_graph(project.database.hands()[1]), int(SHARE * count)):
             project.save_marks(frame, truth.marks(originals[frame]))
-        solution = solve(evidence := Evidence.of(project), project.model)
+        solution = solve(evidence := Evidence.of(project))
         project.save_solution(solution)
         outcome = publish(evidence, solution, str(folder / "dataset"))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,8 +1,9 @@
-"""Every command that works on collected data, on a 2-second clip and on twelve minutes of mixed footage.
+"""Every command through each of its interfaces, on a 2-second clip and on twelve minutes of mixed footage.
 
     python benchmarks/commands.py [--json]
 
 `collect` also runs from Python (a process's second call) and as a deployment (from trigger to final state).
+`annotate` runs on rendered depth sequences of 2 and of 100 seconds, with simulated marks.
 """
 
 import argparse
@@ -21,9 +22,11 @@ import httpx
 import numpy as np
 import platformdirs
 import pyarrow.dataset
+from annotation_scene import INTRINSICS, render_sequence
 from pipeline_footage import build_footage
 
 import handmill
+from handmill.annotation.project import Project
 from handmill.storage.schema import to_numpy
 
 CLIPS = Path(os.environ["HANDMILL_TEST_DATA"]).resolve() / "videos"
@@ -37,18 +40,18 @@ def command_s(line: str, *inputs: Path, cwd: Path) -> float:
 
 
 @contextmanager
-def service(folder: Path) -> Iterator[httpx.Client]:
+def serving(*words: str | Path, folder: Path, ready: str) -> Iterator[httpx.Client]:
+    """A command that serves, once it has printed `ready`."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
-    serve = [*HANDMILL, "serve", "--port", str(port)]
     with (
         (log := folder / "log").open("w") as output,
-        subprocess.Popen(serve, stdout=output, stderr=output) as server,
+        subprocess.Popen([*HANDMILL, *words, "--port", str(port)], stdout=output, stderr=output) as server,
     ):
         try:
-            while "is ready" not in log.read_text() and server.poll() is None:
+            while ready not in log.read_text() and server.poll() is None:
                 time.sleep(0.1)
-            time.sleep(2)  # for the worker's first poll
+            time.sleep(2)  # for a worker's first poll
             yield httpx.Client(base_url=f"http://127.0.0.1:{port}/api", timeout=60)
         finally:
             server.terminate()
@@ -68,7 +71,7 @@ def time_all(videos: list[Path], work: Path) -> dict[str, float]:
     started = time.perf_counter()
     summary = handmill.collect(videos, work / "from-python")
     seconds["collect from Python"] = time.perf_counter() - started
-    with service(work) as api:
+    with serving("serve", folder=work, ready="is ready") as api:
         sources, brief = "\n".join(map(str, videos)), {"max_steps": 50}
         seconds["collect as a deployment"] = deployment_s(
             api, "collect", sources=sources, out=f"{work}/deployed"
@@ -95,6 +98,36 @@ def time_all(videos: list[Path], work: Path) -> dict[str, float]:
     return seconds | {"hands found": summary.found, "hands kept": summary.kept}
 
 
+def page_s(project: Path) -> dict[str, float]:
+    """What the annotation page asks of its server."""
+    with serving("annotate", "edit", project, "--no-browser", folder=project, ready="Open") as page:
+        frame, seconds = page.get("/status").json()["next"], {}
+        started = time.perf_counter()
+        page.get(f"/frames/{frame}").raise_for_status()
+        seconds["annotate: open a frame in the page"] = time.perf_counter() - started
+        started = time.perf_counter()
+        page.post("/solve", json={}).raise_for_status()
+        while (solving := page.get("/solving").json())["stage"]:
+            time.sleep(0.1)
+        assert solving["headline"], solving
+        return seconds | {"annotate solve in the page": time.perf_counter() - started}
+
+
+def time_annotate(frames: int, work: Path) -> dict[str, float]:
+    truth = render_sequence(CLIPS.parent, 1, slice(frames), work / "depth")
+    camera = " ".join(map(str, INTRINSICS))
+    seconds = {
+        "annotate new": command_s(f"annotate new marks depth --unit-mm 1 --intrinsics {camera}", cwd=work)
+    }
+    with Project(work / "marks") as project:
+        for frame in project.info.references[:-1]:
+            project.save_marks(frame, truth.marks(frame))
+    seconds["annotate solve"] = command_s("annotate solve marks", cwd=work)
+    with serving("serve", folder=work, ready="is ready") as api:
+        seconds["annotate solve as a deployment"] = deployment_s(api, "annotate", project=f"{work}/marks")
+    return seconds | page_s(work / "marks")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -105,12 +138,13 @@ def main() -> None:
     figures = {}
     with tempfile.TemporaryDirectory() as scratch:
         handmill.collect(short, Path(scratch, "warm-up"))
-        for name, videos in {"2 s clip": short, "12 minutes": footage}.items():
+        time_annotate(20, Path(scratch, "warm-up-depth"))
+        for name, (videos, frames) in {"short": (short, 60), "long": (footage, 3000)}.items():
             (work := Path(scratch, name)).mkdir()
-            figures[name] = time_all(videos, work)
-    print(f"{'seconds':32}", *(f"{name:>11}" for name in figures))
-    for row in figures["2 s clip"]:
-        print(f"{row:32}", *(f"{column[row]:11.1f}" for column in figures.values()))
+            figures[name] = time_annotate(frames, work) | time_all(videos, work)
+    print(f"{'seconds':36}", *(f"{name:>11}" for name in figures))
+    for row in figures["short"]:
+        print(f"{row:36}", *(f"{column[row]:11.1f}" for column in figures.values()))
     if options.json:
         print(json.dumps(figures))
 

@@ -5,6 +5,7 @@ where it should be (in standard deviations), and how that changes as the point m
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -54,13 +55,13 @@ def pull_joints(targets: Float[np.ndarray, "21 3"], sigma_mm: np.ndarray | float
     """A term that draws the joints to targets. `sigma_mm` is one number, or one for each joint and axis."""
     scale = 1 / np.broadcast_to(sigma_mm, targets.shape).ravel()
     constant = make_rows(_JOINT_ROWS[:, POINT], _JOINT_ROWS[:, SLOPE] * scale[:, None], scale, knee)
+    return partial(_pull, constant, targets)
 
-    def term(posed: Posed) -> Rows:
-        rows = constant.copy()
-        rows[:, RESIDUAL] *= (posed.joints - targets).ravel()
-        return rows
 
-    return term
+def _pull(constant: Rows, targets: Float[np.ndarray, "21 3"], posed: Posed) -> Rows:
+    rows = constant.copy()
+    rows[:, RESIDUAL] *= (posed.joints - targets).ravel()
+    return rows
 
 
 def descend(rig: Rig, pose: Pose, terms: Sequence[Term], steps: int) -> Solved:

@@ -153,6 +153,13 @@ class Project:
     def __exit__(self, *_: object) -> None:
         self.database.close()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"database": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Another process opens the database for itself."""
+        vars(self).update(state, database=Database(state["folder"] / DATABASE))
+
     @cached_property
     def model(self) -> HandModel:
         return load_model(self.info.model)

@@ -1,34 +1,58 @@
 """From the references to all frames: along the closest pairs, then along time."""
 
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from handmill.annotation.appearance import flowed, patch_term
+from handmill.annotation.crew import Crew
 from handmill.annotation.crop import Crop
 from handmill.annotation.descent import Term, descend, pull_joints
 from handmill.annotation.doubt import strays
 from handmill.annotation.evidence import Evidence
-from handmill.annotation.progress import Progress, reported
 from handmill.annotation.recover import FEW_STRAYS, recover
 from handmill.annotation.rig import POSE_SIZE, WRIST, Pose, Rig
 from handmill.annotation.similarity import closest_pairs, neighbour_graph
 
 Poses = Float[np.ndarray, "rows 36"]
+Pairs = list[tuple[int, int]]
 
 PATCH_SLACK = 3.0  # beside the surface, patches are the weaker witness
 _FLOW_SIGMA_MM = 2.0
 _MOTION_SIGMA_MM = 8.0
 _SAME_POSE_MM = 6.0
+_STRETCH_ROWS = 100
 
 
-def propagate(evidence: Evidence, rig: Rig, references: dict[int, Pose], progress: Progress) -> Poses:
-    """Solve each frame from the solved one that it resembles most."""
+class _Stretch(NamedTuple):
+    """Consecutive rows from `first` on. It overlaps each neighbour by a row, which only that one keeps."""
+
+    first: int
+    poses: Poses
+
+
+def propagate(crew: Crew, rig: Rig, references: dict[int, Pose]) -> Poses:
+    """Solve each frame from the solved one that it resembles most. Each reference heads a tree of them."""
+    evidence = crew.evidence
+    trees: dict[int, Pairs] = {row: [] for row in references}
+    tree_of = dict(trees)
+    for row, source in closest_pairs(neighbour_graph(evidence.descriptors), evidence.references):
+        tree_of[row] = tree_of[source]
+        tree_of[row].append((row, source))
     poses = np.zeros((len(evidence), POSE_SIZE))
-    poses[list(references)] = list(references.values())
-    pairs = closest_pairs(neighbour_graph(evidence.descriptors), evidence.references)
-    for row, source in reported(pairs, "Propagating", progress):
+    for solved in crew.map(
+        "Propagating", _grow, rig, [({row: references[row]}, trees[row]) for row in trees]
+    ):
+        poses[list(solved)] = list(solved.values())
+    return poses
+
+
+def _grow(evidence: Evidence, rig: Rig, tree: tuple[dict[int, Pose], Pairs]) -> dict[int, Pose]:
+    poses, pairs = tree
+    for row, source in pairs:
         crop = evidence.crop(row)
         poses[row] = transfer(rig, evidence.crop(source), poses[source], crop, evidence.surface_terms(crop))
     return poses
@@ -45,36 +69,49 @@ def transfer(rig: Rig, source: Crop, pose: Pose, target: Crop, surface: Sequence
     return descend(rig, start.pose, [patches, *surface], 8).pose
 
 
-def track(evidence: Evidence, rig: Rig, poses: Poses, progress: Progress) -> Poses:
+def track(crew: Crew, rig: Rig, poses: Poses) -> Poses:
+    """Mend poses from their neighbours in time, a stretch at a time. The second round cuts elsewhere."""
+    for stage, work, first_cut in (
+        ("Tracking, and finding lost fingers", _follow_and_rescue, _STRETCH_ROWS),
+        ("Tracking again", _follow, _STRETCH_ROWS * 3 // 2),
+    ):
+        cuts = list(pairwise([0, *range(first_cut, len(poses), _STRETCH_ROWS), len(poses)]))
+        stretches = [_Stretch(first := max(start - 1, 0), poses[first : stop + 1]) for start, stop in cuts]
+        mended = zip(cuts, crew.map(stage, work, rig, stretches), strict=True)
+        poses = np.concatenate([own[start - first : stop - first] for (start, stop), (first, own) in mended])
+    return poses
+
+
+def _follow(evidence: Evidence, rig: Rig, stretch: _Stretch) -> _Stretch:
     """Forwards and backwards, let each frame take over its neighbour's pose if that explains it better."""
-    poses, forwards = poses.copy(), [(row, row - 1) for row in range(1, len(poses))]
-    for row, before in reported([*forwards, *((b, a) for a, b in forwards[::-1])], "Tracking", progress):
-        own, neighbour = rig.posed(poses[row]).joints, rig.posed(poses[before]).joints
+    poses, forwards = stretch.poses.copy(), list(pairwise(range(len(stretch.poses))))
+    for before, at in [*forwards, *((b, a) for a, b in reversed(forwards))]:
+        own, neighbour = rig.posed(poses[at]).joints, rig.posed(poses[before]).joints
         shift = np.median(own - neighbour, axis=0)
         if np.linalg.norm(own - neighbour - shift, axis=1).max() > _SAME_POSE_MM:
+            row = stretch.first + at
             terms = [
                 *evidence.terms(row, evidence.crop(row)),
                 pull_joints(neighbour + shift, _MOTION_SIGMA_MM),
             ]
-            rivals = (
-                descend(rig, poses[row], terms, 2),
-                descend(rig, _shifted(poses[before], shift), terms, 8),
-            )
-            poses[row] = min(rivals, key=lambda solved: solved.cost).pose
-    return poses
+            rivals = descend(rig, poses[at], terms, 2), descend(rig, _shifted(poses[before], shift), terms, 8)
+            poses[at] = min(rivals, key=lambda solved: solved.cost).pose
+    return stretch._replace(poses=poses)
 
 
-def rescue(evidence: Evidence, rig: Rig, poses: Poses, progress: Progress) -> Poses:
-    """Try harder on the frames whose pose leaves some of the depth unexplained."""
-    poses = poses.copy()
-    for row in reported(range(len(poses)), "Finding lost fingers", progress):
-        crop = evidence.crop(row)
-        if strays(rig.posed(poses[row]), crop) > FEW_STRAYS:
-            terms = evidence.terms(row, crop)
-            beside = [each for each in (row - 1, row + 1) if 0 <= each < len(poses)]
-            carried = [transfer(rig, evidence.crop(each), poses[each], crop, terms) for each in beside]
-            poses[row] = recover(rig, crop, terms, [poses[row], *carried])
-    return poses
+def _follow_and_rescue(evidence: Evidence, rig: Rig, stretch: _Stretch) -> _Stretch:
+    """Then try harder on the frames whose pose leaves some of the depth unexplained."""
+    first, poses = _follow(evidence, rig, stretch)
+    for at in range(len(poses)):
+        crop = evidence.crop(first + at)
+        if strays(rig.posed(poses[at]), crop) > FEW_STRAYS:
+            terms = evidence.terms(first + at, crop)
+            beside = [each for each in (at - 1, at + 1) if 0 <= each < len(poses)]
+            carried = [
+                transfer(rig, evidence.crop(first + each), poses[each], crop, terms) for each in beside
+            ]
+            poses[at] = recover(rig, crop, terms, [poses[at], *carried])
+    return _Stretch(first, poses)
 
 
 def _shifted(pose: Pose, shift_mm: np.ndarray) -> Pose:

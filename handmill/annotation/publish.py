@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
@@ -28,11 +29,10 @@ from handmill.storage.dataset import INFO, Dataset
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, SourceRecord
 from handmill.storage.schema import to_numpy
-from handmill.threads import one_thread
+from handmill.threads import in_parallel, one_thread
 
 SKELETON = "joints.npz"
-_ROWS_AT_ONCE = 256
-_NO_HINTS = dict.fromkeys(("confidence", "track_id", "timestamp", "depth", "world"))
+_ROWS_AT_ONCE = 128
 _EVEN_ODDS_MM = 15  # the uncertainty at which a joint's confidence is one half
 
 
@@ -73,8 +73,8 @@ def publish(evidence: Evidence, solution: Solution, out: str, progress: Progress
             number=dataset.ledger.next_number, sources=[source], origin="annotate", fitted_with="depth"
         )
         parts = np.array_split(np.arange(len(evidence)), len(evidence) // _ROWS_AT_ONCE + 1)
-        tables = (
-            _table(evidence, solution, mesher, source, rows) for rows in reported(parts, "Writing", progress)
+        tables = in_parallel(
+            partial(_table, evidence, solution, mesher, source), reported(parts, "Writing", progress)
         )
         batch.sha256[batch.hands] = write_hands(dataset.folder, batch, tables)
         commit(dataset, batch)
@@ -113,7 +113,7 @@ def _table(
     seen = detection_table(
         [_row(evidence, source, *each) for each in zip(rows, pixels, uncertainty_mm, strict=True)]
     )
-    hands = read_hands(to_numpy(seen, "keypoints"), None, project.info.is_left, project.K, None, **_NO_HINTS)
+    hands = read_hands(to_numpy(seen, "keypoints"), None, project.info.is_left, project.K, None)
     fitted = described(project.model, cleaned(hands), mesher.parameters(poses), uncertainty_mm)
     fitted.valid[~solution.fits[rows]] = False
     blank_invalid(fitted)

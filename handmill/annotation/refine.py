@@ -10,11 +10,11 @@ from jaxtyping import Float
 from scipy.linalg.lapack import dposv
 
 from handmill.annotation.appearance import patch_term
-from handmill.annotation.descent import DAMPING, Term, gather, joint_jacobian, linearise
+from handmill.annotation.crew import Crew
+from handmill.annotation.descent import DAMPING, Linearised, Term, gather, joint_jacobian, linearise
 from handmill.annotation.evidence import Evidence
-from handmill.annotation.progress import Progress, reported
 from handmill.annotation.propagate import PATCH_SLACK, Poses
-from handmill.annotation.rig import ANGLES, POSE_SIZE, Pose, Posed, Rig, stepped
+from handmill.annotation.rig import ANGLES, POSE_SIZE, Pose, Rig, stepped
 from handmill.annotation.similarity import closest_of
 
 _STEPS = 3
@@ -30,34 +30,42 @@ class _Motion(NamedTuple):
     jacobian: Float[np.ndarray, "93 36"]
 
 
-def refine(evidence: Evidence, rig: Rig, poses: Poses, progress: Progress) -> Poses:
-    patches = _patch_terms(evidence, rig, poses, progress)
+def refine(crew: Crew, rig: Rig, poses: Poses) -> Poses:
+    patches, frames = _patch_terms(crew, rig, poses), crew.evidence.frames
     for step in range(_STEPS):
-        chain = _Chain(len(poses))
-        for row in reported(range(len(poses)), f"Optimising, step {step + 1} of {_STEPS}", progress):
-            posed = rig.posed(pose := poses[row])
-            rows = gather([*evidence.terms(row, evidence.crop(row)), *patches[row]], posed)
-            _, gradient, hessian = linearise(rig, pose, posed, rows)
-            is_next = row > 0 and evidence.frames[row] == evidence.frames[row - 1] + 1
-            chain.append(gradient, hessian + DAMPING, _motion(rig, pose, posed), is_next)
+        chain, rows = _Chain(len(poses)), list(zip(range(len(poses)), poses, patches, strict=True))
+        systems = crew.map(f"Optimising, step {step + 1} of {_STEPS}", _linearise, rig, rows)
+        for row, (_, gradient, hessian) in enumerate(systems):
+            is_next = row > 0 and frames[row] == frames[row - 1] + 1
+            chain.append(gradient, hessian + DAMPING, _motion(rig, poses[row]), is_next)
         poses = np.array([stepped(pose, each) for pose, each in zip(poses, chain.steps(), strict=True)])
     return poses
 
 
-def _patch_terms(evidence: Evidence, rig: Rig, poses: Poses, progress: Progress) -> list[list[Term]]:
+def _linearise(evidence: Evidence, rig: Rig, frame: tuple[int, Pose, list[Term]]) -> Linearised:
+    row, pose, patches = frame
+    posed = rig.posed(pose)
+    return linearise(rig, pose, posed, gather([*evidence.terms(row, evidence.crop(row)), *patches], posed))
+
+
+def _patch_terms(crew: Crew, rig: Rig, poses: Poses) -> list[list[Term]]:
     """Each frame's joints should look as they do in the closest reference."""
-    terms: list[list[Term]] = [[] for _ in poses]
-    closest, slack = closest_of(evidence.descriptors, evidence.references), PATCH_SLACK**evidence.uses_surface
-    for reference in reported(list(evidence.marks), "Matching patches", progress):
-        source, joints = evidence.crop(reference), rig.posed(poses[reference]).joints
-        for row in set(np.flatnonzero(closest == reference).tolist()) - evidence.marks.keys():
-            terms[row].append(
-                patch_term(source, joints, evidence.crop(row), rig.posed(poses[row]).joints, slack)
-            )
-    return terms
+    closest = closest_of(crew.evidence.descriptors, crew.evidence.references).tolist()
+    pairs = [(row, poses[row], reference, poses[reference]) for row, reference in enumerate(closest)]
+    return list(crew.map("Matching patches", _match_patches, rig, pairs))
 
 
-def _motion(rig: Rig, pose: Pose, posed: Posed) -> _Motion:
+def _match_patches(evidence: Evidence, rig: Rig, pair: tuple[int, Pose, int, Pose]) -> list[Term]:
+    row, pose, reference, reference_pose = pair
+    if row in evidence.marks:
+        return []
+    source = evidence.crop(reference), rig.posed(reference_pose).joints
+    slack = PATCH_SLACK if evidence.uses_surface else 1
+    return [patch_term(*source, evidence.crop(row), rig.posed(pose).joints, slack)]
+
+
+def _motion(rig: Rig, pose: Pose) -> _Motion:
+    posed = rig.posed(pose)
     jacobian = np.vstack([joint_jacobian(rig, posed), np.eye(POSE_SIZE)[ANGLES]])
     return _Motion(np.r_[posed.joints.ravel(), pose[ANGLES]] / _SIGMAS, jacobian / _SIGMAS[:, None])
 
@@ -75,12 +83,8 @@ class _Chain:
             last_gradient, last_hessian, last_motion = self._last
             change = motion.values - last_motion.values
             weights = is_next / np.sqrt(1 + (change / _KNEE) ** 2)
-            a, b, change = (
-                -last_motion.jacobian * weights[:, None],
-                motion.jacobian * weights[:, None],
-                change * weights,
-            )
-            coupling = a.T @ b
+            a, b = -last_motion.jacobian * weights[:, None], motion.jacobian * weights[:, None]
+            change, coupling = change * weights, a.T @ b
             response = dposv(
                 last_hessian + a.T @ a, np.column_stack([coupling, last_gradient + a.T @ change])
             )[1]

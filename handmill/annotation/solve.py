@@ -2,31 +2,30 @@
 
 import numpy as np
 
+from handmill.annotation.crew import Crew
 from handmill.annotation.doubt import explains, uncertainty_mm
 from handmill.annotation.evidence import Evidence
-from handmill.annotation.progress import Progress, reported, silent
+from handmill.annotation.progress import Progress, silent
 from handmill.annotation.project import Solution
-from handmill.annotation.propagate import Poses, propagate, rescue, track
+from handmill.annotation.propagate import propagate, track
 from handmill.annotation.references import learn_rig, lift_references
 from handmill.annotation.refine import refine
-from handmill.annotation.rig import Rig
-from handmill.hand.model import HandModel
+from handmill.annotation.rig import Pose, Rig
 from handmill.threads import one_thread
 
 
 @one_thread()
-def solve(evidence: Evidence, model: HandModel, progress: Progress = silent) -> Solution:
-    rig = learn_rig(evidence, model, progress)
-    poses = propagate(evidence, rig, lift_references(evidence, rig, progress), progress)
-    for stage in (track, rescue, track, refine):
-        poses = stage(evidence, rig, poses, progress)
-    return _assessed(evidence, rig, poses, progress)
+def solve(evidence: Evidence, progress: Progress = silent) -> Solution:
+    with Crew.hired(evidence, progress) as crew:
+        rig = learn_rig(crew)
+        poses = propagate(crew, rig, lift_references(crew, rig))
+        poses = refine(crew, rig, track(crew, rig, poses))
+        uncertainty, fits = zip(*crew.map("Checking", _assess, rig, list(enumerate(poses))), strict=True)
+    return Solution(rig.shape, evidence.frames, poses, np.array(uncertainty), np.array(fits))
 
 
-def _assessed(evidence: Evidence, rig: Rig, poses: Poses, progress: Progress) -> Solution:
-    uncertainty, fits = np.empty(len(poses)), np.empty(len(poses), bool)
-    for row in reported(range(len(poses)), "Checking", progress):
-        crop = evidence.crop(row)
-        uncertainty[row] = uncertainty_mm(rig, poses[row], crop, evidence.terms(row, crop))
-        fits[row] = row in evidence.marks or explains(rig.posed(poses[row]), crop)
-    return Solution(rig.shape, evidence.frames, poses, uncertainty, fits)
+def _assess(evidence: Evidence, rig: Rig, solved: tuple[int, Pose]) -> tuple[float, bool]:
+    row, pose = solved
+    crop = evidence.crop(row)
+    fits = row in evidence.marks or explains(rig.posed(pose), crop)
+    return uncertainty_mm(rig, pose, crop, evidence.terms(row, crop)), fits

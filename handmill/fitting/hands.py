@@ -68,10 +68,10 @@ def read_hands(
     absent: dict[str, ArrayLike] = {"confidence": np.ones(21), "track_id": -1, "timestamp": np.nan}
     absent |= {"depth": np.full(21, np.nan), "world": np.full((21, 3), np.nan)}
     columns = {
-        key: _rows(key, default if (given := optional[key]) is None else given, count, np.shape(default))
+        key: _rows(key, default if (given := optional.get(key)) is None else given, count, np.shape(default))
         for key, default in absent.items()
     }
-    if optional["confidence"] is None and axes == 2:
+    if optional.get("confidence") is None and axes == 2:
         columns["confidence"] = np.asarray(points.any(axis=-1))  # OpenPose writes a missing joint as (0, 0)
     sides = _rows("is_left", is_left, count, ())
     if not np.isin(sides, (0, 1)).all():

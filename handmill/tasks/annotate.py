@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 @stage("solve")
 def solve_frames(evidence: Evidence, progress: Progress) -> Solution:
-    solution = solve(evidence, evidence.project.model, _also_in_prefect(progress))
+    solution = solve(evidence, _also_in_prefect(progress))
     evidence.project.save_solution(solution)
     return solution
 

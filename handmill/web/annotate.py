@@ -132,7 +132,7 @@ class Annotator:
 
     def _solve(self, evidence: Evidence) -> None:
         try:
-            solution = solve(evidence, self._project.model, self._report)
+            solution = solve(evidence, self._report)
             with self._lock:
                 self._project.save_solution(solution)
                 self._editor.reload()

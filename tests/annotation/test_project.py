@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import shutil
 from pathlib import Path
 
@@ -7,12 +8,13 @@ import numpy as np
 import pyarrow.dataset
 import pytest
 
+from handmill.annotation import crew, propagate
 from handmill.annotation.editor import Editor
 from handmill.annotation.evidence import Evidence
 from handmill.annotation.project import Project
 from handmill.annotation.publish import check_destination, publish
 from handmill.annotation.solve import solve
-from handmill.collection.curate import label_vertices
+from handmill.collection.labels import label_vertices
 from handmill.errors import UsageError
 from handmill.sharing.export import export
 from handmill.sharing.verify import verify
@@ -34,7 +36,7 @@ VERSION_1 = Path(__file__).parents[1] / "fixtures/v1/annotation"
 
 
 def solved_samples(project):
-    solution = solve(evidence := Evidence.of(project), project.model)
+    solution = solve(evidence := Evidence.of(project))
     project.save_solution(solution)
     outcome = publish(evidence, solution, check_destination(project, ""))
     return pyarrow.dataset.dataset(f"{outcome.out}/samples").to_table()
@@ -52,6 +54,21 @@ def test_two_annotated_frames_give_all_twelve(tmp_path, is_left):
     assert sorted(samples["origin"].to_pylist()) == ["annotated"] * 2 + ["inferred"] * 10
     np.testing.assert_allclose(to_numpy(samples, "K")[0], K)
     np.testing.assert_allclose(to_numpy(samples, "vertices"), label_vertices(project.model, samples))
+
+
+def test_processes_and_stretches_leave_the_solution_as_it_is(project, truth, monkeypatch):
+    annotate(project, truth)
+    evidence = Evidence.of(project)
+    whole = solve(evidence)
+    monkeypatch.setattr(propagate, "_STRETCH_ROWS", 4)
+    alone = solve(evidence)
+    np.testing.assert_allclose(alone.poses, whole.poses, atol=0.05)
+    monkeypatch.setattr(crew, "FEWEST_ROWS", 0)
+    monkeypatch.setattr(crew, "CORES", 2)
+    workers = set()
+    shared = solve(evidence, lambda *_: workers.update(multiprocessing.active_children()))
+    np.testing.assert_allclose(shared.poses, alone.poses, atol=1e-6)
+    assert len(workers) == 2 and not any(worker.is_alive() for worker in workers)
 
 
 def test_solving_again_replaces_the_rows_of_an_ordinary_dataset(project, truth, tmp_path):
