@@ -1,6 +1,9 @@
 """Solving on all cores. A frame's work is mostly Python's, so that takes processes and not threads."""
 
+import os
 import signal
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor
 from contextlib import ExitStack, contextmanager
@@ -8,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import psutil
 from loky import ProcessPoolExecutor
 
 from handmill.annotation.evidence import Evidence
@@ -19,7 +23,6 @@ FEWEST_ROWS = 300  # a shorter sequence is solved before the processes would hav
 _ROWS_A_PROCESS = 150
 _TASKS_A_PROCESS = 8
 _MOST_ITEMS_A_TASK = 64
-_IDLE_S = 20  # ends the processes of a solve that was killed
 
 _worker: dict[str, Any] = {}
 
@@ -40,7 +43,7 @@ class Crew:
             yield cls(evidence, progress)
             return
         size = min(CORES, max(len(evidence) // _ROWS_A_PROCESS, 2))
-        pool = ProcessPoolExecutor(size, timeout=_IDLE_S, initializer=_begin, initargs=(evidence,))
+        pool = ProcessPoolExecutor(size, initializer=_begin, initargs=(evidence, os.getpid()))
         try:
             yield cls(evidence, progress, pool, size)
         except BrokenExecutor:
@@ -63,10 +66,18 @@ class Crew:
             yield from next(results)
 
 
-def _begin(evidence: Evidence) -> None:
+def _begin(evidence: Evidence, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its crew
     _worker.update(evidence=evidence, limits=(limits := ExitStack()))
     limits.enter_context(one_thread())
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    """For a parent that is killed before it can end its crew."""
+    while psutil.pid_exists(parent):
+        time.sleep(0.5)
+    os._exit(1)
 
 
 def _work_on(

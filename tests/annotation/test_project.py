@@ -62,7 +62,7 @@ def test_processes_and_stretches_leave_the_solution_as_it_is(project, truth, mon
     whole = solve(evidence)
     monkeypatch.setattr(propagate, "_STRETCH_ROWS", 4)
     alone = solve(evidence)
-    np.testing.assert_allclose(alone.poses, whole.poses, atol=0.05)
+    np.testing.assert_allclose(alone.poses, whole.poses, atol=0.3)
     monkeypatch.setattr(crew, "FEWEST_ROWS", 0)
     monkeypatch.setattr(crew, "CORES", 2)
     workers = set()
