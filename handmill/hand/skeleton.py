@@ -9,7 +9,7 @@ JOINT_NAMES = (
     *(
         f"{finger} {part}"
         for finger in FINGERS[1:]
-        for part in ("knuckle", "middle joint", "end joint", "tip")
+        for part in ("knuckle", "second joint", "end joint", "tip")
     ),
 )
 PARENTS = np.array([-1, 0, 1, 2, 3, 0, 5, 6, 7, 0, 9, 10, 11, 0, 13, 14, 15, 0, 17, 18, 19])

@@ -93,7 +93,7 @@ def test_the_first_guess_needs_no_marks(project, truth):
         (lambda pixels: {"j20": {"pixel": tuple(pixels[3])}}, "The little tip is out of reach"),
         (
             lambda pixels: {"j18": {"order": "farther"}},
-            "The little middle joint cannot be farther than the little knuckle",
+            "The little second joint cannot be farther than the little knuckle",
         ),
     ],
 )

@@ -76,7 +76,7 @@ def test_keys_undo_contradictions_and_resume(page, project):
     frame = project.info.references[0]
     for key in ("2", "2", "v", "d", "d"):
         page.keyboard.press(key)
-    row = page.locator(".joint", has_text="index middle joint")
+    row = page.locator(".joint", has_text="index second joint")
     expect(row).to_contain_text("hiddenfarther")
     with page.expect_response(lambda answer: '"nearer"' in (answer.request.post_data or "") and answer.ok):
         page.keyboard.press("z")

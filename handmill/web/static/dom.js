@@ -28,6 +28,12 @@ export function fill(node, ...children) {
   return node;
 }
 
+/** Where the pointer is, in an SVG element's own coordinates. */
+export function pointOf({ clientX, clientY }, node) {
+  const { x, y } = new DOMPoint(clientX, clientY).matrixTransform(node.getScreenCTM().inverse());
+  return [x, y];
+}
+
 /** GET or, with a body, POST. Resolves to the JSON answer, or rejects with the server's message. */
 export async function api(path, body) {
   const post = {

@@ -1,7 +1,7 @@
 // A picture with 21 joints that the user drags. Positions are in the picture's pixels, with (0, 0) the
 // centre of the top-left one.
 
-import { fill, set, svg } from "./dom.js";
+import { fill, pointOf, set, svg } from "./dom.js";
 import { jointColour } from "./paint.js";
 import { JOINT_NAMES, PARENTS } from "./skeleton.js";
 
@@ -53,6 +53,11 @@ export class JointEditor {
     this.handlers.onselect?.(joint);
   }
 
+  /** Select the next joint, or with -1 the one before. */
+  step(by) {
+    this.select(((this.selected ?? -Math.max(by, 0)) + by + 21) % 21);
+  }
+
   nudge(dx, dy) {
     if (this.selected === null) return;
     const [x, y] = this.joints[this.selected];
@@ -65,16 +70,9 @@ export class JointEditor {
     return this.#options.box?.[2] ?? Math.max(this.#options.width, this.#options.height);
   }
 
-  #pointOf(event) {
-    const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(
-      this.node.getScreenCTM().inverse(),
-    );
-    return [x, y];
-  }
-
   #press(event) {
     if (event.button) return;
-    const [x, y] = this.#pointOf(event);
+    const [x, y] = pointOf(event, this.node);
     // The selected joint wins a near tie, so that one under another can be chosen by key and then dragged.
     const gaps = this.joints.map(
       ([u, v], joint) => Math.hypot(u - x, v - y) / this.#side - 0.012 * (joint === this.selected),
@@ -88,7 +86,7 @@ export class JointEditor {
 
   #move(event) {
     if (!this.#drag) return;
-    const point = this.#pointOf(event).map((value, axis) => value + this.#drag.grip[axis]);
+    const point = pointOf(event, this.node).map((value, axis) => value + this.#drag.grip[axis]);
     if (point.every((value, axis) => Math.abs(value - this.joints[this.selected][axis]) < 1e-3)) return;
     this.#drag.hasMoved = true;
     this.joints[this.selected] = point;

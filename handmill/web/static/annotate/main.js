@@ -1,6 +1,7 @@
 // The annotation page: moving between frames, confirming them, undoing, and solving.
 
-import { $, api, el, fill, keys, latest, set, svg, toast } from "../dom.js";
+import { arrows, bindControls, once } from "../controls.js";
+import { $, api, el, fill, latest, pointOf, set, svg, toast } from "../dom.js";
 import { Sheet } from "./sheet.js";
 import { Timeline } from "./timeline.js";
 
@@ -56,16 +57,26 @@ function go(frame) {
 
 function draw() {
   const { frame, hand } = sheet;
-  const left = project.references.filter((each) => !status.confirmed.includes(each) && status.with_hand.includes(each));
+  const [confirmed, withHand] = [new Set(status.confirmed), new Set(status.with_hand)];
+  const left = project.references.filter((each) => !confirmed.has(each) && withHand.has(each));
   const uncertainty = status.solved?.uncertainty_mm[status.solved.frames.indexOf(frame)];
-  fill($("#totals"), `${status.confirmed.length} of ${project.frames.toLocaleString("en")} frames confirmed, ${left.length} references left`);
+  fill(
+    $("#totals"),
+    `${status.confirmed.length} of ${project.frames.toLocaleString("en")} frames confirmed, ${left.length} references left`,
+  );
   fill($("#side"), status.is_left ? "Left hand" : "Right hand");
   fill($("#frame"), `Frame ${frame}`);
   fill(
     $("#state"),
-    hand?.marks.confirmed ? el("span.good", {}, "Confirmed")
-    : status.drafts.includes(frame) ? el("span.warn", {}, "Draft, saved")
-    : el("span.muted", {}, !hand ? "No hand" : uncertainty ? `Solved, uncertainty ${uncertainty} mm` : "A guess"),
+    hand?.marks.confirmed
+      ? el("span.good", {}, "Confirmed")
+      : status.drafts.includes(frame)
+        ? el("span.warn", {}, "Draft, saved")
+        : el(
+            "span.muted",
+            {},
+            !hand ? "No hand" : uncertainty ? `Solved, uncertainty ${uncertainty} mm` : "A guess",
+          ),
   );
   $("#confirm").disabled = !hand;
   $("#undo").disabled = !past.length;
@@ -97,10 +108,20 @@ function showWhole(isShown) {
   $("#whole").hidden = !isShown;
   if (!isShown) return;
   const [x, y, width, height] = sheet.extent ?? [];
-  const picture = { href: `/api/frames/${sheet.frame}/whole.jpg`, x: -0.5, y: -0.5, width: project.width, height: project.height };
+  const picture = {
+    href: `/api/frames/${sheet.frame}/whole.jpg`,
+    x: -0.5,
+    y: -0.5,
+    width: project.width,
+    height: project.height,
+  };
   const onerror = () => toast("The depth file of this frame is no longer where it was.", true);
   set($("#scene"), { viewBox: `-0.5 -0.5 ${project.width} ${project.height}` });
-  fill($("#scene"), svg("image", { ...picture, onerror }), sheet.extent && svg("rect", { x, y, width, height }));
+  fill(
+    $("#scene"),
+    svg("image", { ...picture, onerror }),
+    sheet.extent && svg("rect", { x, y, width, height }),
+  );
 }
 
 async function relocate(pixel) {
@@ -119,17 +140,14 @@ async function flip() {
 async function watchSolving(isNew) {
   const { stage, share, headline, error } = await api("/api/solving");
   $("#solve").disabled = Boolean(stage);
-  const result = error ? el("span.bad", {}, error) : headline && el("span.good", { title: `The dataset is ${project.out}` }, headline);
+  const result = error
+    ? el("span.bad", {}, error)
+    : headline && el("span.good", { title: `The dataset is ${project.out}` }, headline);
   fill($("#solving"), stage ? `${stage}… ${Math.round(100 * share)}%` : result);
   if (stage) return setTimeout(watchSolving, POLL_MS, true);
   if (!isNew) return;
   await refresh();
   if (headline) toast(`Wrote ${project.out}`);
-}
-
-function stepJoint(step) {
-  const from = sheet.editor.selected ?? (step > 0 ? -1 : 0);
-  sheet.editor.select((from + step + 21) % 21);
 }
 
 /** The base of a finger or, if one of its joints is selected, the next one. */
@@ -139,7 +157,9 @@ function stepFinger(finger) {
 }
 
 function stepMarked(step) {
-  const stops = [...project.references, ...status.confirmed, ...status.drafts].filter((frame) => step * (frame - wanted) > 0);
+  const stops = [...project.references, ...status.confirmed, ...status.drafts].filter(
+    (frame) => step * (frame - wanted) > 0,
+  );
   go(stops.sort((a, b) => step * (a - b))[0]);
 }
 
@@ -157,64 +177,56 @@ const actions = {
   solve: () => sheet.request("/api/solve", {}).then(() => watchSolving(true)),
   help: () => $("#help").showModal(),
 };
-const nudge = (dx, dy) => onHand(() => sheet.editor.nudge(dx, dy));
-const arrows = (prefix, size) => ({
-  [`${prefix}ArrowLeft`]: nudge(-size, 0),
-  [`${prefix}ArrowRight`]: nudge(size, 0),
-  [`${prefix}ArrowUp`]: nudge(0, -size),
-  [`${prefix}ArrowDown`]: nudge(0, size),
-});
+const nudge = (dx, dy) => onHand(() => sheet.editor.nudge(dx, dy))();
 
 const KEYS = {
-  Joints: [
-    ["Select the next or previous joint", { Tab: onHand(() => stepJoint(1)), "shift+Tab": onHand(() => stepJoint(-1)) }],
-    ["Select the wrist", { 0: onHand(() => sheet.editor.select(0)) }],
-    ["Step along a finger, thumb to little", Object.fromEntries([0, 1, 2, 3, 4].map((finger) => [finger + 1, onHand(() => stepFinger(finger))]))],
-    ["Nudge it; a click on free space puts it there", arrows("", 0.5)],
-    ["Move it further", arrows("shift+", 3)],
-    ["Visible or hidden", { v: onHand(() => sheet.toggleVisible()) }],
-    ["Nearer than its parent, farther, or any depth", { d: onHand(() => sheet.cycleOrder()) }],
-    ["Leave it to the solver", { Backspace: onHand(() => sheet.release()), Delete: onHand(() => sheet.release()) }],
-    ["Deselect", { Escape: onHand(() => (showWhole(false), sheet.editor.select(null))) }],
-  ],
-  Frame: [
-    ["Confirm, and go on", { Enter: actions.confirm }],
-    ["Confirm despite contradictions", { "shift+Enter": onHand(idle(() => confirm(true))) }],
-    ["Undo", { z: actions.undo, "ctrl+z": actions.undo }],
-    ["Redo", { y: actions.redo, "ctrl+shift+z": actions.redo }],
-    ["Remove all marks", { r: onHand(() => sheet.clear()) }],
-    ["Hide or show the joints", { h: () => $("#editor").classList.toggle("bare") }],
-    ["Zoom out or in", { w: onHand(() => sheet.zoom()) }],
-    ["Find the hand in the whole frame", { l: actions.locate }],
-    ["There, say that it has no hand", { x: actions.noHand }],
-  ],
-  Sequence: [
-    ["Previous or next frame", { ",": actions.back, ".": actions.forward }],
-    ["Previous or next reference", { "[": () => stepMarked(-1), "]": () => stepMarked(1) }],
-    ["The frame to annotate next", { n: () => go(status.next) }],
-    ["Right or left hand", { f: actions.flip }],
-    ["Solve all frames and write the dataset", { s: actions.solve }],
-    ["This list", { "?": actions.help }],
-  ],
+  Joints: {
+    "Select the next or previous joint": {
+      Tab: onHand(() => sheet.editor.step(1)),
+      "shift+Tab": onHand(() => sheet.editor.step(-1)),
+    },
+    "Select the wrist": { 0: onHand(() => sheet.editor.select(0)) },
+    "Step along a finger, thumb to little": Object.fromEntries(
+      [0, 1, 2, 3, 4].map((finger) => [finger + 1, onHand(() => stepFinger(finger))]),
+    ),
+    "Nudge it; a click on free space puts it there": arrows("", 0.5, nudge),
+    "Move it further": arrows("shift+", 3, nudge),
+    "Visible or hidden": { v: onHand(() => sheet.toggleVisible()) },
+    "Nearer than its parent, farther, or any depth": { d: onHand(() => sheet.cycleOrder()) },
+    "Leave it to the solver": {
+      Backspace: onHand(() => sheet.release()),
+      Delete: onHand(() => sheet.release()),
+    },
+    Deselect: { Escape: onHand(() => (showWhole(false), sheet.editor.select(null))) },
+  },
+  Frame: {
+    "Confirm, and go on": { Enter: once(actions.confirm) },
+    "Confirm despite contradictions": { "shift+Enter": once(onHand(idle(() => confirm(true)))) },
+    Undo: { z: actions.undo, "ctrl+z": actions.undo },
+    Redo: { y: actions.redo, "ctrl+shift+z": actions.redo },
+    "Remove all marks": { r: onHand(() => sheet.clear()) },
+    "Hide or show the joints": { h: () => $("#editor").classList.toggle("bare") },
+    "Zoom out or in": { w: onHand(() => sheet.zoom()) },
+    "Find the hand in the whole frame": { l: actions.locate },
+    "There, say that it has no hand": { x: actions.noHand },
+  },
+  Sequence: {
+    "Previous or next frame": { ",": actions.back, ".": actions.forward },
+    "Previous or next reference": { "[": () => stepMarked(-1), "]": () => stepMarked(1) },
+    "The frame to annotate next": { n: () => go(status.next) },
+    "Right or left hand": { f: actions.flip },
+    "Solve all frames and write the dataset": { s: actions.solve },
+    "This list": { "?": actions.help },
+  },
 };
-
-function bindControls() {
-  const cap = (key) => el("kbd", {}, key.replace("Arrow", "").replace(/\b\w/g, (letter) => letter.toUpperCase()));
-  const line = ([text, bound]) => [el("span", {}, Object.keys(bound).map(cap)), el("span", {}, text)];
-  fill($("#help"), Object.entries(KEYS).map(([title, lines]) => [el("h2", {}, title), lines.map(line)]));
-  keys(Object.assign({}, ...Object.values(KEYS).flat().map(([, bound]) => bound)));
-  for (const button of document.querySelectorAll("[data-do]")) set(button, { onclick: actions[button.dataset.do] });
-  addEventListener("click", ({ detail, target }) => detail && target.closest("button")?.blur());
-  $("#scene").addEventListener("click", ({ clientX, clientY }) => {
-    const { x, y } = new DOMPoint(clientX, clientY).matrixTransform($("#scene").getScreenCTM().inverse());
-    idle(() => relocate([x, y]))();
-  });
-}
 
 document.title = `${project.title} · handmill`;
 fill($("#name"), project.title);
 fill($("#state"), el("span.muted", {}, "Making a first guess…"));
-bindControls();
+bindControls(KEYS, actions);
+set($("#scene"), { onclick: (event) => idle(() => relocate(pointOf(event, $("#scene"))))() });
 const linked = Number.parseInt(location.hash.slice(1));
-await whileBusy(() => open(linked >= 0 && linked < project.frames ? linked : (status.drafts[0] ?? status.next ?? 0)));
+await whileBusy(() =>
+  open(linked >= 0 && linked < project.frames ? linked : (status.drafts[0] ?? status.next ?? 0)),
+);
 await watchSolving(false);

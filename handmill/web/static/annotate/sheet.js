@@ -25,7 +25,8 @@ export class Sheet {
     onselect: () => this.#draw(),
     onmove: (joint, point) => this.#try(this.frame, this.#with(joint, { pixel: this.#toFrame(point) })),
     ondrop: (joint, point) => this.#change(joint, { pixel: this.#toFrame(point) }),
-    onclick: (point) => this.editor.selected !== null && this.#change(this.editor.selected, { pixel: this.#toFrame(point) }),
+    onclick: (point) =>
+      this.editor.selected !== null && this.#change(this.editor.selected, { pixel: this.#toFrame(point) }),
   });
 
   /** `onchange(frame, marks)` hears what the marks were before each change, and `onsaved` when it is stored. */
@@ -141,13 +142,18 @@ export class Sheet {
   }
 
   #points() {
-    const toCrop = (pixel) => pixel.map((value, axis) => value * this.#crop[axis][axis] + this.#crop[axis][2]);
+    const toCrop = (pixel) =>
+      pixel.map((value, axis) => value * this.#crop[axis][axis] + this.#crop[axis][2]);
     return this.hand.pixels.map((pixel, joint) => toCrop(this.hand.marks.joints[joint].pixel ?? pixel));
   }
 
   /** How far from the crop's middle the joints go. */
   #reach() {
-    return Math.max(...this.#points().flat().map((value) => Math.abs(value - this.project.crop_px / 2)));
+    return Math.max(
+      ...this.#points()
+        .flat()
+        .map((value) => Math.abs(value - this.project.crop_px / 2)),
+    );
   }
 
   #zoomTo(half) {
@@ -161,7 +167,10 @@ export class Sheet {
     const mesh = hand && { ...hand, faces: this.project.faces, isLeft, selected: editor.selected };
     for (const turntable of this.#turntables) turntable.show(mesh);
     const problems = hand?.contradictions ?? [];
-    fill($("#problems"), problems.slice(0, MOST_PROBLEMS).map(({ message }) => el("li", {}, message)));
+    fill(
+      $("#problems"),
+      problems.slice(0, MOST_PROBLEMS).map(({ message }) => el("li", {}, message)),
+    );
     if (!hand) return fill($("#joints"));
     const states = hand.marks.joints.map((mark, joint) => ({
       ...mark,
@@ -170,14 +179,21 @@ export class Sheet {
     }));
     editor.show({
       joints: this.#points(),
-      classes: states.map(({ pixel, isVisible, isWrong }) => `${pixel ? "pinned" : ""} ${isVisible ? "" : "hidden"} ${isWrong ? "wrong" : ""}`),
+      classes: states.map(
+        ({ pixel, isVisible, isWrong }) =>
+          `${pixel ? "pinned" : ""} ${isVisible ? "" : "hidden"} ${isWrong ? "wrong" : ""}`,
+      ),
       labels: states.map(({ order }) => ORDER_LABELS[order]),
     });
-    fill($("#joints"), states.map((state, joint) => this.#row(state, joint)));
+    fill(
+      $("#joints"),
+      states.map((state, joint) => this.#row(state, joint)),
+    );
   }
 
   #row({ pixel, visible, order, isVisible, isWrong }, joint) {
-    const toggle = (title, isSet, onclick, text) => el("button", { title, onclick, tabindex: -1, "aria-pressed": String(isSet) }, text);
+    const toggle = (title, isSet, onclick, text) =>
+      el("button", { title, onclick, tabindex: -1, "aria-pressed": String(isSet) }, text);
     const attributes = {
       "aria-current": String(joint === this.editor.selected),
       style: { "--colour": jointColour(joint) },
@@ -188,8 +204,19 @@ export class Sheet {
       attributes,
       el("i"),
       el(isWrong ? "span.clip.bad" : "span.clip", {}, JOINT_NAMES[joint]),
-      toggle("Visible or hidden (V). Grey is a guess.", visible !== null, () => this.toggleVisible(joint), isVisible ? "visible" : "hidden"),
-      joint > 0 && toggle(`Nearer or farther than the ${JOINT_NAMES[PARENTS[joint]]} (D)`, order !== null, () => this.cycleOrder(joint), order ?? "any depth"),
+      toggle(
+        "Visible or hidden (V). Grey is a guess.",
+        visible !== null,
+        () => this.toggleVisible(joint),
+        isVisible ? "visible" : "hidden",
+      ),
+      joint > 0 &&
+        toggle(
+          `Nearer or farther than the ${JOINT_NAMES[PARENTS[joint]]} (D)`,
+          order !== null,
+          () => this.cycleOrder(joint),
+          order ?? "any depth",
+        ),
     );
   }
 }

@@ -9,7 +9,8 @@ export class Timeline {
 
   constructor(canvas, project, onpick) {
     Object.assign(this, { canvas, project });
-    const pick = ({ offsetX, buttons }) => buttons && onpick(Math.floor((offsetX / canvas.clientWidth) * project.frames));
+    const pick = ({ offsetX, buttons }) =>
+      buttons && onpick(Math.floor((offsetX / canvas.clientWidth) * project.frames));
     set(canvas, { onpointerdown: pick, onpointermove: pick });
     new ResizeObserver(() => this.#shown && this.show(...this.#shown)).observe(canvas);
   }
@@ -19,11 +20,17 @@ export class Timeline {
     const { canvas, project } = this;
     const width = (canvas.width = canvas.clientWidth * devicePixelRatio);
     const height = (canvas.height = canvas.clientHeight * devicePixelRatio);
-    const [context, style, step] = [canvas.getContext("2d"), getComputedStyle(canvas), width / project.frames];
+    const [context, style, step] = [
+      canvas.getContext("2d"),
+      getComputedStyle(canvas),
+      width / project.frames,
+    ];
     const bars = (frames, colour, bottom, tall) => {
       context.fillStyle = style.getPropertyValue(colour);
       const wide = step > 5 ? step - 1 : Math.max(Math.ceil(step), devicePixelRatio);
-      frames.forEach((frame, row) => context.fillRect(Math.floor(frame * step), bottom * height, wide, -tall(row) * height));
+      frames.forEach((frame, row) =>
+        context.fillRect(Math.floor(frame * step), bottom * height, wide, -tall(row) * height),
+      );
     };
     bars(status.with_hand, "--raised", 1, () => 1);
     const { frames = [], uncertainty_mm } = status.solved ?? {};

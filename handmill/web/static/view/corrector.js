@@ -1,5 +1,6 @@
 // The screen on which a person moves a hand's joints. The server refits as they drag; Save makes it last.
 
+import { arrows } from "../controls.js";
 import { $, api, fill, keys, latest, set, toast } from "../dom.js";
 import { JointEditor } from "../joints.js";
 import { JOINT_NAMES } from "../skeleton.js";
@@ -26,28 +27,20 @@ export class Corrector {
   /** `onsave` gets the ids of the hands that may have changed. */
   constructor(onsave) {
     this.onsave = onsave;
-    const pick = (step) =>
-      this.#editor.select(((this.#editor.selected ?? -Math.max(step, 0)) + step + 21) % 21);
+    const nudge = (dx, dy) => this.#editor.nudge(dx, dy);
     const actions = {
       Escape: () => this.#close(),
       Enter: () => this.#save(),
-      Tab: () => pick(1),
-      "shift+Tab": () => pick(-1),
+      Tab: () => this.#editor.step(1),
+      "shift+Tab": () => this.#editor.step(-1),
       Backspace: () => this.#release(this.#editor.selected),
       Delete: () => this.#release(this.#editor.selected),
       f: () => this.#apply({ ...this.#edit, flipped: !this.#edit.flipped }),
       z: () => this.#undo(),
       "ctrl+z": () => this.#undo(),
+      ...arrows("", 1, nudge),
+      ...arrows("shift+", 5, nudge),
     };
-    for (const [key, [dx, dy]] of Object.entries({
-      Left: [-1, 0],
-      Right: [1, 0],
-      Up: [0, -1],
-      Down: [0, 1],
-    })) {
-      actions[`Arrow${key}`] = () => this.#editor.nudge(dx, dy);
-      actions[`shift+Arrow${key}`] = () => this.#editor.nudge(5 * dx, 5 * dy);
-    }
     keys(actions, () => this.isOpen);
     set($("#cancel"), { onclick: actions.Escape });
     set($("#save"), { onclick: actions.Enter });

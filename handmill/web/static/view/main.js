@@ -1,12 +1,13 @@
 // The dataset browser: the query, which the address keeps, and the actions behind keys and buttons.
 
+import { bindControls } from "../controls.js";
 import { $, api, el, fill, latest, set, toast } from "../dom.js";
-import { bindControls } from "./controls.js";
 import { Corrector } from "./corrector.js";
 import { showFilters } from "./filters.js";
 import { Gallery } from "./gallery.js";
 import { forget, handAt, overlay } from "./hands.js";
 import { Inspector } from "./inspector.js";
+import { keysOf } from "./keys.js";
 import { Scores } from "./scores.js";
 import { Verdicts } from "./verdicts.js";
 import { counted, label } from "./words.js";
@@ -186,7 +187,7 @@ document.title = `${name} · handmill`;
 fill(set($("#name"), { title: dataset.uri }), name);
 fill($("#totals"), `${counted(dataset.found, "hand")} in ${counted(dataset.frames, "frame")}`);
 if (dataset.notice) toast(dataset.notice, true);
-bindControls(actions, () => !corrector.isOpen);
+bindControls(keysOf(actions), actions, () => !corrector.isOpen);
 bindFields();
 toggleOverlay();
 followAddress();
