@@ -65,7 +65,7 @@ def closest_pairs(graph: sparse.csr_array, solved: Int[np.ndarray, " solved"]) -
     Always taking the closest pair of a solved and an unsolved frame is Prim's algorithm, so the pairs are
     the minimum spanning tree of the graph in which the solved frames hang from one root.
     """
-    root = graph.shape[0]
+    root, solved = graph.shape[0], solved.astype(np.int32)  # SciPy 1.15's tree takes no other indices
     links = sparse.csr_array((np.full(len(solved), _TINY / 2), (np.zeros_like(solved), solved)), (1, root))
     tree = csgraph.minimum_spanning_tree(sparse.block_array([[graph, links.T], [links, None]], format="csr"))
     order, sources = csgraph.breadth_first_order(tree, root, directed=False)

@@ -56,7 +56,7 @@ def collect(
     ],
     out: Annotated[str, Field(description="The dataset: a folder on the worker, or s3://bucket/prefix.")],
     settings: Settings = Settings(),  # noqa: B008  (it is frozen)
-) -> State[Summary]:
+) -> "State[Summary]":  # quoted, or Dask would pickle a class that its workers lack
     """Turn videos and photos into a curated dataset of 3D hand meshes. A rerun does only what is new."""
     summary = _train_if_asked(_collect(sources, out, settings), settings)
     return (Completed if summary.ok else Failed)(message=summary.headline, data=summary)

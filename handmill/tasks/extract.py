@@ -47,7 +47,7 @@ def load_detector(settings: Settings) -> dict[str, str | None]:
 
 
 @stage("{label}")
-def extract_sources(job: Job, sources: list[Source], label: str) -> State[Outcome]:
+def extract_sources(job: Job, sources: list[Source], label: str) -> "State[Outcome]":
     """One link or video, or a group of photos. A failure is an outcome, unless it would hit every source."""
     try:
         extraction = extract.finished_extraction(job, sources)
@@ -95,7 +95,7 @@ def _extract(job: Job, sources: list[Source]) -> Extraction:
 
 
 @stage("download {label}")
-def download_video(job: Job, source: Source, label: str) -> State[Download | Exception]:
+def download_video(job: Job, source: Source, label: str) -> "State[Download | Exception]":
     """Retries passing failures. Errors travel as data, since a traceback could show a link's credentials."""
     try:
         return Completed(

@@ -132,8 +132,8 @@ def test_threads_that_share_the_detector_get_the_same_hands(detector, data):
     def keypoints(_):
         return [each.hand.keypoints.tolist() for hands in tracked(detector, pictures) for each in hands]
 
-    alone = keypoints(None)
     with ThreadPoolExecutor(2) as pool:
+        alone = pool.submit(keypoints, None).result()
         assert alone and list(pool.map(keypoints, range(2))) == [alone, alone]
 
 

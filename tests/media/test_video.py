@@ -267,7 +267,7 @@ def test_ffmpeg_ends_with_its_generator(endless):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux ties a process to its parent")
 def test_even_a_hung_ffmpeg_ends_with_a_killed_parent(endless):
     script = (
-        "import sys; from handmill.media.video import *\n"
+        "import sys; from handmill.media.video import *; from handmill.media.probing import *\n"
         "frames = read_frames(probe(sys.argv[1]), range(240)); next(frames); print(flush=True); input()"
     )
     with subprocess.Popen(
