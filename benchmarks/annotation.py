@@ -8,10 +8,7 @@ tuned on person 0, and the search for the hand also on person 1's frames after t
 `mean_error_mm` is that of the written dataset's `joints_3d`, with the frames that it would drop kept in.
 """
 
-import argparse
-import json
 import logging
-import os
 import shutil
 import time
 from collections.abc import Iterable
@@ -19,6 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import harness
 import numpy as np
 import pyarrow.dataset
 from annotation_scene import INTRINSICS, Truth, render_sequence, with_prior
@@ -134,7 +132,7 @@ def single_frame_ms(project: Project, truth: Truth) -> float:
 
 
 def measure(folder: Path, person: int, count: int, share: float) -> dict:
-    truth = render_sequence(Path(os.environ["HANDMILL_TEST_DATA"]), person, slice(count), folder / "depth")
+    truth = render_sequence(harness.data(), person, slice(count), folder / "depth")
     started = time.perf_counter()
     create_project(
         folder / "project", [folder / "depth"], Recording(intrinsics=INTRINSICS, unit_mm=1, share=share)
@@ -179,32 +177,24 @@ def show(result: dict) -> None:
     print(
         "The sequence is rendered from NYU motion and is not the poster's, so its figures are only a guide."
     )
-    for title, value in result.items():
-        if not isinstance(value, dict):
-            print(f"{title:32}{value:8.{2 * isinstance(value, float)}f}")
-            continue
-        print(f"\n{title + ', mm':32}{'mean':>9}{'median':>9}{'visible':>9}{'worst 1%':>9}{'poster':>8}")
-        for name, row in value.items():
-            print(
-                f"{name:32}"
-                + "".join(f"{each:9.2f}" for each in row.values())
-                + f"{POSTER_MM.get(name, ''):>8}"
-            )
+    tables = {title: rows for title, rows in result.items() if isinstance(rows, dict)}
+    harness.show("", {name: {"value": value} for name, value in result.items() if name not in tables})
+    for title, rows in tables.items():
+        posters = {name: {"poster": error_mm} for name, error_mm in POSTER_MM.items()}
+        harness.show(f"{title}, mm", {name: row | posters.get(name, {}) for name, row in rows.items()})
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = harness.parser(__doc__)
     parser.add_argument("--frames", type=int, default=3000)
     parser.add_argument("--person", type=int, choices=(0, 1), default=1)
     parser.add_argument("--share", type=float, default=0.1, help="of the frames to annotate, at most")
-    parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     logging.getLogger("handmill").setLevel(logging.ERROR)
     with TemporaryDirectory() as folder, one_thread():
         result = measure(Path(folder), arguments.person, arguments.frames, arguments.share)
     show(result)
-    if arguments.json:
-        print(json.dumps(result))
+    harness.finish(arguments, result)
 
 
 if __name__ == "__main__":

@@ -6,18 +6,15 @@
 `annotate` runs on rendered depth sequences of 2 and of 100 seconds, with simulated marks.
 """
 
-import argparse
-import json
-import os
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import harness
 import httpx
 import numpy as np
 import platformdirs
@@ -29,13 +26,14 @@ import handmill
 from handmill.annotation.project import Project
 from handmill.storage.schema import to_numpy
 
-CLIPS = Path(os.environ["HANDMILL_TEST_DATA"]).resolve() / "videos"
-HANDMILL = (sys.executable, "-m", "handmill")
+CLIPS = harness.data() / "videos"
 
 
 def command_s(line: str, *inputs: Path, cwd: Path) -> float:
     started = time.perf_counter()
-    subprocess.run([*HANDMILL, *line.split(), *inputs], cwd=cwd, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        [*harness.HANDMILL, *line.split(), *inputs], cwd=cwd, check=True, stdout=subprocess.DEVNULL
+    )
     return time.perf_counter() - started
 
 
@@ -46,7 +44,9 @@ def serving(*words: str | Path, folder: Path, ready: str) -> Iterator[httpx.Clie
         port = listener.getsockname()[1]
     with (
         (log := folder / "log").open("w") as output,
-        subprocess.Popen([*HANDMILL, *words, "--port", str(port)], stdout=output, stderr=output) as server,
+        subprocess.Popen(
+            [*harness.HANDMILL, *words, "--port", str(port)], stdout=output, stderr=output
+        ) as server,
     ):
         try:
             while ready not in log.read_text() and server.poll() is None:
@@ -129,10 +129,7 @@ def time_annotate(frames: int, work: Path) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--json", action="store_true")
+    parser = harness.parser(__doc__)
     options, short = parser.parse_args(), [CLIPS / "asl" / "please.mkv"]
     footage = build_footage(CLIPS, platformdirs.user_cache_path("handmill") / "benchmark-footage", minutes=10)
     figures = {}
@@ -142,11 +139,9 @@ def main() -> None:
         for name, (videos, frames) in {"short": (short, 60), "long": (footage, 3000)}.items():
             (work := Path(scratch, name)).mkdir()
             figures[name] = time_annotate(frames, work) | time_all(videos, work)
-    print(f"{'seconds':36}", *(f"{name:>11}" for name in figures))
-    for row in figures["short"]:
-        print(f"{row:36}", *(f"{column[row]:11.1f}" for column in figures.values()))
-    if options.json:
-        print(json.dumps(figures))
+    by_command = {row: {name: column[row] for name, column in figures.items()} for row in figures["short"]}
+    harness.show("Seconds", by_command)
+    harness.finish(options, figures)
 
 
 if __name__ == "__main__":

@@ -5,18 +5,15 @@ size of the labels. Thresholds and confidences were tuned on the even rows of la
 held out.
 """
 
-import argparse
-import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
+import harness
 import numpy as np
 import pyarrow as pa
 from curation_photos import Example, originals, with_copies
-from rich.console import Console
-from rich.table import Table
 from scipy.spatial.distance import cdist
 from scipy.stats import mannwhitneyu
 
@@ -115,32 +112,23 @@ def measure_coverage(nyu_path: Path) -> dict[str, dict]:
     return results
 
 
-def show(title: str, results: dict[str, dict]) -> None:
-    table = Table("", *(name.replace("_", " ") for name in next(iter(results.values()))), title=title)
-    for name, values in results.items():
-        table.add_row(name, *(f"{round(value, 2):g}" for value in values.values()))
-    Console().print(table)
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--json", action="store_true")
-    options, data = parser.parse_args(), Path(os.environ["HANDMILL_TEST_DATA"])
+    parser = harness.parser(__doc__)
+    options, data = parser.parse_args(), harness.data()
     cv2.setNumThreads(1)
     examples = [copy for example in originals(data / "photos") for copy in with_copies(example)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         labels = measure_labels(examples, list(pool.map(detect, examples)))
     coverage = measure_coverage(data / "joints3d" / "nyu.npz")
-    show("Labelled hands", labels)
-    show("Distance to the nearest kept pose", coverage)
+    harness.show("Labelled hands", labels)
+    harness.show("Distance to the nearest kept pose", coverage)
     shares = {name: labels[name]["pass_and_right"] / labels[name]["pass"] for name in ("all", "held out")}
     ge_share = labels["originals, Ge 2019"]["pass"] / labels["originals, Ge 2019"]["labelled"]
     print(f"Right among those that pass: {shares['all']:.1%}, held out {shares['held out']:.1%} (target 98%)")
     print(f"Ge 2019 hands that pass: {ge_share:.1%} (target 70%)")
-    if options.json:
-        print(
-            json.dumps({"labels": labels, "coverage": coverage, "right_share": shares, "ge_share": ge_share})
-        )
+    harness.finish(
+        options, {"labels": labels, "coverage": coverage, "right_share": shares, "ge_share": ge_share}
+    )
 
 
 if __name__ == "__main__":

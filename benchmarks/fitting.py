@@ -11,7 +11,6 @@ as did a tenth to a quarter of the NYU frames. See fitting_peers.py for the inte
 import argparse
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -21,11 +20,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+import harness
 import numpy as np
 import psutil
 import pyarrow.dataset
-from rich.console import Console
-from rich.table import Table
 from scipy.stats import spearmanr
 
 import handmill
@@ -34,7 +32,7 @@ from handmill.hand.metrics import pa_mpjpe
 from handmill.hand.model import HandModel, load_model
 from handmill.hand.prior import CORPUS, pose_corpus
 
-DATA = Path(os.environ["HANDMILL_TEST_DATA"]).resolve()
+DATA = harness.data()
 NOISE_M = 0.0025
 PAPER_HANDS = 96  # of each set: the paper's solver is slow
 PEER_HANDS = 500
@@ -201,7 +199,7 @@ def sizes(options: argparse.Namespace) -> Results:
         before = psutil.Process().memory_info().rss
         cpu_s, wall_s, result_bytes = min(timed(run) for _ in range(5 if count <= 4000 else 1))
         results[f"hands: {count:,}"] = {"wall_ms": 1000 * wall_s, "hands_per_cpu_second": count / cpu_s}
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = harness.peak_bytes()
     results["hands: 400,000"] |= {
         "result_mb": result_bytes / 1e6,
         "other_mb": (peak - before - result_bytes) / 1e6,
@@ -220,27 +218,11 @@ def timed(function: Callable) -> tuple:
     return time.process_time() - cpu, time.perf_counter() - wall, value if isinstance(value, int) else 0
 
 
-def show(title: str, results: Results) -> None:
-    keys = list(dict.fromkeys(key for row in results.values() for key in row))
-    table = Table("", *(key.replace("_", " ") for key in keys), title=title)
-    for name, row in results.items():
-        table.add_row(name, *(f"{round(row[key], 2):,g}" if key in row else "" for key in keys))
-    Console(width=120).print(table)
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (accuracy, tracks, photos, speed, sizes)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser = harness.parser(__doc__)
     parser.add_argument("--momentum", type=Path, help="a Python interpreter that has pymomentum")
     parser.add_argument("--device", default="cpu", help="for the part `sizes`")
-    parser.add_argument("--json", action="store_true")
-    options, results = parser.parse_args(), {}
-    for name in options.only:
-        results[name] = parts[name](options)
-        show(name, results[name])
-    if options.json:
-        print(json.dumps(results))
+    harness.run_parts(parser, accuracy, tracks, photos, speed, sizes)
 
 
 if __name__ == "__main__":

@@ -1,26 +1,21 @@
 """The mesh network: its error on unseen clips and labelled photos, its decoders, and its speed.
 
-python benchmarks/network.py [spiral loader small photos decoders] [--work DIR] [--json]
-
-With --work, the dataset and the runs are kept and a second call goes on from them.
+python benchmarks/network.py [--only spiral loader small photos decoders] [--json]
 """
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
 
+import harness
 import torch
 from network_plain import PlainDecoder
-from rich.console import Console
-from rich.table import Table
 from torch.utils.data import DataLoader
 
 from handmill.hand.model import load_model
@@ -40,16 +35,16 @@ _LOADER_EPOCHS = 3
 
 class Bench:
     def __init__(self, work: Path) -> None:
-        self.work, self.data = work, Path(os.environ["HANDMILL_TEST_DATA"]).resolve()
+        self.work, self.data = work, harness.data()
 
     @cached_property
     def dataset(self) -> str:
         out = str(self.work / "dataset")
-        command = [sys.executable, "-m", "handmill", "collect", str(self.data / "videos"), "--fps", "30"]
+        command = [*harness.HANDMILL, "collect", str(self.data / "videos"), "--fps", "30"]
         subprocess.run([*command, "--out", out], check=True, stdout=subprocess.DEVNULL)
         return out
 
-    def spiral(self) -> Rows:
+    def spiral(self, _: argparse.Namespace) -> Rows:
         """Forward and backward pass of the decoder, batch of 32"""
         model, rows = load_model(), {}
         levels = coarsen(model.v_template, model.faces)
@@ -63,7 +58,7 @@ class Bench:
             rows[preset]["largest_difference"] = difference
         return rows
 
-    def loader(self) -> Rows:
+    def loader(self, _: argparse.Namespace) -> Rows:
         """Augmented 192 px crops through a DataLoader, with the workers' start"""
         rows, dataset = {}, self.dataset  # collected before the clock starts
         for workers in (0, 2):
@@ -75,12 +70,12 @@ class Bench:
             rows[f"{workers} workers"] = {"crops_per_s": count / (time.perf_counter() - started)}
         return rows
 
-    def small(self) -> Rows:
+    def small(self, _: argparse.Namespace) -> Rows:
         """The small preset on clips that it never saw"""
         minutes = self._train("small", Training())
         return {split: self._scores("small", split) | {"minutes": minutes} for split in ("val", "test")}
 
-    def photos(self) -> Rows:
+    def photos(self, _: argparse.Namespace) -> Rows:
         """The small preset on labelled photos: 2D pose error in px"""
         self._train("small", Training())
         labels, rows = json.loads((self.data / "photos/labels.json").read_text()), {}
@@ -95,7 +90,7 @@ class Bench:
                 rows[f"{name}, {subset}"] = {"hands": result.hands[subset]} | errors
         return rows
 
-    def decoders(self) -> Rows:
+    def decoders(self, _: argparse.Namespace) -> Rows:
         """Each decoder after the same number of steps, on the test clips"""
         rows = {}
         for decoder in get_args(DecoderName):
@@ -136,30 +131,11 @@ def _as_coco(labels: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _print(title: str, rows: Rows) -> None:
-    columns = list(dict.fromkeys(name for row in rows.values() for name in row))
-    table = Table("", *columns, title=title)
-    for name, row in rows.items():
-        table.add_row(name, *(f"{row[column]:.4g}" if column in row else "" for column in columns))
-    Console(width=140).print(table)
-
-
 def main() -> None:
-    sections = ["spiral", "loader", "small", "photos", "decoders"]
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("sections", nargs="*", help="by default, all")
-    parser.add_argument("--work", type=Path)
-    parser.add_argument("--json", action="store_true")
-    options, results = parser.parse_args(), {}
-    if unknown := set(options.sections) - set(sections):
-        parser.error(f"there is no section {unknown.pop()}")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(options.work or Path(scratch))
-        for name in options.sections or sections:
-            results[name] = (section := getattr(bench, name))()
-            _print(section.__doc__, results[name])
-    if options.json:
-        print(json.dumps(results))
+        bench = Bench(Path(scratch))
+        parts = (bench.spiral, bench.loader, bench.small, bench.photos, bench.decoders)
+        harness.run_parts(harness.parser(__doc__), *parts)
 
 
 if __name__ == "__main__":

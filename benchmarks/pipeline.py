@@ -8,9 +8,7 @@ rule judges both: a hand is real if both sides found it, or if the peer's own de
 close-up. A hand that one side reports twice counts once.
 """
 
-import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -18,13 +16,12 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+import harness
 import numpy as np
 import platformdirs
 import psutil
 import pyarrow.dataset
 from pipeline_footage import build_footage
-from rich.console import Console
-from rich.table import Table
 
 from handmill.media.probing import probe
 
@@ -50,9 +47,8 @@ def machine_busy_s() -> float:
 
 
 def run_handmill(videos: list[Path], out: Path) -> tuple[dict, Hands]:
-    handmill = (sys.executable, "-m", "handmill")
-    cost = timed(*handmill, "collect", *videos, "--out", out)
-    status = json.loads(subprocess.check_output([*handmill, "status", out, "--json"]))
+    cost = timed(*harness.HANDMILL, "collect", *videos, "--out", out)
+    status = json.loads(subprocess.check_output([*harness.HANDMILL, "status", out, "--json"]))
     if skipped := [source["uri"] for source in status["sources"] if not source["frames"]]:
         sys.exit(f"collect passed over {skipped}, so its time would flatter it")
     table = pyarrow.dataset.dataset(out / "hands").to_table(["source_uri", "frame_index", "keypoints"])
@@ -103,7 +99,7 @@ def count_hands(ours: Hands, peers: Hands, python: Path, scratch: Path) -> list[
 
 
 def compare(python: Path, minutes: float) -> dict:
-    clips = Path(os.environ["HANDMILL_TEST_DATA"]).resolve() / "videos"
+    clips = harness.data() / "videos"
     videos = build_footage(clips, platformdirs.user_cache_path("handmill") / "benchmark-footage", minutes)
     with tempfile.TemporaryDirectory() as name:
         scratch, warm_up = Path(name), [clips / "sign_studio_9frames_with_openpose.mp4"]
@@ -123,31 +119,26 @@ def compare(python: Path, minutes: float) -> dict:
 
 def show(result: dict) -> None:
     title = f"{result['minutes']:.1f} minutes of 720p, {result['cores']} cores: {result['speedup']:.2f}x"
-    table = Table("", "wall s", "CPU s", "hands", "real hands", title=title)
-    for name in ("handmill", "mediapipe"):
-        side = result[name]
-        table.add_row(
-            name, f"{side['wall_s']:.1f}", f"{side['cpu_s']:.1f}", f"{side['hands']}", f"{side['real_hands']}"
-        )
+    columns = ("wall_s", "cpu_s", "hands", "real_hands")
+    harness.show(
+        title, {side: {name: result[side][name] for name in columns} for side in ("handmill", "mediapipe")}
+    )
     seconds = result["handmill"]["seconds"]
-    stages = Table("handmill's stage", "seconds over all workers", "share")
-    for stage, spent_s in seconds.items():
-        stages.add_row(stage, f"{spent_s:.1f}", f"{spent_s / sum(seconds.values()):.0%}")
-    Console().print(table, stages)
+    shares = {
+        stage: {"seconds": each, "percent": 100 * each / sum(seconds.values())}
+        for stage, each in seconds.items()
+    }
+    harness.show("handmill's workers", shares)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = harness.parser(__doc__)
     parser.add_argument("--peer-python", type=Path, required=True, help="a Python with mediapipe==0.10.14")
     parser.add_argument("--minutes", type=float, default=10, help="least footage, rounded up to whole files")
-    parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     result = compare(options.peer_python, options.minutes)
     show(result)
-    if options.json:
-        print(json.dumps(result))
+    harness.finish(options, result)
 
 
 if __name__ == "__main__":

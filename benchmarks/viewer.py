@@ -6,8 +6,6 @@ The hands are copies of a few rendered ones, with random scores, in batches of 4
 keep those files small. With --full-size they are written as `collect` writes them, which takes about 3 GB.
 """
 
-import argparse
-import json
 import re
 import subprocess
 import sys
@@ -15,13 +13,12 @@ import tempfile
 import time
 from pathlib import Path
 
+import harness
 import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 from playwright.sync_api import Page
-from rich.console import Console
-from rich.table import Table
 
 sys.path.append(str(Path(__file__).parent.parent))
 
@@ -162,25 +159,18 @@ def peak_memory_mb(pid: int) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = harness.parser(__doc__)
     parser.add_argument("--hands", type=int, default=500_000)
     parser.add_argument("--full-size", action="store_true")
-    parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         result = {"hands": arguments.hands} | measure(
             build(Path(folder), arguments.hands, arguments.full_size)
         )
-    table = Table("", "answered, s", "all painted, s", title=f"{arguments.hands:,} hands")
-    table.add_row(
-        "first page, from the command", f"{result['listening_s']:.2f}", f"{result['first_page_s']:.2f}"
-    )
-    for name, each in result["filters"].items():
-        table.add_row(name, f"{each['answered_s']:.2f}", f"{each['painted_s']:.2f}")
-    table.caption = f"The server's peak memory: {result['memory_mb']:.0f} MB"
-    Console().print(table)
-    if arguments.json:
-        print(json.dumps(result))
+    first = {"answered_s": result["listening_s"], "painted_s": result["first_page_s"]}
+    title = f"{arguments.hands:,} hands, in a server of {result['memory_mb']:.0f} MB"
+    harness.show(title, {"first page, from the command": first} | result["filters"])
+    harness.finish(arguments, result)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Solving on all cores. A frame's work is mostly Python's, so that takes processes and not threads."""
+"""Solving on several cores. A frame's work is mostly Python's, so that takes processes and not threads."""
 
 import os
 import signal
@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from loky import ProcessPoolExecutor
 from handmill.annotation.evidence import Evidence
 from handmill.annotation.progress import Progress
 from handmill.annotation.rig import Rig, Shape
-from handmill.threads import CORES, Item, Result, in_order, one_thread
+from handmill.threads import FEW_CORES, Item, Result, in_order, one_thread
 
 FEWEST_ROWS = 300  # a shorter sequence is solved before the processes would have started
 _ROWS_A_PROCESS = 150
@@ -39,11 +39,12 @@ class Crew:
     @classmethod
     @contextmanager
     def hired(cls, evidence: Evidence, progress: Progress) -> Iterator["Crew"]:
-        if len(evidence) < FEWEST_ROWS or CORES == 1:
+        if len(evidence) < FEWEST_ROWS or FEW_CORES == 1:
             yield cls(evidence, progress)
             return
-        size = min(CORES, max(len(evidence) // _ROWS_A_PROCESS, 2))
-        pool = ProcessPoolExecutor(size, initializer=_begin, initargs=(evidence, os.getpid()))
+        size = min(FEW_CORES, max(len(evidence) // _ROWS_A_PROCESS, 2))
+        light = replace(evidence, descriptors=evidence.descriptors[:0])  # only this process compares frames
+        pool = ProcessPoolExecutor(size, initializer=_begin, initargs=(light, os.getpid()))
         try:
             yield cls(evidence, progress, pool, size)
         except BrokenExecutor:

@@ -1,4 +1,4 @@
-"""Pictures of hands: a shaded mesh or keypoints over a frame, and depth maps."""
+"""Pictures of hands: a shaded mesh over a frame, and depth maps."""
 
 import cv2
 import numpy as np
@@ -7,18 +7,15 @@ from jaxtyping import Float, Float32
 from handmill.hand.arrays import Picture
 from handmill.hand.camera import project
 from handmill.hand.raster import rasterise
-from handmill.hand.skeleton import BONES
 from handmill.hand.topology import Faces
 
 Vertices = Float[np.ndarray, "vertices 3"]
 
 RIGHT_BGR, LEFT_BGR = (250, 196, 120), (130, 190, 255)
-FINGER_BGR = ((80, 80, 240), (50, 190, 250), (110, 215, 90), (240, 180, 60), (225, 105, 190))
 MESH_OPACITY = 0.88
 
 _LIGHT = np.array([-0.35, -0.5, -0.79])  # towards the light: above the camera's left shoulder
 _SUPERSAMPLE_BELOW_PX = 400
-_SUBPIXEL_BITS = 4
 _NEAR_M = 1e-3
 
 
@@ -34,21 +31,6 @@ def draw_mesh(bgr: Picture, vertices: Vertices, faces: Faces, is_left: bool) -> 
     facing = np.abs(normals[:, 2:])
     colours = np.array(LEFT_BGR if is_left else RIGHT_BGR) * (0.3 + 0.5 * lit + 0.22 * facing) + 35 * lit**12
     paint(bgr, vertices, faces, colours, MESH_OPACITY)
-
-
-def draw_keypoints(bgr: Picture, keypoints: Float[np.ndarray, "21 2"]) -> None:
-    """Draw the skeleton into `bgr`, in one colour a finger. Joints that are NaN are left out."""
-    is_shown = (np.abs(keypoints) < 2**15).all(axis=1)
-    if not is_shown.any():
-        return
-    thickness = max(1, round(float(np.ptp(keypoints[is_shown], axis=0).max()) / 110))
-    points = (np.where(is_shown[:, None], keypoints, 0) * 2**_SUBPIXEL_BITS).round().astype(int).tolist()
-    for start, end in BONES[is_shown[BONES].all(axis=1)]:
-        colour = FINGER_BGR[(end - 1) // 4]
-        cv2.line(bgr, points[start], points[end], colour, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
-    radius = (thickness + 1) * 2**_SUBPIXEL_BITS
-    for joint in np.flatnonzero(is_shown):
-        cv2.circle(bgr, points[joint], radius, (255, 255, 255), cv2.FILLED, cv2.LINE_AA, _SUBPIXEL_BITS)
 
 
 def render_depth(

@@ -64,7 +64,7 @@ def test_processes_and_stretches_leave_the_solution_as_it_is(project, truth, mon
     alone = solve(evidence)
     np.testing.assert_allclose(alone.poses, whole.poses, atol=0.3)
     monkeypatch.setattr(crew, "FEWEST_ROWS", 0)
-    monkeypatch.setattr(crew, "CORES", 2)
+    monkeypatch.setattr(crew, "FEW_CORES", 2)
     workers = set()
     shared = solve(evidence, lambda *_: workers.update(multiprocessing.active_children()))
     np.testing.assert_allclose(shared.poses, alone.poses, atol=1e-6)

@@ -7,7 +7,7 @@ from handmill.detection.registry import load_detector
 from handmill.hand.camera import image_vertices, project
 from handmill.hand.metrics import mpjpe
 from handmill.hand.model import load_model
-from handmill.hand.render import draw_keypoints, draw_mesh, render_depth
+from handmill.hand.render import draw_mesh, render_depth
 from handmill.hand.skinning import pose_hand
 from handmill.hand.synthetic import demo_clip
 from handmill.media.frame import Frame
@@ -65,18 +65,9 @@ def test_both_sides_are_lit_and_differ_in_colour():
 
 @pytest.mark.parametrize("offset", [1e4, -1e4, 1e30, np.nan, np.inf])
 def test_nothing_is_drawn_for_a_hand_that_is_not_in_the_picture(offset):
-    (vertices, joints), picture = hand(), blank()
+    (vertices, _), picture = hand(), blank()
     draw_mesh(picture, image_vertices(vertices, K) + offset, FACES, is_left=False)
-    draw_keypoints(picture, project(joints, K) + offset)
     assert not picture.any()
-
-
-def test_keypoints_are_drawn_without_the_missing_ones():
-    keypoints, picture = project(hand()[1], K), blank()
-    x, y = keypoints.round().astype(int).T
-    keypoints[4] = np.nan
-    draw_keypoints(picture, keypoints)
-    assert picture[y, x].any(1).tolist() == [joint != 4 for joint in range(21)]
 
 
 def test_faces_beyond_the_vertices_are_refused():

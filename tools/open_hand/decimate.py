@@ -4,9 +4,10 @@ import heapq
 from collections import defaultdict
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
-Faces = Int[np.ndarray, "faces 3"]
+from handmill.hand.topology import Faces, rim_edges
+
 Triangle = tuple[int, int, int]
 
 EVENNESS = 0.012  # the cost of a long edge, against that of leaving the surface
@@ -16,8 +17,7 @@ MIN_QUALITY = 0.25
 
 def boundary_loop(faces: Faces) -> list[int]:
     """The vertices of the only boundary, in order."""
-    edges = {(face[i], face[(i + 1) % 3]) for face in faces.tolist() for i in range(3)}
-    following = {a: b for a, b in edges if (b, a) not in edges}
+    following = dict(rim_edges(faces).tolist())
     loop = [min(following)]
     while following[loop[-1]] != loop[0]:
         loop.append(following[loop[-1]])
