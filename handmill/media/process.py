@@ -1,5 +1,6 @@
 """Runs ffmpeg so that it can neither hang a run nor outlive it."""
 
+import io
 import os
 import re
 import shutil
@@ -73,7 +74,8 @@ class Ffmpeg:
         self._stopping = threading.Event()
         command = [*_tied_to_parent(), *ffmpeg.compile(graph, [imageio_ffmpeg.get_ffmpeg_exe(), *_OPTIONS])]
         (its_input, own_output), (own_input, its_output) = _channel(), _channel()
-        self._stdin, self._stdout = os.fdopen(own_output, "wb"), os.fdopen(own_input, "rb")
+        # A buffer on its output would wait for more than the frame that is asked for.
+        self._stdin, self._stdout = os.fdopen(own_output, "wb"), io.FileIO(own_input)
         started: Future[subprocess.Popen[bytes]] = Future()
         arguments = (command, its_input, its_output, started)
         self._guard = threading.Thread(target=self._start_and_guard, args=arguments, daemon=True)
@@ -84,13 +86,16 @@ class Ffmpeg:
     def read_into(self, buffer: memoryview, extra_s: float = 0.0) -> bool:
         """Fill the buffer from ffmpeg's output; False if the output ends first."""
         with self._watched(extra_s):
-            return self._stdout.readinto(buffer) == len(buffer)
+            while buffer and (count := self._stdout.readinto(buffer)):
+                buffer = buffer[count:]
+        return not buffer
 
     def lines(self) -> Iterator[bytes]:
         """ffmpeg's output, line by line, to its end."""
+        buffered = io.BufferedReader(self._stdout)
         while True:
             with self._watched():
-                lines = self._stdout.readlines(4096)
+                lines = buffered.readlines(4096)
             if not lines:
                 return
             yield from lines

@@ -35,7 +35,7 @@ def export_onnx(network: MeshNetwork, out: Path) -> None:
         _MeshAndJoints(network).eval(),
         (example,),
         output_names=["vertices", "joints"],
-        dynamic_shapes=None if has_one_view else {"image": {0: torch.export.Dim("batch")}},
+        dynamic_shapes=None if has_one_view else {"image": {0: torch.export.Dim("batch", max=2**20)}},
         dynamo=True,
         optimize=False,  # it would drop the tiny term that keeps a zero rotation finite
         verbose=False,
