@@ -21,7 +21,7 @@ from handmill.errors import SourceError, UsageError
 from handmill.media.probing import probe
 from handmill.media.sources import Source, plan
 from handmill.network.checkpoint import Checkpoint
-from handmill.network.meshing import Mesher
+from handmill.network.predictor import Predictor
 from handmill.network.settings import Predicting
 from handmill.settings import Detecting, Settings
 from handmill.sharing.card import write_card
@@ -58,10 +58,10 @@ def predict(run: Path, inputs: Sequence[str], out: str, settings: Predicting) ->
             )
         dataset.update(settings=settings.only(Detecting))
         job, records = Job(dataset.folder.uri, dataset.claim, detecting, detector), []
-        mesher = Mesher(network.eval(), dataset.folder if settings.overlays else None)
-        for extraction in _extractions(job, mesher, _inputs(planned.sources, dataset), threads):
+        predictor = Predictor(network.eval(), dataset.folder if settings.overlays else None)
+        for extraction in _extractions(job, predictor, _inputs(planned.sources, dataset), threads):
             records += extraction.sources
-            _enter(dataset, job, mesher, extraction)
+            _enter(dataset, job, predictor, extraction)
         write_contact_sheet(dataset)
         write_card(dataset)
     return Summary(dataset.folder.uri, records, planned.problems)
@@ -83,29 +83,29 @@ def _inputs(sources: Sequence[Source], dataset: Dataset) -> list[Source]:
 
 
 def _extractions(
-    job: Job, mesher: Mesher, sources: Sequence[Source], threads: Executor
+    job: Job, predictor: Predictor, sources: Sequence[Source], threads: Executor
 ) -> Iterator[Extraction]:
     photos = [source for source in sources if source.kind == "photo"]
     for start in range(0, len(photos), _PHOTOS_A_BATCH):
-        yield extract_photos(job, photos[start : start + _PHOTOS_A_BATCH], mesher.of_photo)
+        yield extract_photos(job, photos[start : start + _PHOTOS_A_BATCH], predictor.of_photo)
     videos = [source for source in sources if source.kind == "video"]
-    yield from threads.map(partial(_extract_video, job, mesher), videos)
+    yield from threads.map(partial(_extract_video, job, predictor), videos)
 
 
-def _extract_video(job: Job, mesher: Mesher, source: Source) -> Extraction:
+def _extract_video(job: Job, predictor: Predictor, source: Source) -> Extraction:
     discard_parts_of(job.folder, source.id)  # they would lack their overlay, and may be another network's
     try:
         video = probe(Path(source.uri))
         with OverlayVideo.begin(job.folder, min(job.settings.fps, video.fps)) as overlay:
-            extraction = extract_video(job, job.record(source), video, partial(mesher.of_part, overlay))
-            if mesher.overlays and extraction.sources[0].found:
+            extraction = extract_video(job, job.record(source), video, partial(predictor.of_part, overlay))
+            if predictor.overlays and extraction.sources[0].found:
                 overlay.save(source.id)
     except SourceError as error:
         return Extraction(sources=[failure(job, source, error)])
     return extraction
 
 
-def _enter(dataset: Dataset, job: Job, mesher: Mesher, extraction: Extraction) -> None:
+def _enter(dataset: Dataset, job: Job, predictor: Predictor, extraction: Extraction) -> None:
     """A failure is reported, and leaves the dataset as it was."""
     done = [source for source in extraction.sources if source.state == "done"]
     for source in done:
@@ -113,7 +113,7 @@ def _enter(dataset: Dataset, job: Job, mesher: Mesher, extraction: Extraction) -
     batch = Batch(number=dataset.ledger.next_number, sources=done, origin="predict", detector=job.detector)
     if batch.found:
         detections = (table for name in extraction.files for table in stream_tables(dataset.folder, name))
-        hands = (mesher.fitted(table) for table in detections if len(table))
+        hands = (predictor.fitted(table) for table in detections if len(table))
         batch.sha256[batch.hands] = write_hands(dataset.folder, batch, hands, MESHED_HANDS)
     if done:
         commit(dataset, batch)

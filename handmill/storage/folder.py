@@ -101,7 +101,8 @@ class Folder:
     def scratch(self) -> Iterator[Path]:
         """A local folder for the length of the block: on this folder's own disk, if it has one."""
         self.make(STAGING)
-        with TemporaryDirectory(dir=self.path(STAGING) if self.is_local else None) as name:
+        parent = self.path(STAGING) if self.is_local else None
+        with TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as name:
             yield Path(name)
 
     def make(self, name: str) -> None:

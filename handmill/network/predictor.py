@@ -25,7 +25,7 @@ _FRAMES_A_BATCH = 8
 
 
 @dataclass(frozen=True)
-class Mesher:
+class Predictor:
     """Gives detections their `vertices`. Without `overlays` it draws nothing."""
 
     network: MeshNetwork
