@@ -7,7 +7,7 @@ from handmill.settings import DEVICE_PATTERN
 
 
 def check_device(solver: str, device: str) -> None:
-    if not re.match(DEVICE_PATTERN, device):
+    if not re.fullmatch(DEVICE_PATTERN, device):
         raise UsageError(f"the solvers run on 'cpu', 'cuda' or 'cuda:N', not on {device!r}")
     if device != "cpu" and solver == "fast":
         from handmill.fitting.kernels.gpu import find_gpu
