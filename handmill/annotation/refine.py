@@ -30,6 +30,14 @@ class _Motion(NamedTuple):
     jacobian: Float[np.ndarray, "93 36"]
 
 
+class _Group(NamedTuple):
+    """A reference, and by row the poses of the frames that it is the closest reference of."""
+
+    reference: int
+    pose: Pose
+    others: dict[int, Pose]
+
+
 def refine(crew: Crew, rig: Rig, poses: Poses) -> Poses:
     patches, frames = _patch_terms(crew, rig, poses), crew.evidence.frames
     for step in range(_STEPS):
@@ -50,18 +58,24 @@ def _linearise(evidence: Evidence, rig: Rig, frame: tuple[int, Pose, list[Term]]
 
 def _patch_terms(crew: Crew, rig: Rig, poses: Poses) -> list[list[Term]]:
     """Each frame's joints should look as they do in the closest reference."""
-    closest = closest_of(crew.evidence.descriptors, crew.evidence.references).tolist()
-    pairs = [(row, poses[row], reference, poses[reference]) for row, reference in enumerate(closest)]
-    return list(crew.map("Matching patches", _match_patches, rig, pairs))
+    evidence = crew.evidence
+    groups = {row: _Group(row, poses[row], {}) for row in evidence.marks}
+    for row, reference in enumerate(closest_of(evidence.descriptors, evidence.references).tolist()):
+        if row not in evidence.marks:
+            groups[reference].others[row] = poses[row]
+    matched: dict[int, Term] = {}
+    for terms in crew.map("Matching patches", _match_patches, rig, list(groups.values())):
+        matched |= terms
+    return [[matched[row]] if row in matched else [] for row in range(len(poses))]
 
 
-def _match_patches(evidence: Evidence, rig: Rig, pair: tuple[int, Pose, int, Pose]) -> list[Term]:
-    row, pose, reference, reference_pose = pair
-    if row in evidence.marks:
-        return []
-    source = evidence.crop(reference), rig.posed(reference_pose).joints
+def _match_patches(evidence: Evidence, rig: Rig, group: _Group) -> dict[int, Term]:
+    source = evidence.crop(group.reference), rig.posed(group.pose).joints
     slack = PATCH_SLACK if evidence.uses_surface else 1
-    return [patch_term(*source, evidence.crop(row), rig.posed(pose).joints, slack)]
+    return {
+        row: patch_term(*source, evidence.crop(row), rig.posed(pose).joints, slack)
+        for row, pose in group.others.items()
+    }
 
 
 def _motion(rig: Rig, pose: Pose) -> _Motion:

@@ -68,7 +68,7 @@ class Detected(NamedTuple):
 Gather = Callable[[int, Iterable[Detected]], list[Row]]
 
 
-def _as_detected(_: int, detected: Iterable[Detected]) -> list[Row]:
+def all_rows(_: int, detected: Iterable[Detected]) -> list[Row]:
     return [row for each in detected for row in each.rows]
 
 
@@ -110,7 +110,7 @@ def failure(job: Job, source: Source, error: BaseException) -> SourceRecord:
     )
 
 
-def extract_video(job: Job, record: SourceRecord, video: Video, gather: Gather = _as_detected) -> Extraction:
+def extract_video(job: Job, record: SourceRecord, video: Video, gather: Gather = all_rows) -> Extraction:
     """Detect the parts that are not stored yet, and complete the record."""
     digest = content_digest(video.path)
     check_length(video.duration_s, job.settings.max_hours)
@@ -142,7 +142,7 @@ def extract_video(job: Job, record: SourceRecord, video: Video, gather: Gather =
     )
 
 
-def extract_photos(job: Job, photos: Sequence[Source], gather: Gather = _as_detected) -> Extraction:
+def extract_photos(job: Job, photos: Sequence[Source], gather: Gather = all_rows) -> Extraction:
     """One file for all the photos. One that cannot be read fails alone."""
     job.meter.frames_planned += len(photos)
     records, rows, seconds = zip(*_cores.map(partial(_photo, job, gather), photos), strict=True)

@@ -38,10 +38,8 @@ class OpenPoseDetector:
         with (folder / _HAND_WEIGHTS).open("rb") as weights:
             self.sha256 = hashlib.file_digest(weights, "sha256").hexdigest()
         self._wrapper = self._op.WrapperPython()
-        one_gpu = {
-            "num_gpu": 1,
-            "num_gpu_start": int(device.partition(":")[2] or 0),
-        }  # by default it takes all
+        # By default it takes every GPU.
+        one_gpu = {"num_gpu": 1, "num_gpu_start": int(device.partition(":")[2] or 0)}
         self._wrapper.configure({"model_folder": f"{folder}/", "hand": True, "render_pose": 0} | one_gpu)
         self._wrapper.start()
         # The wrapper has one queue, so two threads at once could receive each other's results.

@@ -221,7 +221,6 @@ def _channel() -> tuple[int, int]:
         return os.pipe()
     reading, writing = socket.socketpair()
     writing.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _CHANNEL_BYTES)
-    reading.setsockopt(
-        socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1 << 30
-    )  # a read waits for all that it asks for
+    # A read waits for all that it asks for.
+    reading.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1 << 30)
     return reading.detach(), writing.detach()

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from handmill.collection import crops
 from handmill.collection.detections import Row
-from handmill.collection.extract import Detected
+from handmill.collection.extract import Detected, all_rows
 from handmill.collection.fit import hands_table
 from handmill.collection.overlays import OverlayVideo, with_meshes
 from handmill.fitting.api import fit
@@ -40,7 +40,7 @@ class Predictor:
 
     def of_part(self, video: OverlayVideo, number: int, detected: Iterable[Detected]) -> list[Row]:
         if not self.overlays:
-            return [row for each in self._meshed(detected) for row in each.rows]
+            return all_rows(number, self._meshed(detected))
         rows: list[Row] = []
 
         def pictures() -> Iterator[Picture]:

@@ -15,22 +15,26 @@ class _Versioned(BaseModel):
 
 
 def read_record(folder: Folder, name: str, kind: type[Record]) -> Record:
-    try:
-        return kind.model_validate_json(folder.read(name))
-    except ValidationError:
-        raise UsageError(f"{folder.uri}/{name} is damaged, or is not handmill's") from None
+    return _parsed(folder.read(name), kind, f"{folder.uri}/{name}")
 
 
 def read_description(folder: Folder, name: str, kind: type[Record], newest: int, of: str) -> Record:
     """The record that makes a folder what `of` says. Its version comes first, as a later one may differ."""
     try:
-        version = read_record(folder, name, _Versioned).version
+        content, uri = folder.read(name), f"{folder.uri}/{name}"
     except (FileNotFoundError, NotADirectoryError):
         raise UsageError(f"{folder.uri} is not {of}: it has no {name}") from None
-    if version > newest:
+    if (version := _parsed(content, _Versioned, uri).version) > newest:
         raise UsageError(f"{folder.uri} has format version {version}, which needs a newer handmill")
-    return read_record(folder, name, kind)
+    return _parsed(content, kind, uri)
 
 
 def write_record(folder: Folder, name: str, record: BaseModel) -> None:
     folder.write(name, record.model_dump_json(indent=1).encode())
+
+
+def _parsed(content: bytes, kind: type[Record], uri: str) -> Record:
+    try:
+        return kind.model_validate_json(content)
+    except ValidationError:
+        raise UsageError(f"{uri} is damaged, or is not handmill's") from None
