@@ -19,12 +19,12 @@ from network_plain import PlainDecoder
 from torch.utils.data import DataLoader
 
 from handmill.hand.model import load_model
-from handmill.network.evaluation import evaluate
-from handmill.network.hierarchy import coarsen
-from handmill.network.network import MeshNetwork
-from handmill.network.samples import HandDataset
+from handmill.network.data.samples import HandDataset
+from handmill.network.evaluation.scoring import evaluate
+from handmill.network.model.hierarchy import coarsen
+from handmill.network.model.network import MeshNetwork
 from handmill.network.settings import PRESETS, DecoderName, Evaluating, Training
-from handmill.network.training import train
+from handmill.network.training.run import train
 
 Rows = dict[str, dict[str, Any]]
 

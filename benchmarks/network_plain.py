@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, linear, pad
 
-from handmill.network.convolution import MeshConvolution
-from handmill.network.decoders import SLOPE
-from handmill.network.hierarchy import renumbered, upsampling
-from handmill.network.neighbourhoods import spirals
-from handmill.network.network import MeshNetwork
+from handmill.network.model.convolution import MeshConvolution
+from handmill.network.model.decoders import SLOPE
+from handmill.network.model.hierarchy import renumbered, upsampling
+from handmill.network.model.neighbourhoods import spirals
+from handmill.network.model.network import MeshNetwork
 
 
 class PlainDecoder(nn.Module):

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from handmill.errors import UsageError
     from handmill.fitting.api import fit
     from handmill.flows.local import collect
-    from handmill.network.samples import HandDataset
+    from handmill.network.data.samples import HandDataset
 
 __all__ = ["HandDataset", "UsageError", "collect", "fit"]
 

@@ -26,7 +26,7 @@ _COMMANDS = {
     "verify": ("sharing", "Find missing, damaged or foreign files."),
     "remove": ("sharing", "Take one source out, completely."),
     "train": ("network", "Train the mesh network on one or more datasets."),
-    "evaluate": ("network", "Score a network on a dataset or on outside labels."),
+    "evaluate": ("network", "Score a network on a dataset or on a benchmark."),
     "predict": ("network", "Write a network's meshes for photos and videos."),
     "onnx": ("network", "Export a network as ONNX."),
     "fit": ("fit", "Fit meshes to keypoints."),

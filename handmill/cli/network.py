@@ -13,7 +13,7 @@ from handmill.cli.options import Config, Json, given
 from handmill.network.settings import Evaluating, Predicting, Training
 
 if TYPE_CHECKING:
-    from handmill.network.evaluation import Evaluation
+    from handmill.network.evaluation.scoring import Evaluation
 
 _Flat = Parameter(name="*")
 
@@ -34,7 +34,7 @@ def train(
     """
     chosen, run = Training.load(config, **given(settings)), out.expanduser().resolve()
     if int(os.environ.get("RANK", 0)):  # under torchrun, only the first process is a flow
-        from handmill.network.ranks import follow
+        from handmill.network.training.distributed import follow
 
         return follow(run, chosen)
     from handmill.storage.dataset import Dataset
@@ -43,7 +43,7 @@ def train(
     from handmill.flows import train as flow
     from handmill.flows.local import local_run
 
-    with local_run([partial(import_module, "handmill.network.training")]), flow.training_progress():
+    with local_run([partial(import_module, "handmill.network.training.run")]), flow.training_progress():
         print(flow.train("\n".join(locations), str(run), chosen, return_state=True).result())
     print(f"The network, its curves and its predictions are in {run}")
 
@@ -64,10 +64,10 @@ def evaluate(
         labels: A dataset, a COCO keypoint file, or a folder in FreiHAND's layout.
         plot: The PNG file for the PCK curves. By default, pck.png in the run's folder.
     """
-    from handmill.network import evaluation
+    from handmill.network.evaluation import scoring
     from handmill.network.plots import pck_plot
 
-    result = evaluation.evaluate(run, labels, Evaluating.load(**given(settings)))
+    result = scoring.evaluate(run, labels, Evaluating.load(**given(settings)))
     if as_json:
         print(json.dumps(result.as_json()))
     else:
@@ -75,7 +75,7 @@ def evaluate(
     run = run.expanduser()
     plot = plot or (run.parent if run.is_file() else run) / "pck.png"
     plot.parent.mkdir(parents=True, exist_ok=True)
-    plot.write_bytes(pck_plot(result.tallies[evaluation.ALL]))
+    plot.write_bytes(pck_plot(result.tallies[scoring.ALL]))
     if not as_json:
         print(f"\nPCK curves: {plot}")
 
@@ -109,7 +109,7 @@ def onnx(run: Path, /, *, out: Path, model: Path | None = None) -> None:
         model: Where the network's MANO is, if it has moved.
     """
     from handmill.network.checkpoint import Checkpoint
-    from handmill.network.onnx import export_onnx
+    from handmill.network.model.onnx import export_onnx
 
     export_onnx(network := Checkpoint.load(run, model).network, out)
     print(f"Wrote {out}, which takes views of {network.recipe.size_px} x {network.recipe.size_px} pixels.")

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from handmill.errors import UsageError
 from handmill.hand.model import load_model
-from handmill.network.network import MeshNetwork
+from handmill.network.model.network import MeshNetwork
 from handmill.network.settings import Recipe
 from handmill.storage.dataset import ModelInfo
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from handmill.network.checkpoint import Point
-from handmill.network.metrics import CURVES, Tally
+from handmill.network.evaluation.metrics import CURVES, Tally
 
 
 def curves_plot(history: Sequence[Point]) -> bytes:

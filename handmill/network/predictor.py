@@ -16,7 +16,7 @@ from handmill.fitting.api import fit
 from handmill.hand.arrays import Picture
 from handmill.hand.camera import image_vertices, project
 from handmill.network.lifting import at_usual_size
-from handmill.network.network import Crops, MeshNetwork
+from handmill.network.model.network import Crops, MeshNetwork
 from handmill.storage.dataset import OVERLAYS
 from handmill.storage.folder import Folder
 from handmill.storage.schema import MESHED_HANDS, to_numpy, to_table

@@ -108,7 +108,7 @@ class Loading(Computing):
 class Evaluating(Loading):
     split: str | None = Field(None, description="The split to score. By default test, or else val, or train.")
     images: Path | None = Field(None, description="The folder of a COCO file's photos.")
-    fitting: bool = Field(True, description="On outside labels, also score the detector with the fit.")
+    fitting: bool = Field(True, description="On a benchmark, also score the detector with the fit.")
 
 
 class Predicting(Loading, Detecting):

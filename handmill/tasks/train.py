@@ -21,7 +21,8 @@ watcher: ContextVar[Callable[["Description", bool], None]] = ContextVar("watcher
 @stage("train the {settings.preset} preset")
 def train_network(datasets: list[str], out: str, settings: Training) -> str:
     """Returns a line on how the run ended. Only this task loads torch."""
-    from handmill.network import monitor, training
+    from handmill.network.training import monitor
+    from handmill.network.training import run as training
 
     run, progress = Path(out).expanduser().resolve(), ProgressArtifact("training-progress", "Steps done")
 

@@ -1,9 +1,9 @@
 import pytest
 
 from handmill.hand.model import load_model
-from handmill.network.hierarchy import coarsen
+from handmill.network.model.hierarchy import coarsen
 from handmill.network.settings import Training
-from handmill.network.training import train
+from handmill.network.training.run import train
 from tests.network.building import TINY, build
 
 

@@ -9,11 +9,11 @@ import torch
 from benchmarks.network_plain import PlainDecoder
 from handmill.hand.model import load_model
 from handmill.hand.topology import edges_of, rim_edges
-from handmill.network.hierarchy import coarsen, renumbered, upsampling
-from handmill.network.losses import mesh_terms
-from handmill.network.neighbourhoods import PADDING, spectral_taps, spirals
-from handmill.network.network import MeshNetwork
+from handmill.network.model.hierarchy import coarsen, renumbered, upsampling
+from handmill.network.model.neighbourhoods import PADDING, spectral_taps, spirals
+from handmill.network.model.network import MeshNetwork
 from handmill.network.settings import PRESETS, Training
+from handmill.network.training.losses import mesh_terms
 from tests.network.building import TINY
 
 

@@ -8,8 +8,8 @@ from scipy.spatial.transform import Rotation
 
 from handmill.hand.camera import image_vertices
 from handmill.hand.model import load_model
+from handmill.network.evaluation.metrics import CURVES, Space, Tally, Truth, f_scores, measure
 from handmill.network.lifting import at_usual_size, label_scale, to_camera
-from handmill.network.metrics import CURVES, Space, Tally, Truth, f_scores, measure
 
 K = np.array([[[1000.0, 0, 320], [0, 1000, 240], [0, 0, 1]]])
 REGRESSOR = load_model().joint_regressor.astype(float)

@@ -18,10 +18,10 @@ from handmill.errors import UsageError
 from handmill.hand.affine import compose, inverse, moved
 from handmill.hand.camera import project
 from handmill.hand.model import load_model
-from handmill.network import samples as reader
-from handmill.network import views
-from handmill.network.rendered import WithRendered, chances_to_stay
-from handmill.network.samples import Draw, HandDataset, training_batches
+from handmill.network.data import samples as reader
+from handmill.network.data import views
+from handmill.network.data.rendered import WithRendered, chances_to_stay
+from handmill.network.data.samples import Draw, HandDataset, training_batches
 from tests.network.building import build
 
 
@@ -86,7 +86,9 @@ def test_processes_share_the_batches_that_one_would_take_from_any_step(dataset):
 
 def test_a_rendered_hand_is_drawn_where_its_label_is(dataset, monkeypatch):
     monkeypatch.setattr(views, "disturb", lambda rgb, _: rgb)
-    monkeypatch.setattr("handmill.network.rendered._background", lambda *_: np.zeros((96, 96, 3), np.uint8))
+    monkeypatch.setattr(
+        "handmill.network.data.rendered._background", lambda *_: np.zeros((96, 96, 3), np.uint8)
+    )
     mixed = WithRendered(HandDataset(dataset, "train", size_px=96, augment=True), load_model(), share=0.999)
     for seed in range(5):
         item = mixed[Draw(0, seed)]

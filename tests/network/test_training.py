@@ -15,15 +15,15 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from handmill.errors import UsageError
 from handmill.network.checkpoint import CHECKPOINT, Checkpoint, read_description
-from handmill.network.encoders import PooledEncoder
-from handmill.network.evaluation import evaluate
+from handmill.network.evaluation.scoring import evaluate
+from handmill.network.model.encoders import PooledEncoder
 from handmill.network.settings import Evaluating, Training
-from handmill.network.training import train
+from handmill.network.training.run import train
 from tests.network.building import TINY, build
 
 _TRAIN = """
 import sys, pathlib
-from handmill.network.training import Training, train
+from handmill.network.training.run import Training, train
 train(sys.argv[1:2], pathlib.Path(sys.argv[2]), Training.model_validate_json(sys.argv[3]))
 """
 

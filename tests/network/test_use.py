@@ -16,11 +16,11 @@ from handmill.media.encoding import write_video
 from handmill.media.probing import probe
 from handmill.media.video import read_frames
 from handmill.network.checkpoint import Checkpoint
-from handmill.network.evaluation import evaluate
+from handmill.network.data.samples import HandDataset
+from handmill.network.evaluation.scoring import evaluate
 from handmill.network.lifting import to_camera
-from handmill.network.network import Crops, MeshNetwork
-from handmill.network.onnx import export_onnx
-from handmill.network.samples import HandDataset
+from handmill.network.model.network import Crops, MeshNetwork
+from handmill.network.model.onnx import export_onnx
 from handmill.network.settings import Evaluating, Training
 from tests.network.building import TINY, clip
 
@@ -52,14 +52,14 @@ def test_the_same_labels_score_alike_in_freihands_layout(run, dataset, tmp_path)
     for number, frame in enumerate(clip().frames[1::6]):
         cv2.imwrite(str(tmp_path / f"evaluation/rgb/{number:08d}.jpg"), frame)
     own = evaluate(run, dataset, Evaluating(split="val")).as_json()
-    outside = evaluate(run, str(tmp_path), Evaluating(fitting=False)).as_json()
+    benchmark = evaluate(run, str(tmp_path), Evaluating(fitting=False)).as_json()
     for name in ("hands", "pose_error_px", "mesh_error_mm", "aligned_pose_error_mm", "f_15mm"):
-        assert outside[name] == pytest.approx(own[name], rel=0.15)
+        assert benchmark[name] == pytest.approx(own[name], rel=0.15)
 
     (tmp_path / "evaluation_verts.json").write_text(json.dumps(meshes[:, ::-1].tolist()))
     other_topology = evaluate(run, str(tmp_path), Evaluating(fitting=False)).as_json()
     assert "mesh_error_mm" not in other_topology
-    assert other_topology["pose_error_mm"] == pytest.approx(outside["pose_error_mm"], rel=0.05)
+    assert other_topology["pose_error_mm"] == pytest.approx(benchmark["pose_error_mm"], rel=0.05)
 
 
 def test_coco_labels_compare_the_network_with_the_fit(run, tmp_path, capsys):

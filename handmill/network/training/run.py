@@ -9,11 +9,11 @@ from filelock import FileLock, Timeout
 
 from handmill.errors import UsageError
 from handmill.network.checkpoint import Description
-from handmill.network.loop import take_steps, training_samples
-from handmill.network.monitor import Monitor
-from handmill.network.ranks import leading, place_of
 from handmill.network.settings import Training
-from handmill.network.start import begin
+from handmill.network.training.distributed import leading, place_of
+from handmill.network.training.loop import take_steps, training_samples
+from handmill.network.training.monitor import Monitor
+from handmill.network.training.start import begin
 
 
 def train(

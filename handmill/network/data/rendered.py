@@ -21,8 +21,8 @@ from handmill.hand.prior import pose_corpus
 from handmill.hand.render import paint, vertex_normals
 from handmill.hand.skinning import Mesh, pose_hand
 from handmill.hand.topology import rim_edges
-from handmill.network import views
-from handmill.network.samples import Draw, HandDataset
+from handmill.network.data import views
+from handmill.network.data.samples import Draw, HandDataset
 
 Points = Float[np.ndarray, "points 3"]
 

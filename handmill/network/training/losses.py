@@ -5,9 +5,9 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from handmill.hand.topology import edges_of
-from handmill.network.decoders import Meshes
-from handmill.network.encoders import Votes
-from handmill.network.network import MeshNetwork, Output
+from handmill.network.model.decoders import Meshes
+from handmill.network.model.encoders import Votes
+from handmill.network.model.network import MeshNetwork, Output
 
 VERTEX_WEIGHT = EDGE_WEIGHT = 0.01
 _LANDMARK_WEIGHT = 60.0

@@ -12,10 +12,10 @@ from torch.nn.functional import leaky_relu, normalize
 from handmill.hand.model import HandModel
 from handmill.hand.skinning import pose_hand
 from handmill.hand.topology import Faces
-from handmill.network.convolution import MeshConvolution
-from handmill.network.encoders import LATENT
-from handmill.network.hierarchy import renumbered, upsampling
-from handmill.network.neighbourhoods import spectral_taps, spiral_taps
+from handmill.network.model.convolution import MeshConvolution
+from handmill.network.model.encoders import LATENT
+from handmill.network.model.hierarchy import renumbered, upsampling
+from handmill.network.model.neighbourhoods import spectral_taps, spiral_taps
 from handmill.network.settings import Recipe
 
 Latent = Float[Tensor, "batch 64"]

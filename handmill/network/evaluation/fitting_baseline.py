@@ -15,8 +15,8 @@ from handmill.detection.tracking import track_hands
 from handmill.filtering.thresholds import judge, thresholds_for
 from handmill.hand.model import HandModel
 from handmill.media.frame import Frame
-from handmill.network.metrics import distances
-from handmill.network.outside import LabelledHand
+from handmill.network.evaluation.ground_truth import LabelledHand
+from handmill.network.evaluation.metrics import distances
 from handmill.settings import Thresholds
 from handmill.storage.ledger import SourceRecord
 from handmill.storage.schema import SCORES, to_numpy

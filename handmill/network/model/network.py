@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from handmill.hand.affine import compose, inverse, moved
 from handmill.hand.model import HandModel
 from handmill.hand.topology import Faces
-from handmill.network import views
-from handmill.network.decoders import Meshes, make_decoder
-from handmill.network.encoders import Votes, make_encoder
+from handmill.network.data import views
+from handmill.network.model.decoders import Meshes, make_decoder
+from handmill.network.model.encoders import Votes, make_encoder
 from handmill.network.settings import Recipe
 
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -1,4 +1,4 @@
-"""Scoring a network beside the mean mesh, on a dataset's split or on outside labels."""
+"""Scoring a network beside the mean mesh, on a dataset's split or on a public benchmark."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -11,13 +11,13 @@ from handmill.collection import crops
 from handmill.devices import torch_device
 from handmill.errors import PermanentError, UsageError
 from handmill.media.photos import read_photo
-from handmill.network import outside
 from handmill.network.checkpoint import Checkpoint, source_hashes
-from handmill.network.iterative import FittedHand, fitted_hands
+from handmill.network.data.samples import HandDataset
+from handmill.network.evaluation import ground_truth
+from handmill.network.evaluation.fitting_baseline import FittedHand, fitted_hands
+from handmill.network.evaluation.metrics import Space, Tally, Truth, measure
 from handmill.network.lifting import to_camera
-from handmill.network.metrics import Space, Tally, Truth, measure
-from handmill.network.network import Crops, MeshNetwork
-from handmill.network.samples import HandDataset
+from handmill.network.model.network import Crops, MeshNetwork
 from handmill.network.settings import Evaluating
 from handmill.storage.ledger import Split
 
@@ -60,12 +60,12 @@ def evaluate(run: Path, labels: str, settings: Evaluating) -> Evaluation:
     checkpoint = Checkpoint.load(run, settings.model)
     network, path = checkpoint.network.to(torch_device(settings.device)), Path(labels).expanduser()
     if path.is_file():
-        result = _on_photos(network, outside.read_coco(path, settings.images), path.name, settings)
-    elif splits := outside.freihand_splits(path):
+        result = _on_photos(network, ground_truth.read_coco(path, settings.images), path.name, settings)
+    elif splits := ground_truth.freihand_splits(path):
         split = settings.split or splits[0]
         if split not in splits:
             raise UsageError(f"{path} has labels for {' and '.join(splits)}, not for {split!r}")
-        photos = outside.read_freihand(path, split, network.model.joint_regressor)
+        photos = ground_truth.read_freihand(path, split, network.model.joint_regressor)
         result = _on_photos(network, photos, split, settings)
     else:
         result = _on_dataset(checkpoint, labels, cast(Split | None, settings.split))
@@ -96,7 +96,9 @@ def _on_dataset(checkpoint: Checkpoint, location: str, wanted: Split | None) -> 
     return result
 
 
-def _on_photos(network: MeshNetwork, photos: outside.Photos, split: str, settings: Evaluating) -> Evaluation:
+def _on_photos(
+    network: MeshNetwork, photos: ground_truth.Photos, split: str, settings: Evaluating
+) -> Evaluation:
     """The labelled joints place the crop. A side that the labels omit is the detector's, or else right."""
     result = Evaluation(split)
     for path, labelled in photos:

@@ -15,7 +15,7 @@ from torch.utils import data
 
 from handmill.errors import UsageError
 from handmill.hand.affine import compose, moved
-from handmill.network import views
+from handmill.network.data import views
 from handmill.storage.dataset import SHARDS, Dataset
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Split

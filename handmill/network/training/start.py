@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from handmill.errors import UsageError
-from handmill.network import pretraining
 from handmill.network.checkpoint import CHECKPOINT, Checkpoint, Description, source_hashes
-from handmill.network.decoders import CanonicalDecoder, MeshDecoder
-from handmill.network.hierarchy import coarsen
-from handmill.network.network import MeshNetwork
-from handmill.network.samples import HandDataset, spread_items
+from handmill.network.data.samples import HandDataset, spread_items
+from handmill.network.model.decoders import CanonicalDecoder, MeshDecoder
+from handmill.network.model.hierarchy import coarsen
+from handmill.network.model.network import MeshNetwork
 from handmill.network.settings import Training
+from handmill.network.training import pretraining
 
 _SAMPLES_FOR_STATISTICS = 1024
 log = logging.getLogger(__name__)

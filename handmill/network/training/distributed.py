@@ -19,8 +19,8 @@ from torch import distributed
 
 from handmill.devices import torch_device
 from handmill.network.checkpoint import Checkpoint
-from handmill.network.loop import Place, take_steps, training_samples
 from handmill.network.settings import Training
+from handmill.network.training.loop import Place, take_steps, training_samples
 from handmill.threads import CORES
 
 

@@ -15,8 +15,8 @@ from handmill.hand.arrays import Picture
 from handmill.hand.metrics import mpjpe
 from handmill.hand.render import draw_mesh
 from handmill.network.checkpoint import Checkpoint, Description, Point
+from handmill.network.data.samples import HandDataset, spread_items
 from handmill.network.plots import curves_plot
-from handmill.network.samples import HandDataset, spread_items
 from handmill.storage.ledger import Split
 
 CURVES, PREDICTIONS, TENSORBOARD = "curves.png", "predictions.jpg", "tensorboard"

@@ -9,10 +9,10 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
 from handmill.network.checkpoint import Checkpoint
-from handmill.network.losses import Loss
-from handmill.network.network import MeshNetwork
-from handmill.network.rendered import WithRendered
-from handmill.network.samples import HandDataset, training_batches
+from handmill.network.data.rendered import WithRendered
+from handmill.network.data.samples import HandDataset, training_batches
+from handmill.network.model.network import MeshNetwork
+from handmill.network.training.losses import Loss
 from handmill.threads import CORES
 
 _TUNING_FROM = 0.5  # of the run: until then, spiral-tuned is spiral-fixed

@@ -1,4 +1,4 @@
-"""Other people's labels: COCO keypoints, and the FreiHAND layout."""
+"""A benchmark's ground truth: COCO keypoints, and the FreiHAND layout."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ from pydantic import BaseModel, FiniteFloat, TypeAdapter, ValidationError
 
 from handmill.errors import UsageError
 from handmill.hand.camera import image_vertices, project
+from handmill.network.evaluation.metrics import Space, Truth, distances
 from handmill.network.lifting import label_scale
-from handmill.network.metrics import Space, Truth, distances
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from handmill.errors import UsageError
-from handmill.network.network import MeshNetwork
+from handmill.network.model.network import MeshNetwork
 
 
 class _MeshAndJoints(nn.Module):

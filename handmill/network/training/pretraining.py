@@ -6,10 +6,10 @@ from torch import nn
 
 from handmill.hand.model import HandModel
 from handmill.hand.topology import edges_of
-from handmill.network.decoders import MeshDecoder, Meshes, canonical_meshes
-from handmill.network.encoders import LATENT
-from handmill.network.losses import mesh_terms
-from handmill.network.rendered import random_parameters
+from handmill.network.data.rendered import random_parameters
+from handmill.network.model.decoders import MeshDecoder, Meshes, canonical_meshes
+from handmill.network.model.encoders import LATENT
+from handmill.network.training.losses import mesh_terms
 
 MOST_STEPS = 20_000
 _BATCH = 32

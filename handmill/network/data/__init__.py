@@ -1,0 +1,1 @@
+"""What the network learns from: stored samples, their augmented views, and rendered hands."""

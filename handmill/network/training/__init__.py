@@ -1,0 +1,1 @@
+"""Training (Kulon et al., section 4.4), resumable and on one or several processes."""
