@@ -22,22 +22,22 @@ import pyarrow.dataset
 from annotation_scene import INTRINSICS, Truth, render_sequence, with_prior
 from scipy.stats import spearmanr
 
-from handmill.annotation.appearance import carried, flowed
-from handmill.annotation.crew import Crew
+from handmill.annotation.depth.similarity import closest_of
 from handmill.annotation.editor import Editor
-from handmill.annotation.evidence import Evidence
-from handmill.annotation.lift import lift
-from handmill.annotation.marks import MarkTerm
+from handmill.annotation.inference.evidence import Evidence
+from handmill.annotation.inference.lift import lift
+from handmill.annotation.inference.propagate import propagate
+from handmill.annotation.inference.refine import refine
+from handmill.annotation.inference.solve import solve
+from handmill.annotation.inference.workers import Workers
 from handmill.annotation.prepare import create_project
 from handmill.annotation.progress import silent
 from handmill.annotation.project import Project, Solution
-from handmill.annotation.propagate import propagate
 from handmill.annotation.publish import publish
-from handmill.annotation.refine import refine
 from handmill.annotation.rig import Pose, Rig
 from handmill.annotation.settings import Recording
-from handmill.annotation.similarity import closest_of
-from handmill.annotation.solve import solve
+from handmill.annotation.terms.appearance import carried, flowed
+from handmill.annotation.terms.marks import MarkTerm
 from handmill.hand.model import load_model
 from handmill.storage.schema import to_numpy
 from handmill.threads import one_thread
@@ -95,9 +95,9 @@ def poster_table(evidence: Evidence, rig: Rig, references: list[Pose], truth: Tr
         arguments = evidence.crop(source), rig.posed(lifted[source]).joints, evidence.crop(row)
         closest.append(carried(*arguments))
         aligned.append(flowed(*arguments))
-    with Crew.hired(evidence, silent) as crew:
-        poses = propagate(crew, rig, lifted)
-        stages = closest, aligned, joints_of(rig, poses), joints_of(rig, refine(crew, rig, poses))
+    with Workers.started(evidence, silent) as workers:
+        poses = propagate(workers, rig, lifted)
+        stages = closest, aligned, joints_of(rig, poses), joints_of(rig, refine(workers, rig, poses))
     return {
         name: scores(np.array(joints), truth, evidence.frames)
         for name, joints in zip(list(POSTER_MM)[3:], stages, strict=True)

@@ -10,22 +10,23 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from handmill.annotation.marks import ORDER_MARGIN_MM, Mark, Marks
+from handmill.annotation.terms.marks import ORDER_MARGIN_MM, Mark, Marks
 from handmill.fitting.api import fit
 from handmill.hand.camera import project
+from handmill.hand.forearm import Forearm
 from handmill.hand.hinges import finger_axes, pose_from_angles
 from handmill.hand.model import TO_OPENPOSE, HandModel, load_model
 from handmill.hand.prior import CORPUS
 from handmill.hand.render import render_depth
 from handmill.hand.skeleton import PARENTS
 from handmill.hand.skinning import pose_hand
-from handmill.hand.topology import rim_edges
 
 INTRINSICS = (588.03, 587.07, 320.0, 240.0)
 K = np.array([[588.03, 0, 320], [0, 587.07, 240], [0, 0, 1]])
 WIDTH, HEIGHT = 640, 480
 _WINDOW_PX = 300
 _BODY_MM, _WALL_MM = 280, 2200
+_FOREARM_RINGS, _ELBOW_SAG = ((0.26, 1.5),), (0, 0.4, 0.4)  # the elbow hangs below and behind
 
 
 @dataclass(frozen=True)
@@ -83,26 +84,14 @@ def render_frame(
     corner = project(joints.mean(axis=0)[None], K)[0] - _WINDOW_PX / 2
     left, top = corner.clip(0, (WIDTH - _WINDOW_PX, HEIGHT - _WINDOW_PX)).astype(int)
     camera = K - [[0, 0, left], [0, 0, top], [0, 0, 0]]
-    limb = 1000 * render_depth(*_with_forearm(model, vertices, joints), camera, _WINDOW_PX, _WINDOW_PX)
+    forearm, straight = Forearm(model.faces, _FOREARM_RINGS), joints[0] - joints[9]
+    arm = forearm.attached_to(vertices, straight / np.linalg.norm(straight) + _ELBOW_SAG)
+    limb = 1000 * render_depth(arm, forearm.faces, camera, _WINDOW_PX, _WINDOW_PX)
     depth = np.full((HEIGHT, WIDTH), _WALL_MM, np.uint16)
     depth[100:, 200:440] = 1000 * joints[:, 2].max() + _BODY_MM
     window = depth[top : top + _WINDOW_PX, left : left + _WINDOW_PX]
     window[:] = _sensed(np.where(limb > 0, limb, window).astype(np.float32), limb > 0, random)
     return depth, _visible(model, vertices, joints, limb, camera)
-
-
-def _with_forearm(
-    model: HandModel, vertices: np.ndarray, joints: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The wrist's rim, drawn out towards an elbow that hangs below and behind."""
-    rim = rim_edges(model.faces)
-    along = (joints[0] - joints[9]) / np.linalg.norm(joints[0] - joints[9]) + [0, 0.4, 0.4]
-    middle = vertices[rim[:, 0]].mean(axis=0)
-    elbow = middle + 0.26 * along / np.linalg.norm(along) + 1.5 * (vertices - middle)
-    far = rim + len(vertices)
-    return np.vstack([vertices, elbow]), np.vstack(
-        [model.faces, np.c_[rim, far[:, 0]], np.c_[far, rim[:, 1]]]
-    )
 
 
 def _sensed(z: np.ndarray, is_limb: np.ndarray, random: np.random.Generator) -> np.ndarray:

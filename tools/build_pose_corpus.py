@@ -14,11 +14,11 @@ from pathlib import Path
 
 import numpy as np
 
+from handmill.fitting.compiled import make_solver
 from handmill.fitting.detectors import PROFILES
 from handmill.fitting.framing import frame
 from handmill.fitting.hands import cleaned, read_hands
-from handmill.fitting.rivals import find_rivals
-from handmill.fitting.solver import make_solver
+from handmill.fitting.hypotheses import find_hypotheses
 from handmill.hand.hinges import finger_axes, pose_from_angles
 from handmill.hand.model import HandModel, load_model
 from handmill.hand.prior import CORPUS
@@ -54,8 +54,10 @@ def angles_of(model: HandModel, joints_mm: np.ndarray) -> np.ndarray:
     hands = cleaned(read_hands(None, joints_mm / 1000, False, None, None, **absent))
     _, targets = frame(hands, PROFILES[None])
     targets["weights"] = targets["depth_weights"] = 1 / 0.002**2
-    rivals = find_rivals(make_solver(model, PROFILES[None], "cpu"), targets, True, np.zeros(len(hands), bool))
-    return rivals.best(1).solutions["angles"][:, 0]
+    hypotheses = find_hypotheses(
+        make_solver(model, PROFILES[None], "cpu"), targets, True, np.zeros(len(hands), bool)
+    )
+    return hypotheses.best(1).solutions["angles"][:, 0]
 
 
 def spread_out(angles: np.ndarray, count: int) -> list[int]:

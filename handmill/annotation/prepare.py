@@ -10,7 +10,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from handmill.annotation.locate import Point, choose_hands, find_candidates, follow_hand, point_at
+from handmill.annotation.depth.locate import Point, choose_hands, find_candidates, follow_hand, point_at
+from handmill.annotation.depth.sequence import Depth, DepthFile, list_frames
+from handmill.annotation.depth.similarity import choose_references, neighbour_graph
 from handmill.annotation.progress import Progress, reported, silent
 from handmill.annotation.project import (
     DATABASE,
@@ -22,9 +24,7 @@ from handmill.annotation.project import (
     camera_of,
     write_info,
 )
-from handmill.annotation.sequence import Depth, DepthFile, list_frames
 from handmill.annotation.settings import Recording
-from handmill.annotation.similarity import choose_references, neighbour_graph
 from handmill.errors import UsageError
 from handmill.hand.model import load_model
 from handmill.threads import in_parallel, one_thread

@@ -18,12 +18,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from pydantic import BaseModel
 
-from handmill.annotation.crop import Crop, cut, mirror
-from handmill.annotation.locate import Camera, Point
-from handmill.annotation.marks import Marks
+from handmill.annotation.depth.crop import Crop, cut, mirror
+from handmill.annotation.depth.locate import Camera, Point
+from handmill.annotation.depth.sequence import Depth, DepthFile
+from handmill.annotation.depth.similarity import Descriptors, describe
 from handmill.annotation.rig import Shape
-from handmill.annotation.sequence import Depth, DepthFile
-from handmill.annotation.similarity import Descriptors, describe
+from handmill.annotation.terms.marks import Marks
 from handmill.errors import UsageError
 from handmill.hand.model import HandModel, load_model
 from handmill.storage.folder import Folder

@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 import pyarrow as pa
 
-from handmill.annotation.evidence import Evidence
-from handmill.annotation.meshes import Mesher
-from handmill.annotation.pictures import crop_picture
+from handmill.annotation.depth.pictures import crop_picture
+from handmill.annotation.inference.evidence import Evidence
+from handmill.annotation.inference.meshes import Mesher
 from handmill.annotation.progress import Progress, reported, silent
 from handmill.annotation.project import Project, Solution
 from handmill.collection.commit import commit, write_hands

@@ -62,7 +62,7 @@ def solve(project: Path, /, *, out: str = "") -> None:
         project: The project's folder.
         out: The dataset: a folder, or s3://bucket/prefix; by default `dataset` within the project.
     """
-    from handmill.annotation.evidence import Evidence
+    from handmill.annotation.inference.evidence import Evidence
     from handmill.annotation.project import Project
     from handmill.annotation.publish import check_destination
 

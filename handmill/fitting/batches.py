@@ -16,7 +16,7 @@ from handmill.fitting.fast import FastSolver
 from handmill.fitting.framing import Parameters, mirrored
 from handmill.fitting.hands import Hands, can_be_fitted, cleaned
 from handmill.fitting.result import Fit, blank_invalid, described, unfilled
-from handmill.fitting.tracks import Batch, Tracks, find_tracks
+from handmill.fitting.tracks import Chunk, Tracks, find_tracks
 from handmill.hand.model import HandModel
 
 _CORES = config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]  # by default, all that the process may use
@@ -43,7 +43,7 @@ def fit_hands(hands: Hands, model: HandModel, solver: str, detector: DetectorPro
         fast = FastSolver(model, detector, device if solver == "fast" else "cpu")
         betas = _track_shapes(fast, hands, tracks, size, threads)
         paper_device = device if solver == "paper" else None
-        _map(partial(_fill, result, fast, paper_device, hands, betas), tracks.batches(size), threads)
+        _map(partial(_fill, result, fast, paper_device, hands, betas), tracks.chunks(size), threads)
     blank_invalid(result)
     return result
 
@@ -66,16 +66,16 @@ def _track_shapes(
 
 
 def _fill(
-    result: Fit, fast: FastSolver, paper_device: str | None, hands: Hands, betas: np.ndarray, batch: Batch
+    result: Fit, fast: FastSolver, paper_device: str | None, hands: Hands, betas: np.ndarray, chunk: Chunk
 ) -> None:
-    hands = cleaned(hands[batch.rows])
-    parameters, uncertainty_mm = fast.fit(hands, betas[batch.rows], batch.step_s)
-    hands, rows = hands[batch.kept], batch.rows[batch.kept]
+    hands = cleaned(hands[chunk.rows])
+    parameters, uncertainty_mm = fast.fit(hands, betas[chunk.rows], chunk.step_s)
+    hands, rows = hands[chunk.kept], chunk.rows[chunk.kept]
     if paper_device is None:
-        parameters = Parameters(*(values[batch.kept] for values in parameters))
+        parameters = Parameters(*(values[chunk.kept] for values in parameters))
     else:
         parameters = _fit_paper(fast.model, hands, paper_device)
-    part = described(fast.model, hands, parameters, uncertainty_mm[batch.kept], fast.detector).columns()
+    part = described(fast.model, hands, parameters, uncertainty_mm[chunk.kept], fast.detector).columns()
     for name, column in result.columns().items():
         column[rows] = part[name]
 

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float, Int
 
+from handmill.fitting.compiled import CompiledSolver, make_solver
 from handmill.fitting.detectors import DetectorProfile
 from handmill.fitting.framing import RIGID, Framing, Parameters, frame
 from handmill.fitting.hands import Hands
+from handmill.fitting.hypotheses import consensus, find_hypotheses, uncertainty_mm
 from handmill.fitting.motion import (
     HELD,
     Steps,
@@ -16,11 +18,9 @@ from handmill.fitting.motion import (
     smooth_points,
     weigh_over_time,
 )
-from handmill.fitting.rivals import agree, find_rivals, uncertainty_mm
-from handmill.fitting.solver import Solver, make_solver
 from handmill.hand.model import HandModel
 
-_SHAPE_WITNESSES = 2  # a track's frames share their errors, so together they count as at most this many
+_INDEPENDENT_FRAMES = 2  # a track's frames share their errors, so together they count as at most this many
 _FOLLOW_M = 0.001  # how closely a hand follows its smoothed points
 _FOLLOW_PRIOR, _FOLLOW_STEPS = 0.2, 5
 _CORRECTION_WEIGHT = 100
@@ -37,12 +37,15 @@ class FastSolver:
     ) -> Float[np.ndarray, "tracks 10"]:
         """The shape that each `counts[i]` consecutive hands agree on, from each one's Gaussian posterior."""
         _, targets = frame(hands, self.detector)
-        rivals = find_rivals(self._solver, targets, hands.in_3d, np.ones(len(hands), bool)).best(4)
-        factors = np.zeros((*rivals.solutions.shape, 10, 10))
-        factors[..., *np.tril_indices(10)] = rivals.solutions["shape_factor"]
-        precision = rivals.shares[..., None, None] * factors @ factors.mT
-        pull = precision @ rivals.solutions["betas"][..., None]
-        starts, weight = np.cumsum(counts) - counts, np.minimum(_SHAPE_WITNESSES / counts, 1)[:, None, None]
+        hypotheses = find_hypotheses(self._solver, targets, hands.in_3d, np.ones(len(hands), bool)).best(4)
+        factors = np.zeros((*hypotheses.solutions.shape, 10, 10))
+        factors[..., *np.tril_indices(10)] = hypotheses.solutions["shape_factor"]
+        precision = hypotheses.shares[..., None, None] * factors @ factors.mT
+        pull = precision @ hypotheses.solutions["betas"][..., None]
+        starts, weight = (
+            np.cumsum(counts) - counts,
+            np.minimum(_INDEPENDENT_FRAMES / counts, 1)[:, None, None],
+        )
         gained = weight * np.add.reduceat(np.nan_to_num(precision.sum(axis=1) - np.eye(10)), starts)
         pull = weight * np.add.reduceat(np.nan_to_num(pull.sum(axis=1)), starts)
         return np.linalg.solve(np.eye(10) + gained, pull)[..., 0]
@@ -54,18 +57,18 @@ class FastSolver:
         framing, targets = frame(hands, self.detector)
         held = np.isfinite(betas).all(axis=1)
         targets["shape"][held], targets["shape_stiffness"][held] = betas[held], RIGID
-        rivals = find_rivals(self._solver, targets, hands.in_3d, on_track=held)
+        hypotheses = find_hypotheses(self._solver, targets, hands.in_3d, on_track=held)
         moving = not hands.in_3d and np.isfinite(step_s).any()
         if moving:
-            rivals = weigh_over_time(rivals, step_s)
+            hypotheses = weigh_over_time(hypotheses, step_s)
         if hands.in_3d:
-            states = rivals.best(1).solutions[:, 0]
+            states = hypotheses.best(1).solutions[:, 0]
         else:
-            states = agree(self._solver, rivals, targets, self.detector.greatest_trust)
+            states = consensus(self._solver, hypotheses, targets, self.detector.greatest_trust)
         if moving:
             states = self._smoothed(framing, states, targets, hands.confidence, step_s)
         states["betas"][held] = betas[held]
-        return framing.parameters(self.model, states), uncertainty_mm(rivals, targets)
+        return framing.parameters(self.model, states), uncertainty_mm(hypotheses, targets)
 
     def _smoothed(
         self, framing: Framing, states: np.ndarray, targets: np.ndarray, confidence: np.ndarray, step_s: Steps
@@ -82,5 +85,5 @@ class FastSolver:
         return np.where(has_neighbour(step_s), moved, states)
 
     @property
-    def _solver(self) -> Solver:
+    def _solver(self) -> CompiledSolver:
         return make_solver(self.model, self.detector, self.device)

@@ -1,4 +1,4 @@
-"""What neighbouring frames say about a hand: which of its rivals is right, and where its joints are.
+"""What neighbouring frames say about a hand: which of its hypotheses is right, and where its joints are.
 
 Rows are in order of time. `step_s` is the time since the row before, and infinite across a cut or a gap.
 """
@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 from numba import njit
 from scipy.linalg import solveh_banded
 
-from handmill.fitting.rivals import Rivals
+from handmill.fitting.hypotheses import Hypotheses
 
 Steps: TypeAlias = Float[np.ndarray, " hands"]
 
@@ -34,14 +34,14 @@ def has_neighbour(step_s: Steps) -> Bool[np.ndarray, " hands"]:
     return linked | np.append(linked[1:], False)
 
 
-def weigh_over_time(rivals: Rivals, step_s: Steps) -> Rivals:
-    """Each rival's mass given the whole run: a hidden Markov chain, in which depth changes slowly."""
-    depths = rivals.depths
+def weigh_over_time(hypotheses: Hypotheses, step_s: Steps) -> Hypotheses:
+    """Each hypothesis's mass given the whole run: a hidden Markov chain, in which depth changes slowly."""
+    depths = hypotheses.depths
     squares = np.vecdot(depths, depths)
     apart = (squares[:-1, :, None] + squares[1:, None] - 2 * depths[:-1] @ depths[1:].mT).clip(0) / 21
     allowed = (_DEPTH_SLACK_M**2 + np.square(_DEPTH_SPEED_M_S * step_s[1:, None, None])).astype(np.float32)
-    support = _support(rivals.shares, 1 / np.square(1 + apart / allowed), np.isfinite(step_s))
-    return Rivals(rivals.solutions, rivals.log_mass + np.log(support).astype(np.float32))
+    support = _support(hypotheses.shares, 1 / np.square(1 + apart / allowed), np.isfinite(step_s))
+    return Hypotheses(hypotheses.solutions, hypotheses.log_mass + np.log(support).astype(np.float32))
 
 
 @njit(nogil=True, cache=True)

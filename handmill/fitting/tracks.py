@@ -18,7 +18,7 @@ Rows = Int[np.ndarray, " rows"]
 
 
 @dataclass(frozen=True)
-class Batch:
+class Chunk:
     """`step_s` is the time since the row before, and infinite where nothing leads from that row to this."""
 
     rows: Rows
@@ -51,7 +51,7 @@ class Tracks:
             spread = (_ranges(0 * count, count) + 0.5) * np.repeat(self.lengths[tracks] / count, count)
             yield tracks, self.rows[np.repeat(self.starts[tracks], count) + spread.astype(int)], count
 
-    def batches(self, size: int) -> Iterator[Batch]:
+    def chunks(self, size: int) -> Iterator[Chunk]:
         """Where a run is cut depends on that run alone, so other rows cannot change its result."""
         run_starts = np.flatnonzero(np.isinf(self.step_s))
         run_ends = np.append(run_starts[1:], len(self.rows))
@@ -64,7 +64,7 @@ class Tracks:
             places = _ranges(first[chosen], counts[chosen])
             place_in_piece = places - np.repeat(own[chosen], counts[chosen])
             step_s = np.where(places == np.repeat(first[chosen], counts[chosen]), np.inf, self.step_s[places])
-            yield Batch(self.rows[places], step_s, (place_in_piece >= 0) & (place_in_piece < _PIECE))
+            yield Chunk(self.rows[places], step_s, (place_in_piece >= 0) & (place_in_piece < _PIECE))
 
 
 @np.errstate(invalid="ignore")  # a time may be infinite

@@ -8,7 +8,7 @@ from typing import Annotated
 from prefect import flow
 from pydantic import Field
 
-from handmill.annotation.evidence import Evidence
+from handmill.annotation.inference.evidence import Evidence
 from handmill.annotation.progress import Progress, silent
 from handmill.annotation.project import Project
 from handmill.annotation.publish import Outcome, check_destination

@@ -10,11 +10,12 @@ from scipy.spatial.transform import Rotation
 
 from handmill.hand.arrays import Picture
 from handmill.hand.camera import default_intrinsics, image_vertices, project
+from handmill.hand.forearm import Forearm
 from handmill.hand.hinges import finger_axes, pose_from_angles
 from handmill.hand.model import HandModel
 from handmill.hand.render import Vertices, paint, vertex_normals
 from handmill.hand.skinning import pose_hand
-from handmill.hand.topology import Faces, rim_edges
+from handmill.hand.topology import Faces
 
 WIDTH, HEIGHT, FPS = 640, 480, 15.0
 SECONDS_A_GESTURE = 0.8
@@ -41,7 +42,6 @@ _GESTURES = (
     (_OPEN, (5, -6, 12), (-0.02, 0.085, 0.41)),
 )
 _FINGERS_UP_PALM_FORWARD = Rotation.from_matrix([[0, 0, 1], [1, 0, 0], [0, 1, 0]])
-_FOREARM = ((0.012, 1.0), (0.04, 1.08), (0.1, 1.35), (0.2, 1.6))  # metres from the wrist's rim, and girth
 
 
 @dataclass(frozen=True)
@@ -67,12 +67,11 @@ def render_clip(
 ) -> Clip:
     """A right hand of average shape, on a forearm, in these poses."""
     mesh = pose_hand(model, orientation.as_rotvec(), hand_pose, np.zeros((len(hand_pose), 10)), translation)
-    K, rim = default_intrinsics(WIDTH, HEIGHT), rim_edges(model.faces)
-    faces = np.concatenate([model.faces, _forearm_faces(rim, len(model.v_template))])
-    albedo = _albedo(model, len(rim) * len(_FOREARM))
+    K, forearm = default_intrinsics(WIDTH, HEIGHT), Forearm(model.faces)
+    faces, albedo = forearm.faces, _albedo(model, len(forearm.hand_vertex))
     frames = np.repeat(_backdrop()[None], len(hand_pose), axis=0)
     for frame, hand, to_elbow in zip(frames, mesh.vertices, orientation.apply([1, 0, 0]), strict=True):
-        vertices = np.concatenate([hand, _forearm(hand[rim[:, 0]], to_elbow)])
+        vertices = forearm.attached_to(hand, to_elbow)
         paint(frame, image_vertices(vertices, K), faces, albedo * _light(vertices, faces))
     return Clip(frames, FPS, K, mesh.joints, project(mesh.joints, K), np.zeros(len(frames), bool))
 
@@ -90,22 +89,10 @@ def _motion(model: HandModel) -> tuple[Rotation, np.ndarray, np.ndarray]:
     return orientation, hand_pose, wrists - model.joint_template[0]
 
 
-def _forearm_faces(rim: np.ndarray, first_vertex: int) -> Faces:
-    around = np.searchsorted(rim[:, 0], rim)
-    rings = np.array([rim, *(first_vertex + ring * len(rim) + around for ring in range(len(_FOREARM)))])
-    quads = np.concatenate([rings[:-1], rings[1:]], axis=2)
-    return quads[..., [1, 0, 2, 1, 2, 3]].reshape(-1, 3)
-
-
-def _forearm(rim: Vertices, to_elbow: np.ndarray) -> Vertices:
-    centre = rim.mean(0)
-    return np.concatenate([centre + metres * to_elbow + girth * (rim - centre) for metres, girth in _FOREARM])
-
-
-def _albedo(model: HandModel, forearm_vertices: int) -> np.ndarray:
+def _albedo(model: HandModel, vertex_count: int) -> np.ndarray:
     """Skin that is redder towards the fingertips."""
     to_tip_m = np.linalg.norm(model.v_template[:, None] - model.v_template[model.tips], axis=2).min(1)
-    flush = np.pad(np.exp(-to_tip_m / 0.03), (0, forearm_vertices))[:, None]
+    flush = np.pad(np.exp(-to_tip_m / 0.03), (0, vertex_count - len(to_tip_m)))[:, None]
     return SKIN_BGR + flush * (FLUSH_BGR - SKIN_BGR)
 
 

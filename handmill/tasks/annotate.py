@@ -2,11 +2,11 @@
 
 import logging
 
-from handmill.annotation.evidence import Evidence
+from handmill.annotation.inference.evidence import Evidence
+from handmill.annotation.inference.solve import solve
 from handmill.annotation.progress import Progress
 from handmill.annotation.project import Solution
 from handmill.annotation.publish import Outcome, publish
-from handmill.annotation.solve import solve
 from handmill.storage.dataset import CONTACT_SHEET
 from handmill.storage.folder import Folder
 from handmill.tasks.report import ProgressArtifact, show_picture

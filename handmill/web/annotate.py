@@ -11,14 +11,14 @@ from pydantic import BaseModel
 from starlette.responses import Response
 from starlette.routing import Route
 
-from handmill.annotation.crop import CROP_PX
+from handmill.annotation.depth.crop import CROP_PX
+from handmill.annotation.depth.pictures import crop_picture, frame_picture
 from handmill.annotation.editor import Editor, Lifted
-from handmill.annotation.evidence import Evidence
-from handmill.annotation.marks import Coordinate, Marks
-from handmill.annotation.pictures import crop_picture, frame_picture
+from handmill.annotation.inference.evidence import Evidence
+from handmill.annotation.inference.solve import solve
 from handmill.annotation.project import Project
 from handmill.annotation.publish import check_destination, publish
-from handmill.annotation.solve import solve
+from handmill.annotation.terms.marks import Coordinate, Marks
 from handmill.errors import UsageError
 from handmill.hand.arrays import Picture
 from handmill.web.server import route

@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from handmill.annotation.marks import Mark, Marks
 from handmill.annotation.prepare import create_project
 from handmill.annotation.settings import Recording
+from handmill.annotation.terms.marks import Mark, Marks
 from handmill.hand.camera import project
 from handmill.hand.hinges import finger_axes, pose_from_angles
 from handmill.hand.model import load_model

@@ -2,11 +2,11 @@ import cv2
 import numpy as np
 import pytest
 
-from handmill.annotation.crop import Crop, cut
-from handmill.annotation.locate import choose_hands, find_candidates
+from handmill.annotation.depth.crop import Crop, cut
+from handmill.annotation.depth.locate import choose_hands, find_candidates
+from handmill.annotation.depth.sequence import DepthFile, list_frames
 from handmill.annotation.prepare import relocate
 from handmill.annotation.project import Project, camera_of
-from handmill.annotation.sequence import DepthFile, list_frames
 from handmill.errors import UsageError
 from handmill.hand.camera import project as to_pixels
 from tests.annotation.scene import WALL_MM, K, depth_frames, new_project, write

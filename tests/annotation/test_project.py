@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow.dataset
 import pytest
 
-from handmill.annotation import crew, propagate
 from handmill.annotation.editor import Editor
-from handmill.annotation.evidence import Evidence
+from handmill.annotation.inference import propagate, workers
+from handmill.annotation.inference.evidence import Evidence
+from handmill.annotation.inference.solve import solve
 from handmill.annotation.project import Project
 from handmill.annotation.publish import check_destination, publish
-from handmill.annotation.solve import solve
 from handmill.collection.labels import label_vertices
 from handmill.errors import UsageError
 from handmill.sharing.export import export
@@ -63,12 +63,12 @@ def test_processes_and_stretches_leave_the_solution_as_it_is(project, truth, mon
     monkeypatch.setattr(propagate, "_STRETCH_ROWS", 4)
     alone = solve(evidence)
     np.testing.assert_allclose(alone.poses, whole.poses, atol=0.3)
-    monkeypatch.setattr(crew, "FEWEST_ROWS", 0)
-    monkeypatch.setattr(crew, "FEW_CORES", 2)
-    workers = set()
-    shared = solve(evidence, lambda *_: workers.update(multiprocessing.active_children()))
+    monkeypatch.setattr(workers, "FEWEST_ROWS", 0)
+    monkeypatch.setattr(workers, "FEW_CORES", 2)
+    children = set()
+    shared = solve(evidence, lambda *_: children.update(multiprocessing.active_children()))
     np.testing.assert_allclose(shared.poses, alone.poses, atol=1e-6)
-    assert len(workers) == 2 and not any(worker.is_alive() for worker in workers)
+    assert len(children) == 2 and not any(child.is_alive() for child in children)
 
 
 def test_solving_again_replaces_the_rows_of_an_ordinary_dataset(project, truth, tmp_path):

@@ -3,15 +3,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from handmill.annotation.depth.similarity import choose_references, closest_pairs, neighbour_graph
 from handmill.annotation.descent import joint_jacobian
 from handmill.annotation.editor import Editor
-from handmill.annotation.lift import lift
-from handmill.annotation.marks import Mark, Marks, MarkTerm
+from handmill.annotation.inference.lift import lift
 from handmill.annotation.prepare import create_project
 from handmill.annotation.project import Project
 from handmill.annotation.rig import Rig, Shape, stepped
 from handmill.annotation.settings import Recording
-from handmill.annotation.similarity import choose_references, closest_pairs, neighbour_graph
+from handmill.annotation.terms.marks import Mark, Marks, MarkTerm
 from handmill.hand.camera import project as to_pixels
 from handmill.hand.hinges import finger_axes, pose_from_angles
 from handmill.hand.model import load_model

@@ -9,11 +9,11 @@ import pytest
 from scipy.optimize import approx_fprime
 from scipy.spatial.transform import Rotation
 
+from handmill.fitting.compiled import make_solver
 from handmill.fitting.detectors import PROFILES
 from handmill.fitting.kernels import energy, kinematics, vectors
 from handmill.fitting.kernels.descent import _move
 from handmill.fitting.kernels.records import STATE, TARGET, table
-from handmill.fitting.solver import make_solver
 from handmill.hand.hinges import angles_from_pose, finger_axes, pose_from_angles
 from handmill.hand.model import load_model
 from handmill.hand.prior import pose_corpus, pose_prior
@@ -41,11 +41,11 @@ import numpy as np
 from numba import cuda, typeof
 from handmill.fitting.kernels.descent import DESCEND
 from handmill.fitting.kernels.gpu import for_gpu
-from handmill.fitting.kernels.search import SEARCH
+from handmill.fitting.kernels.starts import FIND_STARTS
 
 cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(7, 5))
 line, table, cube, rows = *(np.zeros((1,) * axes, np.float32) for axes in (1, 2, 3)), np.zeros(1, np.intp)
-for kernel, inputs in (SEARCH, (table, rows, table, cube)), (DESCEND, (line, *(table, rows) * 3, 2)):
+for kernel, inputs in (FIND_STARTS, (table, rows, table, cube)), (DESCEND, (line, *(table, rows) * 3, 2)):
     source = for_gpu(kernel.solve, kernel.memory_size).py_func
     ptx, _ = cuda.compile_ptx(source, (typeof(inputs), typeof(table)), cc=(7, 5))
     assert ".f32" in ptx and ".f64" not in ptx

@@ -5,11 +5,13 @@ import pytest
 
 from handmill.detection.registry import load_detector
 from handmill.hand.camera import image_vertices, project
+from handmill.hand.forearm import Forearm
 from handmill.hand.metrics import mpjpe
 from handmill.hand.model import load_model
 from handmill.hand.render import draw_mesh, render_depth
 from handmill.hand.skinning import pose_hand
 from handmill.hand.synthetic import demo_clip
+from handmill.hand.topology import rim_edges
 from handmill.media.frame import Frame
 
 K = np.float32([[138.56, 0, 79.5], [0, 138.56, 59.5], [0, 0, 1]])
@@ -86,3 +88,12 @@ def test_the_demo_clip_repeats_and_the_detector_finds_its_true_hand():
         for frame, hands in load_detector("builtin").detect(Path("demo.mp4"), frames)
     ]
     assert np.mean(found) > 0.9
+
+
+def test_a_forearm_continues_the_wrist_without_a_seam():
+    model = load_model()
+    forearm = Forearm(model.faces)
+    vertices = forearm.attached_to(model.v_template, np.array([2.0, 0, 0]))
+    wrist, elbow = rim_edges(model.faces)[:, 0], rim_edges(forearm.faces)[:, 0]
+    np.testing.assert_array_equal(forearm.hand_vertex[elbow], wrist)
+    np.testing.assert_allclose(vertices[elbow].mean(0) - vertices[wrist].mean(0), [0.2, 0, 0], atol=1e-6)

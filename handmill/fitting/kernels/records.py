@@ -45,7 +45,7 @@ COMPONENT = _record(mean=ANGLES, precision=ANGLES * (ANGLES + 1) // 2)
 
 STATE = _record(quaternion=4, shift=3, scale=(), angles=ANGLES, betas=BETAS)
 
-# `cost` is twice the negative log posterior, and `misfit` the targets' share of it. `sharpness` is the 16th
+# `cost` is twice the negative log posterior, and `misfit` the targets' share of it. `curvature` is the 16th
 # root of the Hessian's determinant over the rotation and the angles. `shape_factor` is the Cholesky triangle
 # of the betas' marginal precision.
 SOLUTION = _record(
@@ -57,7 +57,7 @@ SOLUTION = _record(
     points=(JOINTS, 3),
     cost=(),
     misfit=(),
-    sharpness=(),
+    curvature=(),
     shape_factor=BETAS * (BETAS + 1) // 2,
 )
 

@@ -16,18 +16,18 @@ from torch.utils import data
 from handmill.collection.crops import CROP_PX, MARGIN
 from handmill.hand.affine import compose, moved
 from handmill.hand.arrays import Picture
+from handmill.hand.forearm import Forearm
 from handmill.hand.model import HandModel
 from handmill.hand.prior import pose_corpus
 from handmill.hand.render import paint, vertex_normals
 from handmill.hand.skinning import Mesh, pose_hand
-from handmill.hand.topology import rim_edges
 from handmill.network.data import views
 from handmill.network.data.samples import Draw, HandDataset
 
 Points = Float[np.ndarray, "points 3"]
 
 _HANDS, _LENDERS = 2048, 512
-_FOREARM_M = 0.25
+_FOREARM_RINGS = ((0.29, 1.4),)
 _WHOLE_CROP = np.array([[0.5, 0, -0.25], [0, 0.5, -0.25]])  # at half its size
 
 
@@ -52,7 +52,7 @@ class WithRendered(data.Dataset[dict[str, Any]]):
     """The `image` and `vertices` of augmented samples, of which `share` give way to a rendering."""
 
     def __init__(self, samples: HandDataset, model: HandModel, share: float) -> None:
-        self.samples, self.faces, self.rim = samples, model.faces, rim_edges(model.faces)[:, 0]
+        self.samples, self.forearm = samples, Forearm(model.faces, _FOREARM_RINGS)
         sources = (source for each in samples.datasets for source in each.ledger if source.kept)
         sizes = {source.id: source.kept for source in sources if source.split == samples.split}
         self.chances = chances_to_stay(sizes, share)
@@ -82,13 +82,14 @@ class WithRendered(data.Dataset[dict[str, Any]]):
         for_skin, for_background = random.choice(len(self.weights), 2, p=self.weights)
         skin = _skin(self.pictures[for_skin], self.meshes[for_skin], random)
         hand = Mesh(self.bank.vertices[number], self.bank.joints[number])
-        with_forearm = hand.vertices.copy()
-        with_forearm[self.rim] = _elbow(hand.vertices[self.rim], random)
-        posed = np.concatenate([hand.joints, hand.vertices, with_forearm])
+        arm = self.forearm.attached_to(hand.vertices, np.array([1, *random.normal(0, 0.3, 2)]))
+        posed, faces = np.concatenate([hand.joints, arm]), self.forearm.faces
         placed = _in_view(posed @ Rotation.random(rng=random).as_matrix(), size_px, random)
-        label, shown = np.split(placed[21:], 2)
+        shown, label = placed[21:], placed[21:][: len(hand.vertices)]
         rgb = _background(self.pictures[for_background], size_px, random)
-        paint(rgb, shown, self.faces, skin * _shading(vertex_normals(shown, self.faces), random))
+        paint(
+            rgb, shown, faces, skin[self.forearm.hand_vertex] * _shading(vertex_normals(shown, faces), random)
+        )
         return cv2.GaussianBlur(rgb, (3, 3), random.uniform(0.3, 1)), label - (0, 0, label[:, 2].mean())
 
 
@@ -103,11 +104,6 @@ def _skin(rgb: Picture, vertices: Points, random: np.random.Generator) -> Points
     colours = rgb[y, x].astype(np.float32)
     usual = np.median(colours[::8], axis=0)
     return usual + (colours - usual).clip(-30, 30) * random.random()
-
-
-def _elbow(rim: Points, random: np.random.Generator) -> Points:
-    """The wrist's rim, pulled away from the fingers so that its faces make a forearm."""
-    return 1.4 * rim + _FOREARM_M * np.array([1, *random.normal(0, 0.3, 2)])
 
 
 def _in_view(points: Points, size_px: int, random: np.random.Generator) -> Points:

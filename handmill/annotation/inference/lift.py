@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from handmill.annotation.crop import Crop
+from handmill.annotation.depth.crop import Crop
+from handmill.annotation.depth.locate import unproject
 from handmill.annotation.descent import Solved, Term, best_of, descend
-from handmill.annotation.locate import unproject
-from handmill.annotation.marks import TYPICAL_DEPTH_MM, MarkTerm
-from handmill.annotation.recover import recover
+from handmill.annotation.inference.recover import recover
 from handmill.annotation.rig import ANGLES, POSE_SIZE, ROTATION, WRIST, Pose, Rig
+from handmill.annotation.terms.marks import TYPICAL_DEPTH_MM, MarkTerm
 from handmill.hand.rotations import align_rigidly
 
 _FEWEST_PLACED = 6

@@ -4,27 +4,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from handmill.annotation.crop import Crop, sample
+from handmill.annotation.depth.crop import Crop, sample
 from handmill.annotation.descent import DAMPING, RESIDUAL, Term, gather, joint_jacobian, linearise
 from handmill.annotation.rig import JOINTS, Pose, Posed, Rig
-from handmill.annotation.surface import SIGMA_MM, surface_term
+from handmill.annotation.terms.surface import SIGMA_MM, surface_term
 from handmill.hand.camera import project
 
-_MOST_STRAYS, _LEAST_SEEN = 0.1, 0.6
-_STRAY_MM = 7.5
-_MM_PER_SPREAD, _MM_PER_STRAYS = 0.8, 70  # fitted to the errors on rendered frames
+_MOST_OUTLIERS, _LEAST_SEEN = 0.1, 0.6
+_OUTLIER_MM = 7.5
+_MM_PER_SPREAD, _MM_PER_OUTLIERS = 0.8, 70  # fitted to the errors on rendered frames
 
 
-def strays(posed: Posed, crop: Crop) -> float:
+def outlier_share(posed: Posed, crop: Crop) -> float:
     """The points and vertices that are far from any match, as a share of the measured points."""
     gaps_mm = surface_term(crop)(posed)[:, RESIDUAL] * SIGMA_MM
-    return float(np.count_nonzero(gaps_mm > _STRAY_MM) / crop.cloud.shape[1])
+    return float(np.count_nonzero(gaps_mm > _OUTLIER_MM) / crop.cloud.shape[1])
 
 
 def explains(posed: Posed, crop: Crop) -> bool:
     """Whether the thing in the crop is a hand in this pose: it leaves little over, and most of it shows."""
     is_seen = np.isfinite(sample(crop.nearest, project(posed.points, crop.K)))
-    return bool(is_seen.mean() > _LEAST_SEEN and strays(posed, crop) < _MOST_STRAYS)
+    return bool(is_seen.mean() > _LEAST_SEEN and outlier_share(posed, crop) < _MOST_OUTLIERS)
 
 
 def uncertainty_mm(rig: Rig, pose: Pose, crop: Crop, terms: Sequence[Term]) -> float:
@@ -33,4 +33,4 @@ def uncertainty_mm(rig: Rig, pose: Pose, crop: Crop, terms: Sequence[Term]) -> f
     hessian, jacobian = linearise(rig, pose, posed, gather(terms, posed)).hessian, joint_jacobian(rig, posed)
     variances = np.vecdot(jacobian, np.linalg.solve(hessian + 1e-3 * DAMPING, jacobian.T).T)
     spread_mm = np.sqrt(variances.reshape(JOINTS, 3).sum(axis=1)).mean()
-    return float(_MM_PER_SPREAD * spread_mm + _MM_PER_STRAYS * strays(posed, crop))
+    return float(_MM_PER_SPREAD * spread_mm + _MM_PER_OUTLIERS * outlier_share(posed, crop))

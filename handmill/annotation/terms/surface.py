@@ -6,7 +6,7 @@ Each measured point should lie on the skin, and no skin should lie where the sen
 import numpy as np
 from numba import njit
 
-from handmill.annotation.crop import CROP_PX, MM_PER_PX, Crop
+from handmill.annotation.depth.crop import CROP_PX, MM_PER_PX, Crop
 from handmill.annotation.descent import KNEE, POINT, RESIDUAL, ROW_SIZE, Rows, Term
 from handmill.annotation.rig import JOINTS, Posed
 
@@ -23,7 +23,9 @@ _ARM_RADIUS_MM, _ARM_SPREAD, _ARM_RESIDUAL = 45.0, 1.5, 0.6
 def surface_term(crop: Crop) -> Term:
     def term(posed: Posed) -> Rows:
         measured = _measured_rows(posed.points, posed.normals, posed.forearm, crop.cloud)
-        return np.concatenate([measured, _trespass_rows(posed.points, crop.K, crop.nearest, crop.outside_px)])
+        return np.concatenate(
+            [measured, _free_space_rows(posed.points, crop.K, crop.nearest, crop.outside_px)]
+        )
 
     return term
 
@@ -65,7 +67,7 @@ def _nearest_vertices(points: np.ndarray, normals: np.ndarray, cloud: np.ndarray
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _trespass_rows(points: np.ndarray, K: np.ndarray, nearest: np.ndarray, outside_px: np.ndarray) -> Rows:
+def _free_space_rows(points: np.ndarray, K: np.ndarray, nearest: np.ndarray, outside_px: np.ndarray) -> Rows:
     """A row for each vertex that lies outside the hand's outline, or in front of its surface."""
     rows, count = np.zeros((len(points), ROW_SIZE)), 0
     for vertex in range(JOINTS, len(points)):

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Int
 
-from handmill.annotation.crop import Crop
+from handmill.annotation.depth.crop import Crop
+from handmill.annotation.depth.similarity import Descriptors
 from handmill.annotation.descent import Term
-from handmill.annotation.marks import Marks, MarkTerm
 from handmill.annotation.project import Project
-from handmill.annotation.similarity import Descriptors
-from handmill.annotation.surface import surface_term
+from handmill.annotation.terms.marks import Marks, MarkTerm
+from handmill.annotation.terms.surface import surface_term
 from handmill.errors import UsageError
 
 

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from handmill.fitting.detectors import DetectorProfile
 from handmill.fitting.kernels.descent import DESCEND
 from handmill.fitting.kernels.records import COMPONENT, SOLUTION, START, STATE, TARGET, table
-from handmill.fitting.kernels.search import SEARCH
+from handmill.fitting.kernels.starts import FIND_STARTS
 from handmill.hand.hinges import finger_axes, palm_centre, rest_joints
 from handmill.hand.model import HandModel
 from handmill.hand.prior import PosePrior, pose_prior
@@ -20,7 +20,7 @@ _VIEWS_PER_SECTOR = 32
 
 
 @dataclass(frozen=True, eq=False)
-class Solver:
+class CompiledSolver:
     """Arrays of records have one row a hand and one column a candidate. See `kernels.records`."""
 
     prior: PosePrior
@@ -48,21 +48,23 @@ class Solver:
         DESCEND(inputs, table(solutions), self.device)
         return solutions
 
-    def search(self, targets: Shaped[np.ndarray, " hands"]) -> Shaped[np.ndarray, "hands components sectors"]:
+    def find_starts(
+        self, targets: Shaped[np.ndarray, " hands"]
+    ) -> Shaped[np.ndarray, "hands components sectors"]:
         """A start for each component's mean pose, seen from each of four sectors."""
         poses, views = _mean_poses(self), _views()
         starts = np.empty((len(targets), len(poses), len(views)), START)
         inputs = table(targets), np.arange(len(targets)), poses, views
-        SEARCH(inputs, table(starts).reshape(len(targets), -1), self.device)
+        FIND_STARTS(inputs, table(starts).reshape(len(targets), -1), self.device)
         return starts
 
 
 @lru_cache(maxsize=16)
-def make_solver(model: HandModel, detector: DetectorProfile, device: str) -> Solver:
+def make_solver(model: HandModel, detector: DetectorProfile, device: str) -> CompiledSolver:
     prior = pose_prior(model)
     components = np.empty(len(prior.means), COMPONENT)
     components["mean"], components["precision"] = prior.means, prior.precisions[:, *np.tril_indices(30)]
-    return Solver(prior, _rig(model, detector.shortfall_m, prior), components, device)
+    return CompiledSolver(prior, _rig(model, detector.shortfall_m, prior), components, device)
 
 
 def _rig(model: HandModel, shortfall_m: np.ndarray, prior: PosePrior) -> Float32[np.ndarray, " values"]:
@@ -76,7 +78,7 @@ def _rig(model: HandModel, shortfall_m: np.ndarray, prior: PosePrior) -> Float32
 
 
 @lru_cache(maxsize=16)
-def _mean_poses(solver: Solver) -> Float32[np.ndarray, "components 63"]:
+def _mean_poses(solver: CompiledSolver) -> Float32[np.ndarray, "components 63"]:
     """The points of each component's mean pose."""
     states = np.zeros((len(solver.components), 1), STATE)
     states["quaternion"][..., 0], states["scale"], states["angles"] = 1, 1, solver.prior.means[:, None]

@@ -10,46 +10,51 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
+from handmill.fitting.compiled import CompiledSolver
 from handmill.fitting.kernels.records import STATE
-from handmill.fitting.solver import Solver
 
 _STARTS, _STEPS = 16, 2
 _STARTS_3D, _STEPS_3D = 2, 10
 _TEMPERATURE = 2.2  # the posterior is too sure of itself, since its prior comes from few people
 
 _CONSENSUS_STEPS = 3
-_CONSENSUS_M = 0.005  # how closely the final hand follows the rivals' average depth
-_CONSENSUS_PRIOR = 0.3  # the rivals have felt the prior already
-_USUAL_MISFIT = 3.0  # of a joint; keypoints that the rivals match better than this are followed more closely
+_CONSENSUS_M = 0.005  # how closely the final hand follows the hypotheses' average depth
+_CONSENSUS_PRIOR = 0.3  # the hypotheses have felt the prior already
+_USUAL_MISFIT = (
+    3.0  # of a joint; keypoints that the hypotheses match better than this are followed more closely
+)
 
 
 @dataclass(frozen=True)
-class Rivals:
-    solutions: Shaped[np.ndarray, "hands rivals"]
-    log_mass: Float[np.ndarray, "hands rivals"]
+class Hypotheses:
+    solutions: Shaped[np.ndarray, "hands hypotheses"]
+    log_mass: Float[np.ndarray, "hands hypotheses"]
 
     @cached_property
-    def shares(self) -> Float[np.ndarray, "hands rivals"]:
+    def shares(self) -> Float[np.ndarray, "hands hypotheses"]:
         mass = np.exp(self.log_mass - self.log_mass.max(axis=1, keepdims=True))
         return mass / mass.sum(axis=1, keepdims=True)
 
     @cached_property
-    def depths(self) -> Float[np.ndarray, "hands rivals 21"]:
+    def depths(self) -> Float[np.ndarray, "hands hypotheses 21"]:
         """In metres, from the palm's centre."""
         return np.ascontiguousarray(self.solutions["points"][..., 2])
 
-    def mean(self, values: Float[np.ndarray, "hands rivals *value"]) -> Float[np.ndarray, "hands *value"]:
+    def mean(self, values: Float[np.ndarray, "hands hypotheses *value"]) -> Float[np.ndarray, "hands *value"]:
         flat = np.ascontiguousarray(values).reshape(*self.shares.shape, -1)
         return (self.shares[:, None] @ flat).reshape(len(values), *values.shape[2:])
 
-    def best(self, count: int) -> "Rivals":
+    def best(self, count: int) -> "Hypotheses":
         chosen = np.argsort(-self.log_mass)[:, :count]
-        return Rivals(_picked(self.solutions, chosen), _picked(self.log_mass, chosen))
+        return Hypotheses(_picked(self.solutions, chosen), _picked(self.log_mass, chosen))
 
 
-def find_rivals(
-    solver: Solver, targets: Shaped[np.ndarray, " hands"], in_3d: bool, on_track: Bool[np.ndarray, " hands"]
-) -> Rivals:
+def find_hypotheses(
+    solver: CompiledSolver,
+    targets: Shaped[np.ndarray, " hands"],
+    in_3d: bool,
+    on_track: Bool[np.ndarray, " hands"],
+) -> Hypotheses:
     """Also scales the targets' weights, in place, to the size at which each hand appears."""
     states, components = _starts(solver, targets, _STARTS_3D if in_3d else _STARTS)
     if in_3d:
@@ -61,17 +66,17 @@ def find_rivals(
     if on_track.any():  # evidence adds up along a track, so it has to be more exact
         solutions[on_track] = solver.descend(solutions[on_track], targets[on_track], components[on_track], 1)
     # Laplace's approximation to the mass around each minimum.
-    log_mass = solver.prior.log_peaks[components] - solutions["cost"] / 2 - 8 * np.log(solutions["sharpness"])
-    return Rivals(
+    log_mass = solver.prior.log_peaks[components] - solutions["cost"] / 2 - 8 * np.log(solutions["curvature"])
+    return Hypotheses(
         solutions, np.where(np.isfinite(log_mass), log_mass / _TEMPERATURE, -1e30).astype(np.float32)
     )
 
 
 def _starts(
-    solver: Solver, targets: np.ndarray, count: int
-) -> tuple[np.ndarray, Int[np.ndarray, "hands rivals"]]:
+    solver: CompiledSolver, targets: np.ndarray, count: int
+) -> tuple[np.ndarray, Int[np.ndarray, "hands hypotheses"]]:
     """The states that match the targets best, and the components of the prior that they come from."""
-    found = solver.search(targets)
+    found = solver.find_starts(targets)
     hands, _, sectors = found.shape
     chosen = np.argsort(found["misfit"].reshape(hands, -1))[:, :count]
     starts, components = _picked(found.reshape(hands, -1), chosen), chosen // sectors
@@ -85,37 +90,37 @@ def _starts(
     return states, components
 
 
-def agree(
-    solver: Solver, rivals: Rivals, targets: np.ndarray, greatest_trust: float
+def consensus(
+    solver: CompiledSolver, hypotheses: Hypotheses, targets: np.ndarray, greatest_trust: float
 ) -> Shaped[np.ndarray, " hands"]:
-    """The hand that lies on the keypoints at the rivals' average depth."""
-    start, final = rivals.best(1).solutions, targets.copy()
-    scale = rivals.mean(rivals.solutions["scale"])[:, None]
-    final["points"][..., 2], start["shift"][..., 2] = rivals.mean(rivals.depths) * scale, 0
+    """The hand that lies on the keypoints at the hypotheses' average depth."""
+    start, final = hypotheses.best(1).solutions, targets.copy()
+    scale = hypotheses.mean(hypotheses.solutions["scale"])[:, None]
+    final["points"][..., 2], start["shift"][..., 2] = hypotheses.mean(hypotheses.depths) * scale, 0
     final["depth_weights"], final["pose_stiffness"] = (_CONSENSUS_M * scale) ** -2, _CONSENSUS_PRIOR
-    final["weights"] *= (_USUAL_MISFIT / np.maximum(_joint_misfit(rivals, targets), 1e-6)).clip(
+    final["weights"] *= (_USUAL_MISFIT / np.maximum(_joint_misfit(hypotheses, targets), 1e-6)).clip(
         1, greatest_trust
     )[:, None]
     return solver.descend(start, final, np.full(start.shape, solver.prior.broad), _CONSENSUS_STEPS)[:, 0]
 
 
-def uncertainty_mm(rivals: Rivals, targets: np.ndarray) -> Float[np.ndarray, " hands"]:
+def uncertainty_mm(hypotheses: Hypotheses, targets: np.ndarray) -> Float[np.ndarray, " hands"]:
     """The expected mean joint error after alignment: between the minima, and within them.
 
     The constants are a regression on noisy, incomplete and detected keypoints of hands with known joints.
     """
-    depths, solutions = rivals.depths, rivals.solutions
-    apart_mm = 1000 * (depths - rivals.mean(depths)[:, None])
-    between = rivals.mean(np.vecdot(apart_mm, apart_mm)) / depths.shape[-1]
-    flatness = np.exp(0.6 * (10 - rivals.mean(np.log(solutions["sharpness"]))))
-    strain = 0.185 * _joint_misfit(rivals, targets) + 0.032 * rivals.mean(
+    depths, solutions = hypotheses.depths, hypotheses.solutions
+    apart_mm = 1000 * (depths - hypotheses.mean(depths)[:, None])
+    between = hypotheses.mean(np.vecdot(apart_mm, apart_mm)) / depths.shape[-1]
+    flatness = np.exp(0.6 * (10 - hypotheses.mean(np.log(solutions["curvature"]))))
+    strain = 0.185 * _joint_misfit(hypotheses, targets) + 0.032 * hypotheses.mean(
         solutions["cost"] - solutions["misfit"]
     )
     return np.sqrt(0.13 * between + 34 * flatness * (1 + strain))
 
 
-def _joint_misfit(rivals: Rivals, targets: np.ndarray) -> Float[np.ndarray, " hands"]:
-    return rivals.mean(rivals.solutions["misfit"]) / np.count_nonzero(targets["weights"], axis=1)
+def _joint_misfit(hypotheses: Hypotheses, targets: np.ndarray) -> Float[np.ndarray, " hands"]:
+    return hypotheses.mean(hypotheses.solutions["misfit"]) / np.count_nonzero(targets["weights"], axis=1)
 
 
 def _picked(values: Shaped[np.ndarray, "hands all"], chosen: Int[np.ndarray, "hands some"]) -> np.ndarray:

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32, UInt8, UInt16
 
-from handmill.annotation.locate import Camera, Point, surfaces, unproject
-from handmill.annotation.sequence import Depth
+from handmill.annotation.depth.locate import Camera, Point, surfaces, unproject
+from handmill.annotation.depth.sequence import Depth
 from handmill.hand.camera import project
 
 CUBE_MM = 300

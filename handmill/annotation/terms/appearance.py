@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
-from handmill.annotation.crop import CROP_PX, Crop, sample
+from handmill.annotation.depth.crop import CROP_PX, Crop, sample
+from handmill.annotation.depth.locate import unproject
 from handmill.annotation.descent import Term, pull_joints
-from handmill.annotation.locate import unproject
 from handmill.hand.camera import project
 
 Joints = Float[np.ndarray, "21 3"]

@@ -20,7 +20,7 @@ _TINY = np.float32(1e-12)
 
 
 @register_jitable
-def search(problem: int, memory: Memory, inputs: tuple, starts: np.ndarray) -> None:
+def find_starts(problem: int, memory: Memory, inputs: tuple, starts: np.ndarray) -> None:
     """`views` is (sectors, views, 13): the rows of a rotation matrix, then its quaternion."""
     targets, target_rows, poses, views = inputs
     gather(targets, target_rows, problem, memory, _MOMENTS)
@@ -117,4 +117,4 @@ def _as_start(best: Memory, pose_centre: Vector, centre: Vector, energy: Real) -
     best[7], best[8] = scale, energy - explained
 
 
-SEARCH = Kernel(search, _FOUND + SECTORS * _START_SIZE + WIDTH)
+FIND_STARTS = Kernel(find_starts, _FOUND + SECTORS * _START_SIZE + WIDTH)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.spatial.distance import cdist
 
-from handmill.annotation.sequence import Depth
+from handmill.annotation.depth.sequence import Depth
 
 Point = Float[np.ndarray, "3"]
 Camera = Float[np.ndarray, "3 3"]

@@ -6,7 +6,7 @@ from jaxtyping import Float32, Int
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from handmill.annotation.crop import Crop
+from handmill.annotation.depth.crop import Crop
 from handmill.filtering.coverage import cover
 
 _CELLS, _DIRECTIONS, _SIDE_PX = 8, 8, 80

@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 from loky import ProcessPoolExecutor
 
-from handmill.annotation.evidence import Evidence
+from handmill.annotation.inference.evidence import Evidence
 from handmill.annotation.progress import Progress
 from handmill.annotation.rig import Rig, Shape
 from handmill.threads import FEW_CORES, Item, Result, in_order, one_thread
@@ -28,7 +28,7 @@ _worker: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
-class Crew:
+class Workers:
     """Results do not depend on the number of processes."""
 
     evidence: Evidence
@@ -38,7 +38,7 @@ class Crew:
 
     @classmethod
     @contextmanager
-    def hired(cls, evidence: Evidence, progress: Progress) -> Iterator["Crew"]:
+    def started(cls, evidence: Evidence, progress: Progress) -> Iterator["Workers"]:
         if len(evidence) < FEWEST_ROWS or FEW_CORES == 1:
             yield cls(evidence, progress)
             return
@@ -68,14 +68,14 @@ class Crew:
 
 
 def _begin(evidence: Evidence, parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its crew
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
     _worker.update(evidence=evidence, limits=(limits := ExitStack()))
     limits.enter_context(one_thread())
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
 
 
 def _end_with(parent: int) -> None:
-    """For a parent that is killed before it can end its crew."""
+    """For a parent that is killed before it can end its workers."""
     while psutil.pid_exists(parent):
         time.sleep(0.5)
     os._exit(1)

@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import Float
 from scipy.linalg.lapack import dposv
 
-from handmill.annotation.appearance import patch_term
-from handmill.annotation.crew import Crew
+from handmill.annotation.depth.similarity import closest_of
 from handmill.annotation.descent import DAMPING, Linearised, Term, gather, joint_jacobian, linearise
-from handmill.annotation.evidence import Evidence
-from handmill.annotation.propagate import PATCH_SLACK, Poses
+from handmill.annotation.inference.evidence import Evidence
+from handmill.annotation.inference.propagate import PATCH_SLACK, Poses
+from handmill.annotation.inference.workers import Workers
 from handmill.annotation.rig import ANGLES, POSE_SIZE, Pose, Rig, stepped
-from handmill.annotation.similarity import closest_of
+from handmill.annotation.terms.appearance import patch_term
 
 _STEPS = 3
 _JOINT_SIGMA_MM, _ANGLE_SIGMA = 10.0, 0.08  # from one frame to the next
@@ -38,11 +38,11 @@ class _Group(NamedTuple):
     others: dict[int, Pose]
 
 
-def refine(crew: Crew, rig: Rig, poses: Poses) -> Poses:
-    patches, frames = _patch_terms(crew, rig, poses), crew.evidence.frames
+def refine(workers: Workers, rig: Rig, poses: Poses) -> Poses:
+    patches, frames = _patch_terms(workers, rig, poses), workers.evidence.frames
     for step in range(_STEPS):
         chain, rows = _Chain(len(poses)), list(zip(range(len(poses)), poses, patches, strict=True))
-        systems = crew.map(f"Optimising, step {step + 1} of {_STEPS}", _linearise, rig, rows)
+        systems = workers.map(f"Optimising, step {step + 1} of {_STEPS}", _linearise, rig, rows)
         for row, (_, gradient, hessian) in enumerate(systems):
             is_next = row > 0 and frames[row] == frames[row - 1] + 1
             chain.append(gradient, hessian + DAMPING, _motion(rig, poses[row]), is_next)
@@ -56,15 +56,15 @@ def _linearise(evidence: Evidence, rig: Rig, frame: tuple[int, Pose, list[Term]]
     return linearise(rig, pose, posed, gather([*evidence.terms(row, evidence.crop(row)), *patches], posed))
 
 
-def _patch_terms(crew: Crew, rig: Rig, poses: Poses) -> list[list[Term]]:
+def _patch_terms(workers: Workers, rig: Rig, poses: Poses) -> list[list[Term]]:
     """Each frame's joints should look as they do in the closest reference."""
-    evidence = crew.evidence
+    evidence = workers.evidence
     groups = {row: _Group(row, poses[row], {}) for row in evidence.marks}
     for row, reference in enumerate(closest_of(evidence.descriptors, evidence.references).tolist()):
         if row not in evidence.marks:
             groups[reference].others[row] = poses[row]
     matched: dict[int, Term] = {}
-    for terms in crew.map("Matching patches", _match_patches, rig, list(groups.values())):
+    for terms in workers.map("Matching patches", _match_patches, rig, list(groups.values())):
         matched |= terms
     return [[matched[row]] if row in matched else [] for row in range(len(poses))]
 

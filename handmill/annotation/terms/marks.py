@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 from pydantic import BaseModel, ConfigDict, Field
 
-from handmill.annotation.crop import MM_PER_PX, Crop, sample
+from handmill.annotation.depth.crop import MM_PER_PX, Crop, sample
+from handmill.annotation.depth.locate import unproject
 from handmill.annotation.descent import Rows, make_rows
-from handmill.annotation.locate import unproject
 from handmill.annotation.rig import JOINTS, Posed
 from handmill.hand.affine import moved
 from handmill.hand.camera import project

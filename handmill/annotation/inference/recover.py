@@ -5,26 +5,26 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from handmill.annotation.crop import MM_PER_PX, Crop, mirror
+from handmill.annotation.depth.crop import MM_PER_PX, Crop, mirror
 from handmill.annotation.descent import RESIDUAL, Term, best_of, descend, pull_joints
-from handmill.annotation.doubt import strays
+from handmill.annotation.inference.uncertainty import outlier_share
 from handmill.annotation.rig import JOINTS, Pose, Rig
-from handmill.annotation.surface import surface_term
+from handmill.annotation.terms.surface import surface_term
 from handmill.hand.skeleton import TIPS
 
-FEW_STRAYS, _MANY_STRAYS = 0.015, 0.06
+FEW_OUTLIERS, _MANY_OUTLIERS = 0.015, 0.06
 _LARGEST_HAND_MM2 = 40_000  # with its forearm; anything larger is not worth a search
 _REACHES = 3
 
 
 def recover(rig: Rig, crop: Crop, terms: Sequence[Term], guesses: Sequence[Pose]) -> Pose:
     """The best of the guesses and, if they leave much unexplained, of a search."""
-    rivals = [descend(rig, guess, terms, 4).pose for guess in guesses]
-    if rivals and crop.is_hand.sum() * MM_PER_PX**2 > _LARGEST_HAND_MM2:
-        return rivals[0]
-    if all(strays(rig.posed(pose), crop) > _MANY_STRAYS for pose in rivals):
-        rivals.append(_search(rig, crop, terms))
-    return find_fingers(rig, best_of(rig, rivals, terms, 0).pose, crop, terms)
+    candidates = [descend(rig, guess, terms, 4).pose for guess in guesses]
+    if candidates and crop.is_hand.sum() * MM_PER_PX**2 > _LARGEST_HAND_MM2:
+        return candidates[0]
+    if all(outlier_share(rig.posed(pose), crop) > _MANY_OUTLIERS for pose in candidates):
+        candidates.append(_search(rig, crop, terms))
+    return find_fingers(rig, best_of(rig, candidates, terms, 0).pose, crop, terms)
 
 
 def find_fingers(rig: Rig, pose: Pose, crop: Crop, terms: Sequence[Term]) -> Pose:
@@ -32,7 +32,7 @@ def find_fingers(rig: Rig, pose: Pose, crop: Crop, terms: Sequence[Term]) -> Pos
     before = np.inf
     for _ in range(_REACHES):
         posed = rig.posed(pose)
-        if not FEW_STRAYS < (left_over := strays(posed, crop)) < 0.9 * before:
+        if not FEW_OUTLIERS < (left_over := outlier_share(posed, crop)) < 0.9 * before:
             break
         gaps, before = surface_term(crop)(posed)[: crop.cloud.shape[1], RESIDUAL], left_over
         reached = [_reach(rig, pose, tip, crop.cloud[:, gaps.argmax()]) for tip in TIPS]

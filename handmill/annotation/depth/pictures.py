@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 from jaxtyping import Bool
 
-from handmill.annotation.crop import CROP_PX, MM_PER_PX, Crop
-from handmill.annotation.sequence import Depth
+from handmill.annotation.depth.crop import CROP_PX, MM_PER_PX, Crop
+from handmill.annotation.depth.sequence import Depth
 from handmill.hand.arrays import Picture
 
 # From near to far. The colours are pale, so that joints drawn over them stand out.

@@ -7,20 +7,20 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from handmill.annotation.appearance import flowed, patch_term
-from handmill.annotation.crew import Crew
-from handmill.annotation.crop import Crop
+from handmill.annotation.depth.crop import Crop
+from handmill.annotation.depth.similarity import closest_pairs, neighbour_graph
 from handmill.annotation.descent import Term, descend, pull_joints
-from handmill.annotation.doubt import strays
-from handmill.annotation.evidence import Evidence
-from handmill.annotation.recover import FEW_STRAYS, recover
+from handmill.annotation.inference.evidence import Evidence
+from handmill.annotation.inference.recover import FEW_OUTLIERS, recover
+from handmill.annotation.inference.uncertainty import outlier_share
+from handmill.annotation.inference.workers import Workers
 from handmill.annotation.rig import POSE_SIZE, WRIST, Pose, Rig
-from handmill.annotation.similarity import closest_pairs, neighbour_graph
+from handmill.annotation.terms.appearance import flowed, patch_term
 
 Poses = Float[np.ndarray, "rows 36"]
 Pairs = list[tuple[int, int]]
 
-PATCH_SLACK = 3.0  # beside the surface, patches are the weaker witness
+PATCH_SLACK = 3.0  # beside the surface, patches are the weaker evidence
 _FLOW_SIGMA_MM = 2.0
 _MOTION_SIGMA_MM = 8.0
 _SAME_POSE_MM = 6.0
@@ -34,16 +34,16 @@ class _Stretch(NamedTuple):
     poses: Poses
 
 
-def propagate(crew: Crew, rig: Rig, references: dict[int, Pose]) -> Poses:
+def propagate(workers: Workers, rig: Rig, references: dict[int, Pose]) -> Poses:
     """Solve each frame from the solved one that it resembles most. Each reference heads a tree of them."""
-    evidence = crew.evidence
+    evidence = workers.evidence
     trees: dict[int, Pairs] = {row: [] for row in references}
     tree_of = dict(trees)
     for row, source in closest_pairs(neighbour_graph(evidence.descriptors), evidence.references):
         tree_of[row] = tree_of[source]
         tree_of[row].append((row, source))
     poses = np.zeros((len(evidence), POSE_SIZE))
-    for solved in crew.map(
+    for solved in workers.map(
         "Propagating", _grow, rig, [({row: references[row]}, trees[row]) for row in trees]
     ):
         poses[list(solved)] = list(solved.values())
@@ -69,7 +69,7 @@ def transfer(rig: Rig, source: Crop, pose: Pose, target: Crop, surface: Sequence
     return descend(rig, start.pose, [patches, *surface], 8).pose
 
 
-def track(crew: Crew, rig: Rig, poses: Poses) -> Poses:
+def track(workers: Workers, rig: Rig, poses: Poses) -> Poses:
     """Mend poses from their neighbours in time, a stretch at a time. The second round cuts elsewhere."""
     for stage, work, first_cut in (
         ("Tracking, and finding lost fingers", _follow_and_rescue, _STRETCH_ROWS),
@@ -77,7 +77,7 @@ def track(crew: Crew, rig: Rig, poses: Poses) -> Poses:
     ):
         cuts = list(pairwise([0, *range(first_cut, len(poses), _STRETCH_ROWS), len(poses)]))
         stretches = [_Stretch(first := max(start - 1, 0), poses[first : stop + 1]) for start, stop in cuts]
-        mended = zip(cuts, crew.map(stage, work, rig, stretches), strict=True)
+        mended = zip(cuts, workers.map(stage, work, rig, stretches), strict=True)
         poses = np.concatenate([own[start - first : stop - first] for (start, stop), (first, own) in mended])
     return poses
 
@@ -94,8 +94,11 @@ def _follow(evidence: Evidence, rig: Rig, stretch: _Stretch) -> _Stretch:
                 *evidence.terms(row, evidence.crop(row)),
                 pull_joints(neighbour + shift, _MOTION_SIGMA_MM),
             ]
-            rivals = descend(rig, poses[at], terms, 2), descend(rig, _shifted(poses[before], shift), terms, 8)
-            poses[at] = min(rivals, key=lambda solved: solved.cost).pose
+            candidates = (
+                descend(rig, poses[at], terms, 2),
+                descend(rig, _shifted(poses[before], shift), terms, 8),
+            )
+            poses[at] = min(candidates, key=lambda solved: solved.cost).pose
     return stretch._replace(poses=poses)
 
 
@@ -104,7 +107,7 @@ def _follow_and_rescue(evidence: Evidence, rig: Rig, stretch: _Stretch) -> _Stre
     first, poses = _follow(evidence, rig, stretch)
     for at in range(len(poses)):
         crop = evidence.crop(first + at)
-        if strays(rig.posed(poses[at]), crop) > FEW_STRAYS:
+        if outlier_share(rig.posed(poses[at]), crop) > FEW_OUTLIERS:
             terms = evidence.terms(first + at, crop)
             beside = [each for each in (at - 1, at + 1) if 0 <= each < len(poses)]
             carried = [

@@ -1,0 +1,1 @@
+"""Depth frames: reading them, finding and cropping the hand, and comparing crops."""
