@@ -6,7 +6,6 @@
 `annotate` runs on rendered depth sequences of 2 and of 100 seconds, with simulated marks.
 """
 
-import socket
 import subprocess
 import tempfile
 import time
@@ -30,18 +29,13 @@ CLIPS = harness.data() / "videos"
 
 
 def command_s(line: str, *inputs: Path, cwd: Path) -> float:
-    started = time.perf_counter()
-    subprocess.run(
-        [*harness.HANDMILL, *line.split(), *inputs], cwd=cwd, check=True, stdout=subprocess.DEVNULL
-    )
-    return time.perf_counter() - started
+    return harness.measured(*harness.HANDMILL, *line.split(), *inputs, cwd=cwd)["wall_s"]
 
 
 @contextmanager
 def serving(*words: str | Path, folder: Path, ready: str) -> Iterator[httpx.Client]:
     """A command that serves, once it has printed `ready`."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
+    port = harness.free_port()
     with (
         (log := folder / "log").open("w") as output,
         subprocess.Popen(

@@ -3,7 +3,7 @@
 import argparse
 import json
 import os
-import resource
+import socket
 import subprocess
 import sys
 import time
@@ -59,13 +59,15 @@ def show(title: str, rows: Rows) -> None:
 
 def peak_bytes() -> int:
     """The most memory that this process has had."""
+    import resource  # Windows lacks it, and the tests import this module
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def measured(*command: object) -> dict[str, float]:
+def measured(*command: object, cwd: Path | None = None) -> dict[str, float]:
     """A command's time, and the peak memory of all its processes together."""
     started, peak = time.perf_counter(), 0
-    with psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as process:
+    with psutil.Popen(list(map(str, command)), cwd=cwd, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(True)]))
@@ -74,6 +76,11 @@ def measured(*command: object) -> dict[str, float]:
     if process.returncode:
         sys.exit(f"{command} failed")
     return {"wall_s": time.perf_counter() - started, "peak_mb": peak / 1e6}
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 def _number(value: float) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from handmill.detection.protocol import Hand
+from handmill.devices import gpu_index
 from handmill.errors import SourceError, UsageError
 from handmill.media.frame import Frame
 
@@ -39,7 +40,7 @@ class OpenPoseDetector:
             self.sha256 = hashlib.file_digest(weights, "sha256").hexdigest()
         self._wrapper = self._op.WrapperPython()
         # By default it takes every GPU.
-        one_gpu = {"num_gpu": 1, "num_gpu_start": int(device.partition(":")[2] or 0)}
+        one_gpu = {"num_gpu": 1, "num_gpu_start": gpu_index(device)}
         self._wrapper.configure({"model_folder": f"{folder}/", "hand": True, "render_pose": 0} | one_gpu)
         self._wrapper.start()
         # The wrapper has one queue, so two threads at once could receive each other's results.

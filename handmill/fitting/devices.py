@@ -2,6 +2,7 @@
 
 import re
 
+from handmill.devices import torch_device
 from handmill.errors import UsageError
 from handmill.settings import DEVICE_PATTERN
 
@@ -14,6 +15,4 @@ def check_device(solver: str, device: str) -> None:
 
         find_gpu(device)
     elif device != "cpu":
-        from handmill.devices import torch_device
-
         torch_device(device)

@@ -5,14 +5,18 @@ thumb towards +z. Its 16 joints are the wrist, then three each for index, middle
 """
 
 import hashlib
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float32, Int
+from platformdirs import user_cache_path
 
+from handmill.errors import UsageError
 from handmill.hand.mano import PARENTS, read_mano
 
 OPEN_HAND = Path(__file__).parent / "assets" / "open_hand.npz"
@@ -28,6 +32,7 @@ class HandModel:
 
     `sha256` covers the arrays, not the file that held them. `tips` are the fingertips' vertices, from thumb
     to little finger. `poses` are the `hand_pose` values that the model was learnt from, if it has any.
+    `path` is where MANO was read from; it names the user, so it belongs in no dataset or checkpoint.
     """
 
     name: str
@@ -42,6 +47,7 @@ class HandModel:
     faces: Int[np.ndarray, "1538 3"]
     tips: Int[np.ndarray, "5"]
     poses: Float32[np.ndarray, "poses 45"] | None
+    path: Path | None = None
 
     @cached_property
     def joint_template(self) -> Float32[np.ndarray, "16 3"]:
@@ -66,13 +72,33 @@ class HandModel:
 @cache
 def load_model(path: Path | None = None) -> HandModel:
     """The built-in open hand, or MANO from its downloaded zip, that zip's folder or MANO_RIGHT.pkl."""
-    if path is not None:
-        return _from_arrays("MANO", MANO_LICENCE, read_mano(Path(path).expanduser()))
-    with np.load(OPEN_HAND) as arrays:
-        return _from_arrays("open hand", "Apache-2.0", arrays)
+    if path is None:
+        with np.load(OPEN_HAND) as arrays:
+            return _from_arrays("open hand", "Apache-2.0", arrays, None)
+    path = Path(path).expanduser().absolute()
+    model = _from_arrays("MANO", MANO_LICENCE, read_mano(path), path)
+    with suppress(OSError):  # a read-only cache only costs a --model later
+        (paths := _known_paths(model.sha256)).mkdir(parents=True, exist_ok=True)
+        if not (note := paths / hashlib.sha256(bytes(path)).hexdigest()[:16]).exists():
+            note.write_bytes(bytes(path))
+    return model
 
 
-def _from_arrays(name: str, licence: str, stored: Mapping[str, np.ndarray]) -> HandModel:
+def find_model(sha256: str, hint: Path | None = None) -> HandModel:
+    """The model with that hash: the open hand, or MANO at `hint` or wherever this user has loaded it from."""
+    known = (Path(os.fsdecode(note.read_bytes())) for note in _known_paths(sha256).glob("*"))
+    for path in (None, hint, *known):
+        with suppress(UsageError):
+            if (model := load_model(path)).sha256 == sha256:
+                return model
+    raise UsageError(f"cannot find the MANO model {sha256[:12]}; name its file with --model")
+
+
+def _known_paths(sha256: str) -> Path:
+    return user_cache_path("handmill") / "hand-models" / Path(sha256).name
+
+
+def _from_arrays(name: str, licence: str, stored: Mapping[str, np.ndarray], path: Path | None) -> HandModel:
     arrays = {
         key: np.ascontiguousarray(array, "<i8" if key in ("faces", "tips") else "<f4")
         for key, array in sorted(stored.items())
@@ -86,5 +112,6 @@ def _from_arrays(name: str, licence: str, stored: Mapping[str, np.ndarray]) -> H
         parents=np.array(PARENTS),
         posedirs=arrays.pop("posedirs", None),
         poses=arrays.pop("poses", None),
+        path=path,
         **arrays,
     )

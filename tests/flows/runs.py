@@ -1,6 +1,5 @@
 """Starting runs, and reading what they left."""
 
-import socket
 import subprocess
 import sys
 import time
@@ -32,11 +31,6 @@ def wait_for(condition, timeout_s=120):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.05)
     return result
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def running(processes):

@@ -8,9 +8,10 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 
+from benchmarks.harness import free_port
 from handmill.flows.server import own_server
 from handmill.flows.server_process import _database_setup
-from tests.flows.runs import cli, free_port, samples
+from tests.flows.runs import cli, samples
 
 
 def test_demo_says_that_it_is_synthetic_and_status_agrees(tmp_path):

@@ -12,10 +12,11 @@ import psutil
 import pytest
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
+from benchmarks.harness import free_port
 from handmill.flows.serve import deploy
 from handmill.flows.server import SERVER_MODULE
 from tests import loopback
-from tests.flows.runs import HANDMILL, ffmpegs, free_port, running, samples, wait_for
+from tests.flows.runs import HANDMILL, ffmpegs, running, samples, wait_for
 
 PREFECT = [sys.executable, "-m", "prefect"]
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
+from handmill.devices import gpu_index
 from handmill.errors import UsageError
 from handmill.fitting.kernels.memory import after
 
@@ -17,7 +18,7 @@ warnings.filterwarnings("ignore", "Grid size")  # a few hands cannot fill a GPU,
 
 
 def find_gpu(device: str) -> Any:
-    index = int(device.partition(":")[2] or 0)
+    index = gpu_index(device)
     if not cuda.is_available() or index >= len(cuda.gpus):
         raise UsageError(f"Numba finds no GPU {device!r}: it needs NVIDIA's driver and handmill's cuda extra")
     return cuda.gpus[index]
