@@ -1,0 +1,42 @@
+"""Where this user's files lie on this machine.
+
+A path gives away the user's name, so what may be published holds only a key. The path stays in a table in
+the user's own state folder.
+"""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from platformdirs import user_state_path
+
+
+def key_of(path: Path | str) -> str:
+    """Stands for an absolute path, and is the same for the same path."""
+    return hashlib.sha256(str(path).encode()).hexdigest()[:24]
+
+
+def remember(paths: Mapping[str, Path]) -> None:
+    with _table() as table:
+        table.executemany("REPLACE INTO paths VALUES (?, ?)", [(key, str(paths[key])) for key in paths])
+
+
+def recall(key: str | None) -> Path | None:
+    """The path that was remembered under the key, if something still lies there."""
+    with _table() as table:
+        found = table.execute("SELECT path FROM paths WHERE key = ?", [key]).fetchone()
+    return Path(found[0]) if found and Path(found[0]).exists() else None
+
+
+@contextmanager
+def _table() -> Iterator[sqlite3.Connection]:
+    """A user whose home cannot be written gets an empty table each time, and so names the files again."""
+    database: Path | str = ":memory:"
+    with suppress(OSError):
+        (file := user_state_path("handmill", ensure_exists=True) / "paths.sqlite").touch()
+        database = file
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        connection.execute("CREATE TABLE IF NOT EXISTS paths (key TEXT PRIMARY KEY, path TEXT)")
+        yield connection
