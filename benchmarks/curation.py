@@ -19,6 +19,7 @@ from scipy.stats import mannwhitneyu
 
 from handmill.collection.detections import Row, detection_rows, detection_table
 from handmill.collection.fit import fit_table, hands_table
+from handmill.detection.catalogue import BUILTIN
 from handmill.detection.registry import load_detector
 from handmill.detection.tracking import track_hands
 from handmill.filtering.coverage import pose_features, select_covering
@@ -45,10 +46,10 @@ def detect(example: Example) -> list[Row]:
 
 def measure_labels(examples: list[Example], rows: list[list[Row]]) -> dict[str, dict]:
     detections = detection_table([row for found in rows for row in found])
-    hands = hands_table(detections, fit_table(detections, load_model(), "fast", "builtin"))
+    hands = hands_table(detections, fit_table(detections, load_model(), "fast", BUILTIN))
     found = [example for example, row in zip(examples, rows, strict=True) if row]
     scores = {name: to_numpy(hands, name) for name in (*SCORES, "valid")}
-    passes = ~judge(scores, thresholds_for("builtin", Thresholds())).astype(bool)
+    passes = ~judge(scores, thresholds_for(BUILTIN, Thresholds())).astype(bool)
     right, joint_errors = rightness(found, hands)
     confidence = to_numpy(hands, "confidence")
     groups = {

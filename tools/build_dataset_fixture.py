@@ -15,6 +15,7 @@ from handmill.collection.extract import extract_video
 from handmill.collection.fit import fit_detections
 from handmill.collection.job import Job, detector_of
 from handmill.collection.pool import discard_parts
+from handmill.detection.catalogue import read_description
 from handmill.detection.registry import describe
 from handmill.hand.synthetic import demo_clip
 from handmill.media.encoding import write_video
@@ -36,12 +37,12 @@ SETTINGS = Settings.load(fps=0.8, max_per_video=3)
 def collect(dataset: Dataset, video: Path) -> None:
     """What the collect flow does, with the source under a name that is no path of this machine."""
     dataset.update(settings=SETTINGS.only(Detecting) | SETTINGS.only(Fitting) | SETTINGS.only(Curating))
-    detector = describe(detector_of(SETTINGS)) | {"name": SETTINGS.detector}
+    detector = describe(detector_of(SETTINGS)).model_dump(mode="json") | {"name": SETTINGS.detector}
     job = Job(dataset.folder.uri, dataset.claim, SETTINGS, detector)
     extraction = extract_video(job, job.record(SOURCE, title=SOURCE.uri), probe(video))
     batch = Batch(number=0, sources=extraction.sources, detector=detector, fitted_with=SETTINGS.solver)
     detections = (table for name in extraction.files for table in stream_tables(dataset.folder, name))
-    hands = fit_detections(detections, dataset.model, SETTINGS.solver, SETTINGS.detector)
+    hands = fit_detections(detections, dataset.model, SETTINGS.solver, read_description(detector))
     batch.sha256[batch.hands] = write_hands(dataset.folder, batch, hands)
     commit(dataset, batch)
     discard_parts(dataset.folder, extraction.files)

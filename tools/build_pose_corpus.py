@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
+from handmill.detection.catalogue import CALIBRATIONS
 from handmill.fitting.compiled import make_solver
-from handmill.fitting.detectors import PROFILES
 from handmill.fitting.framing import frame
 from handmill.fitting.hands import cleaned, read_hands
 from handmill.fitting.hypotheses import find_hypotheses
@@ -52,10 +52,10 @@ def angles_of(model: HandModel, joints_mm: np.ndarray) -> np.ndarray:
     """The angles of right hands, fitted in 3D."""
     absent = dict.fromkeys(("confidence", "track_id", "timestamp", "depth", "world"))
     hands = cleaned(read_hands(None, joints_mm / 1000, False, None, None, **absent))
-    _, targets = frame(hands, PROFILES[None])
+    _, targets = frame(hands, CALIBRATIONS[None])
     targets["weights"] = targets["depth_weights"] = 1 / 0.002**2
     hypotheses = find_hypotheses(
-        make_solver(model, PROFILES[None], "cpu"), targets, True, np.zeros(len(hands), bool)
+        make_solver(model, CALIBRATIONS[None], "cpu"), targets, True, np.zeros(len(hands), bool)
     )
     return hypotheses.best(1).solutions["angles"][:, 0]
 

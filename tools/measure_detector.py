@@ -1,4 +1,4 @@
-"""Measure where the built-in detector puts its points, for the table in handmill/fitting/detectors.py.
+"""Measure where the built-in detector puts its points, for the table in handmill/detection/catalogue.py.
 
     python tools/measure_detector.py
 
@@ -12,8 +12,8 @@ import numpy as np
 from scipy.optimize import least_squares
 from scipy.spatial.transform import Rotation
 
+from handmill.detection.description import Calibration
 from handmill.detection.registry import load_detector
-from handmill.fitting.detectors import DetectorProfile
 from handmill.hand.camera import project
 from handmill.hand.model import load_model
 from handmill.hand.prior import pose_corpus
@@ -33,12 +33,12 @@ def main() -> None:
                 rows.append(row)
                 keypoints.append(hands[0].keypoints)
 
-    def error_mm(shortfall_mm: np.ndarray) -> np.ndarray:
-        seen = project(DetectorProfile(shortfall_mm / 1000).points(clip.joints_3d[rows]), clip.K)
+    def error_mm(offset_mm: np.ndarray) -> np.ndarray:
+        seen = project(Calibration(offset_m=offset_mm / 1000).points(clip.joints_3d[rows]), clip.K)
         return (seen - keypoints).ravel() * 1000 * DISTANCE_M / clip.K[0, 0]
 
-    shortfall_mm = least_squares(error_mm, np.zeros(21), loss="cauchy", f_scale=OUTLIER_MM).x
-    print(f"From {len(rows)} of {PICTURES} pictures: {shortfall_mm.round(1).tolist()}")
+    offset_mm = least_squares(error_mm, np.zeros(21), loss="cauchy", f_scale=OUTLIER_MM).x
+    print(f"From {len(rows)} of {PICTURES} pictures: {offset_mm.round(1).tolist()}")
 
 
 def render() -> Clip:

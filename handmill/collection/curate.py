@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from handmill.collection.fit import detector_family
 from handmill.collection.labels import corrected, label_vertices
+from handmill.detection.catalogue import read_description
 from handmill.filtering.coverage import pose_features, select_covering
 from handmill.filtering.thresholds import OVER_CAP, REASONS, REJECTED, judge, thresholds_for
 from handmill.hand.model import HandModel
@@ -57,7 +57,7 @@ def _filters(batch: Batch, settings: Curating) -> dict[str, Any]:
     """What a batch's outcomes depend on, besides reviews. Only collected hands are filtered and capped."""
     if batch.origin != "collect":
         return {}
-    thresholds = thresholds_for(detector_family(batch.detector["name"]), settings)
+    thresholds = thresholds_for(read_description(batch.detector), settings)
     return {"thresholds": thresholds} | settings.model_dump(include={"max_per_video", "selection", "seed"})
 
 

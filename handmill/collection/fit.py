@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from handmill.collection.extract import TRACKS_A_PART
+from handmill.detection.description import DetectorInfo
 from handmill.filtering.scores import keypoint_scores
 from handmill.fitting.api import Fit, fit
 from handmill.hand.model import HandModel
@@ -17,14 +18,20 @@ BATCH_HANDS = 4000
 
 
 def fit_detections(
-    detections: Iterable[pa.Table], model: HandModel, solver: Solver, detector: str, device: str = "cpu"
+    detections: Iterable[pa.Table],
+    model: HandModel,
+    solver: Solver,
+    detector: DetectorInfo,
+    device: str = "cpu",
 ) -> Iterator[pa.Table]:
     """Fit about 4,000 hands at a time, over as many sources as that takes, without splitting a track."""
     for table in _whole_tracks(detections):
         yield hands_table(table, fit_table(table, model, solver, detector, device))
 
 
-def fit_table(table: pa.Table, model: HandModel, solver: Solver, detector: str, device: str = "cpu") -> Fit:
+def fit_table(
+    table: pa.Table, model: HandModel, solver: Solver, detector: DetectorInfo, device: str = "cpu"
+) -> Fit:
     hints = {name: to_numpy(table, name) for name in ("confidence", "timestamp", "depth", "world")}
     tracks = np.column_stack([_source_numbers(table), to_numpy(table, "track_id")])
     return fit(
@@ -32,7 +39,7 @@ def fit_table(table: pa.Table, model: HandModel, solver: Solver, detector: str, 
         is_left=to_numpy(table, "detected_left"),
         K=to_numpy(table, "K"),
         track_id=np.unique(tracks, axis=0, return_inverse=True)[1].ravel(),
-        detector=detector_family(detector),
+        detector=detector.calibration,
         solver=solver,
         model=model,
         device=device,
@@ -46,11 +53,6 @@ def hands_table(detections: pa.Table, fitted: Fit) -> pa.Table:
     scores = keypoint_scores(to_numpy(detections, "confidence"), fitted.joints_2d, frame_size)
     columns: dict[str, Any] = fitted.columns() | scores
     return to_table(HANDS, columns, base=detections)
-
-
-def detector_family(name: str) -> str | None:
-    """Detectors of one family put joints in the same places and mean the same by a confidence."""
-    return {"builtin": "builtin", "openpose": "openpose", "openpose-json": "openpose"}.get(name)
 
 
 def _source_numbers(table: pa.Table) -> np.ndarray:

@@ -39,7 +39,7 @@ class Job:
     out: str
     claim: str
     settings: Settings
-    detector: dict[str, str | None]
+    detector: dict[str, Any]
     meter: Meter = field(default_factory=Meter)
     _checked_at: float = 0
 

@@ -61,8 +61,7 @@ def _checked(name: str, values: object, shape: tuple[int, ...]) -> np.ndarray:
 class Detector(Protocol):
     """Finds hands. One instance serves several threads at once.
 
-    A detector may also have the attributes `name`, `sha256` (of its weights) and `licence`,
-    which go into the dataset's record.
+    It may describe itself in `info`, a `DetectorInfo`, or in just `name`, `sha256` and `licence`.
     """
 
     def detect(self, path: Path, frames: Iterable[Frame]) -> Iterator[tuple[Frame, list[Hand]]]:

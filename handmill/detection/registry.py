@@ -1,10 +1,12 @@
 """Detectors by name."""
 
 import functools
+import inspect
 import pkgutil
 import threading
 from pathlib import Path
 
+from handmill.detection.description import DetectorInfo
 from handmill.detection.protocol import Detector
 from handmill.errors import UsageError
 
@@ -19,7 +21,7 @@ def load_detector(
     Args:
         name: "builtin", "openpose", "openpose-json", or "package.module:Class" for a user's own.
         device: "cpu", "cuda" or "cuda:N". A GPU build of OpenPose takes the first GPU for "cpu" too.
-        weights: the folder that replaces the built-in detector's download, or OpenPose's model folder.
+        weights: the built-in detector's networks, OpenPose's model folder, or a plug-in's own.
         openpose_json: a `--write_json` folder, or a folder of those; by default, look beside each video.
     """
     with _loading:
@@ -30,27 +32,32 @@ def load_detector(
 def _load(name: str, device: str, weights: Path | None, openpose_json: Path | None) -> Detector:
     # Each import waits for its turn, so that a run loads only the runtime that it uses.
     if name == "builtin":
-        from handmill.detection.builtin import BuiltinDetector
+        from handmill.detection.builtin.detector import BuiltinDetector
 
         return BuiltinDetector(device, weights)
     if name == "openpose":
-        from handmill.detection.openpose import OpenPoseDetector
+        from handmill.detection.openpose.bindings import OpenPoseDetector
 
         return OpenPoseDetector(weights, device)
     if name == "openpose-json":
-        from handmill.detection.openpose_json import OpenPoseJsonDetector
+        from handmill.detection.openpose.json_reader import OpenPoseJsonDetector
 
         return OpenPoseJsonDetector(openpose_json)
-    return _plug_in(name)
+    return _plug_in(name, device, weights)
 
 
-def _plug_in(name: str) -> Detector:
+def _plug_in(name: str, device: str, weights: Path | None) -> Detector:
     if ":" not in name:
         raise UsageError(
             f"There is no detector {name!r}. Choose builtin, openpose, openpose-json or package.module:Class."
         )
     try:
-        detector = pkgutil.resolve_name(name)()
+        kind = pkgutil.resolve_name(name)
+        takes = inspect.signature(kind).parameters
+        if weights and "weights" not in takes:
+            raise TypeError("its constructor has no argument `weights`, so leave out --weights")
+        given = {"device": device} | ({"weights": weights} if weights else {})
+        detector = kind(**{key: value for key, value in given.items() if key in takes})
     except (ImportError, AttributeError, ValueError, TypeError) as error:
         raise UsageError(f"The detector {name} cannot be loaded: {error}") from error
     if not isinstance(detector, Detector):
@@ -58,11 +65,11 @@ def _plug_in(name: str) -> Detector:
     return detector
 
 
-def describe(detector: Detector) -> dict[str, str | None]:
-    """The detector's name, its weights' SHA-256 and its licence, or None where it does not say."""
-    kind = type(detector)
-    return {
-        "name": getattr(detector, "name", f"{kind.__module__}:{kind.__qualname__}"),
-        "sha256": getattr(detector, "sha256", None),
-        "licence": getattr(detector, "licence", None),
+def describe(detector: Detector) -> DetectorInfo:
+    """What the detector says about itself, and the defaults for the rest."""
+    if isinstance(info := getattr(detector, "info", None), DetectorInfo):
+        return info
+    said = {
+        name: getattr(detector, name) for name in ("name", "sha256", "licence") if hasattr(detector, name)
     }
+    return DetectorInfo(**{"name": f"{type(detector).__module__}:{type(detector).__qualname__}"} | said)

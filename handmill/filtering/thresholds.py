@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Shaped
 
+from handmill.detection.description import DetectorInfo
 from handmill.settings import Thresholds
 
 NOT_FITTED = "not_fitted"
@@ -39,27 +40,11 @@ FILTERS = (
 )
 REASONS = (NOT_FITTED, *(each.reason for each in FILTERS), OVER_CAP, REJECTED)
 
-# docs/curation.md says where each default comes from. benchmarks/curation.py checks the built-in detector's.
-_GENERAL = {
-    "min_size_px": 32.0,
-    "max_outside": 0.05,
-    "min_sharpness": 0.2,
-    "min_confidence": 0.5,
-    "min_joint_confidence": 0.1,
-    "max_reprojection_error": 6.5,
-    "max_implausibility": 1.5,
-    "max_uncertainty_mm": 12.0,
-}
-_DEFAULTS: dict[str | None, dict[str, float]] = {
-    "builtin": _GENERAL | {"min_confidence": 0.86, "min_joint_confidence": 0.5, "max_uncertainty_mm": 10.0},
-    "openpose": _GENERAL | {"min_confidence": 0.6, "min_joint_confidence": 0.2},
-}
 
-
-def thresholds_for(detector: str | None, chosen: Thresholds) -> dict[str, float]:
+def thresholds_for(detector: DetectorInfo, chosen: Thresholds) -> dict[str, float]:
     """The detector's defaults, with the user's choices on top."""
     choices = {name: value for name, value in chosen.only(Thresholds).items() if value is not None}
-    return _DEFAULTS.get(detector, _GENERAL) | choices
+    return detector.thresholds | choices
 
 
 def judge(scores: Mapping[str, np.ndarray], thresholds: Mapping[str, float]) -> Shaped[np.ndarray, " hands"]:

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from numpy.typing import ArrayLike
 
+from handmill.detection.catalogue import CALIBRATIONS
+from handmill.detection.description import UNCALIBRATED, Calibration
 from handmill.errors import UsageError
-from handmill.fitting.detectors import PROFILES
 from handmill.fitting.hands import read_hands
 from handmill.fitting.result import Fit
 from handmill.hand.model import HandModel, load_model
@@ -24,7 +25,7 @@ def fit(
     timestamp: ArrayLike | None = None,
     depth: ArrayLike | None = None,
     world: ArrayLike | None = None,
-    detector: str | None = None,
+    detector: str | Calibration | None = None,
     model: HandModel | Path | str | None = None,
     device: str = "cpu",
 ) -> Fit:
@@ -45,7 +46,7 @@ def fit(
         timestamp: (N,) seconds, with which a track also moves smoothly.
         depth: (N, 21), the detector's guess of each joint's distance behind the wrist, in pixels.
         world: (N, 21, 3), its guess of the joints along the frame's axes. NaN rows mean no guess.
-        detector: "builtin" or "openpose", to allow for where that detector puts its points.
+        detector: "builtin", "openpose" or a `Calibration`, to allow for where that detector puts its points.
         model: the path of MANO or a loaded model; by default the open hand.
         device: "cpu", "cuda" or "cuda:N".
 
@@ -54,13 +55,14 @@ def fit(
     """
     if solver not in ("fast", "paper"):
         raise UsageError(f"solver must be 'fast' or 'paper', not {solver!r}")
-    if detector not in PROFILES:
-        raise UsageError(f"detector must be 'builtin', 'openpose' or None, not {detector!r}")
+    calibration = detector if isinstance(detector, Calibration) else CALIBRATIONS.get(detector)
+    if calibration is None:
+        raise UsageError(f"detector must be 'builtin', 'openpose', a Calibration or None, not {detector!r}")
     optional = {"confidence": confidence, "track_id": track_id, "timestamp": timestamp}
     hands = read_hands(keypoints, joints_3d, is_left, K, image_size, depth=depth, world=world, **optional)
     model = model if isinstance(model, HandModel) else load_model(None if model is None else Path(model))
     from handmill.fitting.batches import fit_hands  # loads Numba
 
     return fit_hands(
-        hands, model, solver, PROFILES[detector if solver == "fast" and not hands.in_3d else None], device
+        hands, model, solver, calibration if solver == "fast" and not hands.in_3d else UNCALIBRATED, device
     )

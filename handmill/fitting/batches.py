@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 from numba import config
 
-from handmill.fitting.detectors import DetectorProfile
+from handmill.detection.description import Calibration
 from handmill.fitting.devices import check_device
 from handmill.fitting.fast import FastSolver
 from handmill.fitting.framing import Parameters, mirrored
@@ -29,7 +29,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def fit_hands(hands: Hands, model: HandModel, solver: str, detector: DetectorProfile, device: str) -> Fit:
+def fit_hands(hands: Hands, model: HandModel, solver: str, detector: Calibration, device: str) -> Fit:
     check_device(solver, device)
     in_threads = solver == "fast" and device == "cpu"
     threads = _CORES if in_threads else 1

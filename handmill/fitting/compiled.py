@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float32, Int, Shaped
 from scipy.spatial.transform import Rotation
 
-from handmill.fitting.detectors import DetectorProfile
+from handmill.detection.description import Calibration
 from handmill.fitting.kernels.descent import DESCEND
 from handmill.fitting.kernels.records import COMPONENT, SOLUTION, START, STATE, TARGET, table
 from handmill.fitting.kernels.starts import FIND_STARTS
@@ -60,20 +60,20 @@ class CompiledSolver:
 
 
 @lru_cache(maxsize=16)
-def make_solver(model: HandModel, detector: DetectorProfile, device: str) -> CompiledSolver:
+def make_solver(model: HandModel, detector: Calibration, device: str) -> CompiledSolver:
     prior = pose_prior(model)
     components = np.empty(len(prior.means), COMPONENT)
     components["mean"], components["precision"] = prior.means, prior.precisions[:, *np.tril_indices(30)]
-    return CompiledSolver(prior, _rig(model, detector.shortfall_m, prior), components, device)
+    return CompiledSolver(prior, _rig(model, np.array(detector.offset_m), prior), components, device)
 
 
-def _rig(model: HandModel, shortfall_m: np.ndarray, prior: PosePrior) -> Float32[np.ndarray, " values"]:
+def _rig(model: HandModel, offset_m: np.ndarray, prior: PosePrior) -> Float32[np.ndarray, " values"]:
     """See `kernels.kinematics`."""
     joints, axes = rest_joints(model), finger_axes(model)
     bones = joints - np.concatenate([palm_centre(model)[None], joints[PARENTS[1:]]])
     for finger, frame in enumerate(axes):
         bones[2 + 4 * finger : 5 + 4 * finger] @= frame.T
-    vectors = np.concatenate([bones, shortfall_m[:, None, None] * [1, 0, 0]], axis=1)
+    vectors = np.concatenate([bones, offset_m[:, None, None] * [1, 0, 0]], axis=1)
     return np.concatenate([vectors.ravel(), axes.ravel(), prior.lower, prior.upper], dtype=np.float32)
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float, Int
 
+from handmill.detection.description import Calibration
 from handmill.fitting.compiled import CompiledSolver, make_solver
-from handmill.fitting.detectors import DetectorProfile
 from handmill.fitting.framing import RIGID, Framing, Parameters, frame
 from handmill.fitting.hands import Hands
 from handmill.fitting.hypotheses import consensus, find_hypotheses, uncertainty_mm
@@ -29,7 +29,7 @@ _CORRECTION_WEIGHT = 100
 @dataclass(frozen=True)
 class FastSolver:
     model: HandModel
-    detector: DetectorProfile
+    detector: Calibration
     device: str
 
     def track_shapes(

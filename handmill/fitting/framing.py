@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Shaped
 from scipy.spatial.transform import Rotation
 
-from handmill.fitting.detectors import DetectorProfile
+from handmill.detection.description import Calibration
 from handmill.fitting.hands import Hands, centre_of
 from handmill.fitting.kernels.records import TARGET
 from handmill.hand.hinges import finger_axes, palm_centre, pose_from_angles, rest_joints
@@ -70,7 +70,7 @@ class Framing:
         return Parameters(turn.as_rotvec(), hand_pose, states["betas"], translation)
 
 
-def frame(hands: Hands, detector: DetectorProfile) -> tuple[Framing, Shaped[np.ndarray, " hands"]]:
+def frame(hands: Hands, detector: Calibration) -> tuple[Framing, Shaped[np.ndarray, " hands"]]:
     """The view of each hand and its target. The weights suit a scale of one."""
     targets = np.zeros(len(hands), TARGET)
     targets["pose_stiffness"] = targets["shape_stiffness"] = 1
@@ -95,7 +95,7 @@ def _frame_joints(hands: Hands, targets: np.ndarray) -> Framing:
     return Framing(Rotation.identity(len(hands)), centre[:, 0], np.zeros(len(hands)), hands.is_left)
 
 
-def _frame_keypoints(hands: Hands, detector: DetectorProfile, targets: np.ndarray) -> Framing:
+def _frame_keypoints(hands: Hands, detector: Calibration, targets: np.ndarray) -> Framing:
     present = hands.confidence > 0
     rays = mirrored(_rays(hands.points, hands.K), hands.is_left)
     aim = centre_of(rays, present)[:, 0]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 from jaxtyping import Bool, Float, Float32
 
-from handmill.fitting.detectors import PROFILES, DetectorProfile
+from handmill.detection.description import UNCALIBRATED, Calibration
 from handmill.fitting.framing import Parameters, mirrored
 from handmill.fitting.hands import Hands
 from handmill.hand.camera import image_vertices, project
@@ -62,7 +62,7 @@ def described(
     hands: Hands,
     right: Parameters,
     uncertainty_mm: np.ndarray,
-    detector: DetectorProfile = PROFILES[None],
+    detector: Calibration = UNCALIBRATED,
 ) -> Fit:
     """Everything is computed from the float32 parameters, so that they reproduce it."""
     stored = right._replace(translation=mirrored(right.translation, hands.is_left))

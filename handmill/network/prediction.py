@@ -44,7 +44,7 @@ def predict(run: Path, inputs: Sequence[str], out: str, settings: Predicting) ->
     checkpoint = Checkpoint.load(run, settings.model)
     network = checkpoint.network.to(torch_device(settings.device))
     detecting = Settings(device=settings.device, **settings.only(Detecting))
-    detector = describe(detector_of(detecting))
+    detector = describe(detector_of(detecting)).model_dump(mode="json")
     # The dataset is let go first: losing its claim is what tells the threads to stop.
     with (
         one_thread(),

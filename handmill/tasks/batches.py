@@ -12,6 +12,7 @@ from handmill.collection.commit import commit, write_hands
 from handmill.collection.curate import settle
 from handmill.collection.fit import fit_detections
 from handmill.collection.job import Job
+from handmill.detection.catalogue import read_description
 from handmill.hand.model import load_model
 from handmill.storage.dataset import Dataset
 from handmill.storage.ledger import Batch
@@ -35,7 +36,9 @@ def fit_batch(job: Job, batch: Batch, files: list[str]) -> tuple[str, float]:
                 yield table.filter(pc.is_in(table["source_id"], own))
 
     model = load_model(settings.model)
-    hands = fit_detections(detections(), model, settings.solver, batch.detector["name"], settings.device)
+    hands = fit_detections(
+        detections(), model, settings.solver, read_description(batch.detector), settings.device
+    )
     sha256 = write_hands(job.folder, batch, hands)
     seconds = time.perf_counter() - started
     log.info("Fitted %d hands in %.1f s (%.0f hands/s).", batch.found, seconds, batch.found / seconds)

@@ -41,9 +41,9 @@ class Outcome:
 
 
 @stage("load the detector")
-def load_detector(settings: Settings) -> dict[str, str | None]:
+def load_detector(settings: Settings) -> dict[str, Any]:
     check_device(settings.solver, settings.device)  # or the first fit would fail, hours into the run
-    return describe(detector_of(settings)) | {"name": settings.detector}
+    return describe(detector_of(settings)).model_dump(mode="json") | {"name": settings.detector}
 
 
 @stage("{label}")

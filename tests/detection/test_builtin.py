@@ -6,14 +6,13 @@ import cv2
 import numpy as np
 import pytest
 
+from handmill.detection.catalogue import BUILTIN
 from handmill.detection.tracking import track_hands
-from handmill.filtering.thresholds import thresholds_for
 from handmill.media.frame import Frame
 from handmill.media.probing import probe
 from handmill.media.video import read_frames, sample
-from handmill.settings import Thresholds
 
-PASSING = thresholds_for("builtin", Thresholds())["min_confidence"]
+PASSING = BUILTIN.thresholds["min_confidence"]
 
 
 def tracked(detector, pictures):

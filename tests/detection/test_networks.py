@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from handmill.detection import weights
-from handmill.detection.networks import CpuNetwork
-from handmill.detection.regions import Region
-from handmill.detection.search import window_scales
-from handmill.detection.torch_networks import TorchNetwork
-from handmill.detection.weights import LANDMARKS, PALM, weights_folder
+from handmill.detection.builtin import weights
+from handmill.detection.builtin.networks import CpuNetwork
+from handmill.detection.builtin.regions import Region
+from handmill.detection.builtin.schedule import window_scales
+from handmill.detection.builtin.torch_networks import TorchNetwork
+from handmill.detection.builtin.weights import LANDMARKS, PALM, weights_folder
 from handmill.errors import UsageError
 
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from handmill.detection.openpose import MODEL_FILES, OpenPoseDetector
+from handmill.detection.openpose.bindings import MODEL_FILES, OpenPoseDetector
 from handmill.detection.registry import load_detector
 from handmill.errors import PermanentError, SourceError, UsageError
 from handmill.media.frame import Frame

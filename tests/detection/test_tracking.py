@@ -6,9 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from handmill.detection.protocol import Hand
-from handmill.detection.registry import describe, load_detector
 from handmill.detection.tracking import track_hands
-from handmill.errors import UsageError
 from handmill.media.frame import Frame
 
 POSE = np.random.default_rng(0).uniform(0, 100, (21, 2))
@@ -90,26 +88,3 @@ def test_a_track_is_unbroken_and_has_a_majority_side(script):
 def test_a_faulty_hand_is_refused(change, message):
     with pytest.raises(ValueError, match=message):
         Hand(**{"keypoints": POSE, "confidence": np.ones(21), "is_left": True} | change)
-
-
-def test_a_users_detector_is_loaded_once_and_described(tmp_path, monkeypatch):
-    (tmp_path / "my_hands.py").write_text(
-        "class Mine:\n    licence = 'MIT'\n    def detect(self, path, frames): ..."
-    )
-    monkeypatch.syspath_prepend(tmp_path)
-    detector = load_detector("my_hands:Mine")
-    assert load_detector("my_hands:Mine") is detector
-    assert describe(detector) == {"name": "my_hands:Mine", "sha256": None, "licence": "MIT"}
-
-
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [
-        ("mediapipe", "Choose builtin"),
-        ("nowhere:Class", "No module named"),
-        ("pathlib:Path", "lacks the method"),
-    ],
-)
-def test_a_wrong_name_is_explained(name, message):
-    with pytest.raises(UsageError, match=message):
-        load_detector(name)

@@ -5,12 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from handmill.collection import crops
+from handmill.detection.catalogue import BUILTIN, OPENPOSE
+from handmill.detection.description import DetectorInfo
 from handmill.filtering.scores import keypoint_scores, sharpness
 from handmill.filtering.thresholds import FILTERS, NOT_FITTED, judge, thresholds_for
 from handmill.media.photos import read_photo
 from handmill.settings import Thresholds
 
-DEFAULTS = thresholds_for("builtin", Thresholds())
+DEFAULTS = thresholds_for(BUILTIN, Thresholds())
 
 
 def at_the_limits():
@@ -23,13 +25,13 @@ def beyond(each):
     return np.float32([DEFAULTS[each.setting] * (0.99 if each.setting.startswith("min_") else 1.01)])
 
 
-@pytest.mark.parametrize("detector", ["builtin", "openpose", None])
+@pytest.mark.parametrize("detector", [BUILTIN, OPENPOSE, DetectorInfo(name="mine")])
 def test_every_detector_has_every_threshold(detector):
     assert set(thresholds_for(detector, Thresholds())) == set(Thresholds.model_fields)
 
 
 def test_a_users_choice_replaces_one_default_even_with_zero():
-    assert thresholds_for("builtin", Thresholds(min_confidence=0)) == DEFAULTS | {"min_confidence": 0}
+    assert thresholds_for(BUILTIN, Thresholds(min_confidence=0)) == DEFAULTS | {"min_confidence": 0}
 
 
 @given(st.sets(st.sampled_from(range(len(FILTERS)))))

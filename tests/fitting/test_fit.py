@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
+from handmill.detection.catalogue import CALIBRATIONS
 from handmill.errors import UsageError
 from handmill.fitting import paper
 from handmill.fitting.api import fit
-from handmill.fitting.detectors import PROFILES
 from handmill.fitting.files import fit_file
 from handmill.hand.camera import default_intrinsics, image_vertices, project
 from handmill.hand.hinges import finger_axes, pose_from_angles
@@ -158,7 +158,7 @@ def test_the_detectors_depth_helps(hint):
 
 
 def test_naming_the_detector_brings_the_fingertips_back_to_the_fingers_ends():
-    seen = project(PROFILES["builtin"].points(JOINTS), K)
+    seen = project(CALIBRATIONS["builtin"].points(JOINTS), K)
     plain, corrected = (fit(seen, LEFT, K, detector=name) for name in (None, "builtin"))
     short, right = (mpjpe(each.joints_2d[:, TIPS], EXACT[:, TIPS]).mean() for each in (plain, corrected))
     assert right < 0.4 * short

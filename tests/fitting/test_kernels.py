@@ -9,8 +9,8 @@ import pytest
 from scipy.optimize import approx_fprime
 from scipy.spatial.transform import Rotation
 
+from handmill.detection.catalogue import CALIBRATIONS
 from handmill.fitting.compiled import make_solver
-from handmill.fitting.detectors import PROFILES
 from handmill.fitting.kernels import energy, kinematics, vectors
 from handmill.fitting.kernels.descent import _move
 from handmill.fitting.kernels.records import STATE, TARGET, table
@@ -62,7 +62,7 @@ def random_states(count):
 
 
 def posed(states, detector):
-    solver, count = make_solver(MODEL, PROFILES[detector], "cpu"), len(states)
+    solver, count = make_solver(MODEL, CALIBRATIONS[detector], "cpu"), len(states)
     return solver.descend(states[:, None], np.zeros(count, TARGET), np.zeros((count, 1), int), 0)["points"][
         :, 0
     ]
@@ -74,7 +74,7 @@ def test_the_kernel_poses_the_same_hand_as_the_skinning():
     joints = pose_joints(MODEL, orient, pose_from_angles(AXES, states["angles"]), states["betas"], 0 * orient)
     joints -= joints[:, PALM].mean(axis=1, keepdims=True)
     np.testing.assert_allclose(posed(states, None), joints, atol=5e-5)
-    np.testing.assert_allclose(posed(states, "builtin"), PROFILES["builtin"].points(joints), atol=2e-3)
+    np.testing.assert_allclose(posed(states, "builtin"), CALIBRATIONS["builtin"].points(joints), atol=2e-3)
 
 
 def test_the_analytic_gradient_is_the_costs(monkeypatch):
@@ -82,7 +82,7 @@ def test_the_analytic_gradient_is_the_costs(monkeypatch):
     for name in ("ZERO", "ONE", "_FOUR", "_OUTLIER"):
         monkeypatch.setattr(energy, name, float(getattr(energy, name)))
     monkeypatch.setattr(vectors, "ONE", 1.0)
-    solver, random = make_solver(MODEL, PROFILES["builtin"], "cpu"), np.random.default_rng(1)
+    solver, random = make_solver(MODEL, CALIBRATIONS["builtin"], "cpu"), np.random.default_rng(1)
     target = np.zeros(1, TARGET)
     target["points"] = 1.2 * posed(random_states(1), None) + random.normal(0, 0.005, (21, 3))
     target["weights"], target["depth_weights"] = random.uniform(0, 1e5, (2, 21))

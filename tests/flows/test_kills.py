@@ -18,7 +18,7 @@ from tests.flows.runs import HANDMILL, collect_in_small_steps, ffmpegs, running,
 def test_a_kill_at_any_moment_and_a_rerun_give_the_rows_of_an_undisturbed_run(site, prefect_url, tmp_path):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["handmill.flows.collect", "handmill.detection.builtin", "yt_dlp", "numba"]
+        ["handmill.flows.collect", "handmill.detection.builtin.detector", "yt_dlp", "numba"]
     )
     links = [site.url(name) for name in ("a.mp4", "left.mp4", "c.mp4")]
 

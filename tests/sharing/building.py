@@ -13,6 +13,7 @@ from handmill.collection.fit import fit_detections
 from handmill.collection.job import Job, detector_of
 from handmill.collection.pool import Pool, discard_parts
 from handmill.collection.roster import Roster
+from handmill.detection.catalogue import read_description
 from handmill.detection.registry import describe
 from handmill.media.probing import probe
 from handmill.media.sources import link_source, plan
@@ -31,7 +32,7 @@ def build(out, files=(), links=None, facts=None, stop_after_detection=False, **c
     settings, links = Settings(**_OPEN | chosen), links or {}
     with Dataset.create_or_edit(out) as dataset:
         dataset.update(settings=settings.only(Detecting) | settings.only(Curating))
-        detector = describe(detector_of(settings)) | {"name": settings.detector}
+        detector = describe(detector_of(settings)).model_dump(mode="json") | {"name": settings.detector}
         job, pool = Job(dataset.folder.uri, dataset.claim, settings, detector), Pool(dataset)
         paths = {link_source(link).id: path for link, path in links.items()}
         sources = Roster(dataset, job).enrol(plan([*map(str, files), *links]).sources)
@@ -61,7 +62,7 @@ def _fit_and_write(dataset, pending, detector):
         tables = (
             table.filter(own) for name in pending.files for table in stream_tables(dataset.folder, name)
         )
-        hands = fit_detections(tables, dataset.model, "fast", detector["name"])
+        hands = fit_detections(tables, dataset.model, "fast", read_description(detector))
         batch.sha256[batch.hands] = write_hands(dataset.folder, batch, hands)
     commit(dataset, batch)
     write_contact_sheet(dataset)

@@ -8,6 +8,7 @@ import pyarrow.dataset
 from handmill.collection.commit import commit, write_hands
 from handmill.collection.detections import detection_rows, detection_table
 from handmill.collection.fit import fit_detections
+from handmill.detection.description import DetectorInfo
 from handmill.detection.protocol import Hand
 from handmill.detection.tracking import TrackedHand
 from handmill.filtering.thresholds import FILTERS
@@ -57,7 +58,7 @@ def add(out, *sources, origin="collect", schema=HANDS, change=lambda table: tabl
             number=dataset.ledger.next_number, sources=records, origin=origin, detector={"name": "true"}
         )
         if rows:
-            hands = fit_detections([detection_table(rows)], dataset.model, "fast", "true")
+            hands = fit_detections([detection_table(rows)], dataset.model, "fast", DetectorInfo(name="true"))
             batch.sha256[batch.hands] = write_hands(dataset.folder, batch, map(change, hands), schema)
         commit(dataset, batch)
     return out

@@ -10,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 from handmill.collection.detections import detection_rows, detection_table
 from handmill.collection.fit import fit_table, hands_table
+from handmill.detection.catalogue import BUILTIN
 from handmill.detection.registry import load_detector
 from handmill.detection.tracking import track_hands
 from handmill.filtering.thresholds import judge, thresholds_for
@@ -21,7 +22,6 @@ from handmill.settings import Thresholds
 from handmill.storage.ledger import SourceRecord
 from handmill.storage.schema import SCORES, to_numpy
 
-_DETECTOR = "builtin"
 _FARTHEST = 0.5  # mean distance, in hand sizes, at which a fitted hand still counts as the labelled one
 
 
@@ -37,15 +37,15 @@ def fitted_hands(
     path: Path, photo: Frame, labelled: Sequence[LabelledHand], model: HandModel, device: str
 ) -> dict[int, FittedHand]:
     """For those of the labelled hands that the detector finds, by their position."""
-    [(_, found)] = track_hands(load_detector(_DETECTOR, device=device), path, [photo])
+    [(_, found)] = track_hands(load_detector(BUILTIN.name, device=device), path, [photo])
     if not found:
         return {}
     source = SourceRecord(id="photo", uri="", kind="photo")
     detections = detection_table(list(detection_rows(source, photo, found)))
-    fit = fit_table(detections, model, "fast", _DETECTOR, device)
+    fit = fit_table(detections, model, "fast", BUILTIN, device)
     hands = hands_table(detections, fit)
     scores = {name: to_numpy(hands, name) for name in (*SCORES, "valid")}
-    reasons = judge(scores, thresholds_for(_DETECTOR, Thresholds()))
+    reasons = judge(scores, thresholds_for(BUILTIN, Thresholds()))
     gaps = np.fmin([_gaps(hand, fit.joints_2d) for hand in labelled], _FARTHEST)
     return {
         int(label): FittedHand(fit.vertices[row], bool(fit.is_left[row]), reasons[row] is None)

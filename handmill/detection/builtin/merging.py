@@ -1,4 +1,4 @@
-"""Several looks at one hand become one `Hand`, with a confidence for each joint."""
+"""Several estimates at one hand become one `Hand`, with a confidence for each joint."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float
 
-from handmill.detection.looks import Look, region_around
+from handmill.detection.builtin.landmarks import Estimate, region_around
+from handmill.detection.builtin.regions import Region
 from handmill.detection.protocol import Hand
-from handmill.detection.regions import Region
 
 # Logistic models of "this joint is within a tenth of the hand's size of the truth", for one, two and more
-# looks. The terms: a constant, the presence logit, and the logs of the 3D mismatch and of the looks' spread.
+# estimates. The terms: a constant, the presence logit, and the logs of the 3D mismatch and of their spread.
 _CONFIDENCE_WEIGHTS = np.array(
     [[-3.1, 0.53, -0.9, 0.0], [-5.8, 0.31, -0.65, -1.23], [-7.6, 0.1, -0.58, -2.0]]
 )
@@ -21,15 +21,15 @@ _USUAL_MISMATCH, _PER_UNUSUAL_MISMATCH = 0.11, -14
 
 
 @dataclass(frozen=True, eq=False)
-class Sighting:
-    """A hand in one frame, as the mean of the looks at it.
+class Detection:
+    """A hand in one frame, as the mean of the estimates of it.
 
-    `witness` is a look at the same hand in a neighbouring frame. It moves no joint, but where the pose has
-    held, its agreement vouches for a single look as a second one would.
+    `neighbour` is an estimate of the same hand in a neighbouring frame. It moves no joint, but where the
+    pose has held, its agreement vouches for a single one as a second one would.
     """
 
-    looks: tuple[Look, ...]
-    witness: Look | None = None
+    estimates: tuple[Estimate, ...]
+    neighbour: Estimate | None = None
 
     @cached_property
     def keypoints(self) -> Float[np.ndarray, "21 2"]:
@@ -41,7 +41,7 @@ class Sighting:
 
     @cached_property
     def region(self) -> Region:
-        return self.looks[0].ideal if len(self.looks) == 1 else region_around(self.keypoints)
+        return self.estimates[0].ideal if len(self.estimates) == 1 else region_around(self.keypoints)
 
     @cached_property
     def hand(self) -> Hand:
@@ -52,14 +52,17 @@ class Sighting:
     def quality(self) -> float:
         return float(self.hand.confidence.mean())
 
-    def moved(self, shift_px: Float[np.ndarray, "2"]) -> "Sighting":
+    def moved(self, shift_px: Float[np.ndarray, "2"]) -> "Detection":
         return replace(
-            self, looks=tuple(replace(look, keypoints=look.keypoints + shift_px) for look in self.looks)
+            self,
+            estimates=tuple(
+                replace(estimate, keypoints=estimate.keypoints + shift_px) for estimate in self.estimates
+            ),
         )
 
-    def is_same_hand(self, other: "Sighting") -> bool:
+    def is_same_hand(self, other: "Detection") -> bool:
         """Whether the joints coincide, or one is only a part of the other. Clasped hands are neither."""
-        small, large = sorted((self, other), key=lambda sighting: sighting.size_px)
+        small, large = sorted((self, other), key=lambda detection: detection.size_px)
         distances = np.linalg.norm(small.keypoints[:, None] - large.keypoints, axis=2) / large.size_px
         could_be_part = small.hand.is_left == large.hand.is_left or small.size_px < 0.5 * large.size_px
         return bool(
@@ -67,24 +70,24 @@ class Sighting:
         )
 
     def _mean(self, name: str) -> np.ndarray:
-        first, *others = (getattr(look, name) for look in self.looks)
-        return np.asarray(sum(others, first) / len(self.looks) if others else first)
+        first, *others = (getattr(estimate, name) for estimate in self.estimates)
+        return np.asarray(sum(others, first) / len(self.estimates) if others else first)
 
     def _confidence(self) -> Float[np.ndarray, "21"]:
-        presence = np.clip([look.presence for look in self.looks], 1e-4, 1 - 1e-4)
+        presence = np.clip([estimate.presence for estimate in self.estimates], 1e-4, 1 - 1e-4)
         presence_logit = np.log(presence / (1 - presence)).mean()
         mismatch = _mismatch_px(self.keypoints, self._mean("world")) / self.size_px
-        opinions = np.array([look.keypoints for look in self.looks]) / self.size_px
+        opinions = np.array([estimate.keypoints for estimate in self.estimates]) / self.size_px
         confidence = _chance_right(presence_logit, mismatch, opinions)
-        if self.witness is not None:
-            opinions = np.array([self.keypoints, self.witness.keypoints]) / self.size_px
+        if self.neighbour is not None:
+            opinions = np.array([self.keypoints, self.neighbour.keypoints]) / self.size_px
             vouched = _chance_right(presence_logit, mismatch, opinions - opinions.mean(axis=1, keepdims=True))
             confidence = max(confidence, vouched, key=np.sum)
         return confidence * min((0.5 + abs(self._mean("left") - 0.5)) / _SURE_OF_SIDE, 1.0)
 
 
 def _chance_right(
-    presence_logit: float, mismatch: Float[np.ndarray, "21"], opinions: Float[np.ndarray, "looks 21 2"]
+    presence_logit: float, mismatch: Float[np.ndarray, "21"], opinions: Float[np.ndarray, "estimates 21 2"]
 ) -> Float[np.ndarray, "21"]:
     """Lengths are in hand sizes."""
     spread = np.sqrt(((opinions - opinions.mean(axis=0)) ** 2).sum(axis=(0, 2)) / max(len(opinions) - 1, 1))

@@ -1,4 +1,4 @@
-"""The landmark network: one look at a region gives the joints of the hand in it."""
+"""The landmark network: one pass over a region gives the joints of the hand in it."""
 
 import math
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
-from handmill.detection.networks import Network
-from handmill.detection.regions import Region, upright_angle
+from handmill.detection.builtin.networks import Network
+from handmill.detection.builtin.regions import Region, upright_angle
 from handmill.hand.arrays import Picture
 
 SIZE_PX = 224
@@ -19,7 +19,7 @@ _STEADY_JOINTS = [0, 1, 2, 3, 5, 6, 9, 10, 13, 14, 17, 18]
 
 
 @dataclass(frozen=True, eq=False)
-class Look:
+class Estimate:
     """What the network saw in `region`, brought back to the frame's pixels and axes."""
 
     region: Region
@@ -42,7 +42,7 @@ class Look:
         return math.hypot(shift, turn / 6, math.log(used.side_px / ideal.side_px) / 3)
 
 
-def look_at(network: Network, bgr: Picture, regions: Sequence[Region]) -> list[Look]:
+def estimate_landmarks(network: Network, bgr: Picture, regions: Sequence[Region]) -> list[Estimate]:
     if not regions:
         return []
     outputs = network(np.stack([region.crop(bgr, SIZE_PX, cv2.BORDER_REPLICATE) for region in regions]))
@@ -51,9 +51,9 @@ def look_at(network: Network, bgr: Picture, regions: Sequence[Region]) -> list[L
 
 def _decode(
     region: Region, points: np.ndarray, presence: np.ndarray, right: np.ndarray, world: np.ndarray
-) -> Look:
+) -> Estimate:
     points, world = points.reshape(21, 3) / SIZE_PX, world.reshape(21, 3)
-    return Look(
+    return Estimate(
         region,
         keypoints=region.to_frame(points[:, :2]),
         depth=(points[:, 2] - points[0, 2]) * region.side_px * _DEPTH_PER_UNIT,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from handmill.detection.regions import Region
+from handmill.detection.builtin.regions import Region
 from handmill.detection.scenes import changed, is_cut
 from handmill.media.frame import THUMBNAIL_PX, Frame
 
@@ -41,7 +41,7 @@ def _centres(length_px: int, side_px: float) -> list[float]:
     return list((length_px - 1) / 2 + offsets)
 
 
-class Search:
+class SearchSchedule:
     """Remembers which parts of the picture have changed since each scale last saw them."""
 
     def __init__(self, first: Frame) -> None:

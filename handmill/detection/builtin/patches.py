@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 
-from handmill.detection.regions import Region
+from handmill.detection.builtin.regions import Region
 from handmill.hand.arrays import Picture
 
 _SIZE_PX = 64
@@ -21,7 +21,7 @@ _STILL_PIXEL_SHARE = 0.01
 
 @dataclass(frozen=True, eq=False)
 class Patch:
-    """`carried` counts the frames through which the hand has gone without a look since the patch was cut."""
+    """`carried` counts the frames through which the hand has gone unmeasured since the patch was cut."""
 
     region: Region
     grey: UInt8[np.ndarray, "64 64"]

@@ -9,8 +9,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from handmill.detection.openpose import LICENCE, hands_from
-from handmill.detection.openpose_files import Run, find_photo_file, find_run
+from handmill.detection.catalogue import OPENPOSE
+from handmill.detection.openpose.bindings import hands_from
+from handmill.detection.openpose.json_files import Run, find_photo_file, find_run
 from handmill.detection.protocol import Hand
 from handmill.errors import PermanentError, UsageError
 from handmill.media.frame import Frame
@@ -23,8 +24,7 @@ Person = dict[str, np.ndarray]
 
 
 class OpenPoseJsonDetector:
-    name = "openpose-json"
-    licence = LICENCE
+    info = OPENPOSE.model_copy(update={"name": "openpose-json"})
 
     def __init__(self, folder: Path | None) -> None:
         if folder is not None and not folder.is_dir():

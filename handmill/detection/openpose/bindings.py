@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from handmill.detection.catalogue import OPENPOSE
 from handmill.detection.protocol import Hand
 from handmill.devices import gpu_index
 from handmill.errors import SourceError, UsageError
 from handmill.media.frame import Frame
 
-LICENCE = "OpenPose: academic or non-profit, non-commercial research only"
 _HAND_WEIGHTS = "hand/pose_iter_102000.caffemodel"
 MODEL_FILES = (
     _HAND_WEIGHTS,
@@ -26,9 +26,6 @@ MODEL_FILES = (
 
 
 class OpenPoseDetector:
-    name = "openpose"
-    licence = LICENCE
-
     def __init__(self, model_folder: Path | None, device: str = "cpu") -> None:
         self._op = _import_bindings()
         folder = model_folder or Path("models")
@@ -37,7 +34,9 @@ class OpenPoseDetector:
                 f"{folder} lacks {' and '.join(missing)}. Name OpenPose's model folder with --weights."
             )
         with (folder / _HAND_WEIGHTS).open("rb") as weights:
-            self.sha256 = hashlib.file_digest(weights, "sha256").hexdigest()
+            self.info = OPENPOSE.model_copy(
+                update={"sha256": hashlib.file_digest(weights, "sha256").hexdigest()}
+            )
         self._wrapper = self._op.WrapperPython()
         # By default it takes every GPU.
         one_gpu = {"num_gpu": 1, "num_gpu_start": gpu_index(device)}

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
-from handmill.detection.networks import Network
-from handmill.detection.regions import Region, upright_angle
+from handmill.detection.builtin.networks import Network
+from handmill.detection.builtin.regions import Region, upright_angle
 from handmill.hand.arrays import Picture
 
 SIZE_PX = 192

@@ -10,7 +10,7 @@ from jaxtyping import UInt8
 from torch import Tensor
 from torch.nn import functional
 
-from handmill.detection.networks import read_graph
+from handmill.detection.builtin.networks import read_graph
 from handmill.devices import torch_device
 
 Attributes = dict[str, Any]

@@ -1,0 +1,1 @@
+"""The built-in detector, on MediaPipe's networks."""

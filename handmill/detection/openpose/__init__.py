@@ -1,0 +1,1 @@
+"""OpenPose, through its bindings or its JSON files."""
