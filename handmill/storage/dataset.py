@@ -44,7 +44,7 @@ class Info(BaseModel):
 
     format_version: int = FORMAT_VERSION
     model: ModelInfo
-    detectors: list[dict[str, str | None]] = []
+    detectors: list[dict[str, Any]] = []
     settings: dict[str, Any] = {}
     removed: set[str] = set()
 
