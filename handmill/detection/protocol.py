@@ -10,8 +10,8 @@ from jaxtyping import Float
 
 from handmill.media.frame import Frame
 
-_SHAPES = {"keypoints": (21, 2), "confidence": (21,), "depth": (21,), "world": (21, 3)}
-_OPTIONAL = ("depth", "world")
+_REQUIRED = {"keypoints": (21, 2), "confidence": (21,)}
+_OPTIONAL = {"depth": (21,), "world": (21, 3), "visibility": (21,), "spread": (21, 2)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +24,10 @@ class Hand:
         is_left: whether it is the person's own left hand, taking the picture as unmirrored.
         depth: each joint's distance behind the wrist, in pixels at the hand's scale.
         world: metres about any origin, along the frame's axes: x right, y down, z forward.
+        visibility: the chance that each joint shows, being neither covered nor outside the frame.
+        spread: each joint's standard deviation in pixels: along one axis of the frame, then in depth
+            about the mean of the joints.
+        left_probability: the chance that it is a left hand, by which it counts in its track's vote.
     """
 
     keypoints: Float[np.ndarray, "21 2"]
@@ -31,20 +35,31 @@ class Hand:
     is_left: bool
     depth: Float[np.ndarray, "21"] | None = None
     world: Float[np.ndarray, "21 3"] | None = None
+    visibility: Float[np.ndarray, "21"] | None = None
+    spread: Float[np.ndarray, "21 2"] | None = None
+    left_probability: float | None = None
 
     def __post_init__(self) -> None:
-        for name, shape in _SHAPES.items():
-            if name not in _OPTIONAL or getattr(self, name) is not None:
+        for name, shape in (_REQUIRED | _OPTIONAL).items():
+            if name in _REQUIRED or getattr(self, name) is not None:
                 object.__setattr__(self, name, _checked(name, getattr(self, name), shape))
-        if self.confidence.min() < 0 or self.confidence.max() > 1:
-            raise ValueError(
-                f"confidence must lie in [0, 1], not [{self.confidence.min():g}, {self.confidence.max():g}]"
-            )
+        if self.left_probability is not None:
+            object.__setattr__(self, "left_probability", float(self.left_probability))
+        for name in ("confidence", "visibility", "left_probability"):
+            if (chances := getattr(self, name)) is not None:
+                _check_chances(name, np.asarray(chances))
+        if self.spread is not None and self.spread.min() <= 0:
+            raise ValueError(f"spread must be above 0, not {self.spread.min():g}")
         if not self.confidence.any():
             raise ValueError("confidence is 0 for every joint: leave such a hand out")
         if self.is_left not in (False, True):
             raise ValueError(f"is_left must be True or False, not {self.is_left!r}")
         object.__setattr__(self, "is_left", bool(self.is_left))
+
+
+def _check_chances(name: str, chances: np.ndarray) -> None:
+    if not 0 <= chances.min() <= chances.max() <= 1:
+        raise ValueError(f"{name} must lie in [0, 1], not [{chances.min():g}, {chances.max():g}]")
 
 
 def _checked(name: str, values: object, shape: tuple[int, ...]) -> np.ndarray:
