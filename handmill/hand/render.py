@@ -11,7 +11,7 @@ from handmill.hand.topology import Faces
 
 Vertices = Float[np.ndarray, "vertices 3"]
 
-RIGHT_BGR, LEFT_BGR = (250, 196, 120), (130, 190, 255)
+RIGHT_BGR, LEFT_BGR = (255, 185, 70), (255, 135, 205)  # as in the browser; neither may look like skin
 MESH_OPACITY = 0.88
 
 _LIGHT = np.array([-0.35, -0.5, -0.79])  # towards the light: above the camera's left shoulder
@@ -20,7 +20,7 @@ _NEAR_M = 1e-3
 
 
 def draw_mesh(bgr: Picture, vertices: Vertices, faces: Faces, is_left: bool) -> None:
-    """Blend a shaded mesh into `bgr`: blue for a right hand, orange for a left one.
+    """Blend a shaded mesh into `bgr`: blue for a right hand, violet for a left one.
 
     `vertices` are in the picture's pixels, as from `image_vertices`; `faces` are the model's on both sides.
     """

@@ -60,9 +60,9 @@ def test_both_sides_are_lit_and_differ_in_colour():
         picture = blank()
         draw_mesh(picture, image_vertices(hand(is_left)[0], K), FACES, is_left)
         colours.append(np.median(picture[picture.any(2)], axis=0))
-    (right_blue, _, right_red), (left_blue, _, left_red) = colours
-    assert right_blue > 160 > right_red
-    assert left_red > 160 > left_blue
+    (right_blue, right_green, right_red), (left_blue, left_green, left_red) = colours
+    assert right_blue > 160 > right_green > right_red
+    assert left_blue > 160 > left_red > left_green
 
 
 @pytest.mark.parametrize("offset", [1e4, -1e4, 1e30, np.nan, np.inf])
