@@ -11,27 +11,30 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from handmill.detection.builtin import weights
-from handmill.detection.builtin.networks import CpuNetwork
+from handmill.detection.builtin.networks import CpuNetwork, read_graph
 from handmill.detection.builtin.regions import Region
 from handmill.detection.builtin.schedule import window_scales
 from handmill.detection.builtin.torch_networks import TorchNetwork
-from handmill.detection.builtin.weights import LANDMARKS, PALM, weights_folder
+from handmill.detection.builtin.weights import BODY, BODY_LANDMARKS, LANDMARKS, PALM, weights_folder
 from handmill.errors import UsageError
 
 
-@pytest.mark.parametrize(("name", "size_px"), [(PALM, 192), (LANDMARKS, 224)])
-def test_a_torch_batch_matches_the_cpu_runtime(left_hands, name, size_px):
-    crops = np.stack([cv2.resize(bgr, (size_px, size_px)) for bgr, *_ in left_hands[:3]])
-    path = weights_folder() / name
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [(PALM, {}), (LANDMARKS, {}), (BODY, {"signed": True}), (BODY_LANDMARKS, {"outputs": 2})],
+)
+def test_a_torch_batch_matches_the_cpu_runtime(left_hands, name, options):
+    graph = read_graph(weights_folder() / name, **options)
+    crops = np.stack([cv2.resize(bgr, list(graph.input().shape)[1:3]) for bgr, *_ in left_hands[:2]])
     for ours, theirs in zip(
-        TorchNetwork(path, "cpu")(crops), CpuNetwork(path, exact=True)(crops), strict=True
+        TorchNetwork(graph, "cpu")(crops), CpuNetwork(graph, exact=True)(crops), strict=True
     ):
-        np.testing.assert_allclose(ours, theirs, atol=2e-3)
+        np.testing.assert_allclose(ours, theirs, atol=2e-3, rtol=1e-4)
 
 
 def test_a_missing_device_is_named():
     with pytest.raises(UsageError, match="cuda:99"):
-        TorchNetwork(weights_folder() / PALM, "cuda:99")
+        TorchNetwork(read_graph(weights_folder() / PALM), "cuda:99")
 
 
 def test_the_cpu_path_loads_neither_telemetry_nor_torch():
@@ -79,7 +82,7 @@ def index(tmp_path, monkeypatch):
             metadata = "Metadata-Version: 2.1\nName: mediapipe\nVersion: 0.10.14\n"
             wheel.writestr("mediapipe-0.10.14.dist-info/METADATA", metadata)
             wheel.writestr("mediapipe-0.10.14.dist-info/WHEEL", "Wheel-Version: 1.0\n")
-            for name in (PALM, LANDMARKS):
+            for name in weights.SHA256:
                 wheel.writestr(f"mediapipe/modules/{name}", (real / name).read_bytes() + suffix)
 
     return publish

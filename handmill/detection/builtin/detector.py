@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from handmill.detection.builtin.frame_hands import FrameHands
-from handmill.detection.builtin.networks import CpuNetwork, Network
+from handmill.detection.builtin.networks import CpuNetwork, Network, read_graph
 from handmill.detection.builtin.schedule import SearchSchedule
 from handmill.detection.builtin.weights import LANDMARKS, PALM, SHA256, weights_folder
 from handmill.detection.catalogue import BUILTIN
@@ -40,10 +40,10 @@ class BuiltinDetector:
 
 def _network(path: Path, device: str) -> Network:
     if device == "cpu":
-        return CpuNetwork(path)
+        return CpuNetwork(read_graph(path))
     from handmill.detection.builtin.torch_networks import TorchNetwork
 
-    return TorchNetwork(path, device)
+    return TorchNetwork(read_graph(path), device)
 
 
 def _scan(frames: Iterator[FrameHands]) -> Iterator[tuple[Frame, list[Hand]]]:

@@ -28,19 +28,24 @@ def _import_without_telemetry() -> Any:
 ov = _import_without_telemetry()
 
 
-def read_graph(path: Path) -> Any:
-    """The network as an OpenVINO model that takes BGR bytes."""
-    steps = ov.preprocess.PrePostProcessor(ov.Core().read_model(path))
+def read_graph(path: Path, *, outputs: int | None = None, signed: bool = False) -> Any:
+    """The network as an OpenVINO model that takes BGR bytes, cut down to its first `outputs`.
+
+    A `signed` network was trained on colours from -1 to 1, and not from 0 to 1.
+    """
+    whole = ov.Core().read_model(path)
+    steps = ov.preprocess.PrePostProcessor(ov.Model(whole.get_results()[:outputs], whole.get_parameters()))
     steps.input().tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NHWC"))
-    steps.input().preprocess().convert_element_type(ov.Type.f32).reverse_channels().scale(255.0)
+    rgb = steps.input().preprocess().convert_element_type(ov.Type.f32).reverse_channels()
+    (rgb.mean(127.5) if signed else rgb).scale(127.5 if signed else 255.0)
     return steps.build()
 
 
 class CpuNetwork:
     """Runs in the calling thread, without the GIL, in 16 bits where the CPU is faster at that."""
 
-    def __init__(self, path: Path, *, exact: bool = False) -> None:
-        self._graph = read_graph(path)
+    def __init__(self, graph: Any, *, exact: bool = False) -> None:
+        self._graph = graph
         self._options = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
         if exact:
             self._options["INFERENCE_PRECISION_HINT"] = ov.Type.f32

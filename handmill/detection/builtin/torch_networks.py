@@ -1,7 +1,6 @@
 """The same networks in torch, a whole batch at a time, for CUDA."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from jaxtyping import UInt8
 from torch import Tensor
 from torch.nn import functional
 
-from handmill.detection.builtin.networks import read_graph
 from handmill.devices import torch_device
 
 Attributes = dict[str, Any]
@@ -31,6 +29,11 @@ def _pad(_: Attributes, values: Tensor, before: list[int], after: list[int], fil
     )
 
 
+def _depth_to_space(attributes: Attributes, image: Tensor) -> Tensor:
+    block = attributes["block_size"]
+    return functional.pixel_shuffle(image.unflatten(1, (block**2, -1)).transpose(1, 2).flatten(1, 2), block)
+
+
 def _unsqueeze(_: Attributes, values: Tensor, axes: list[int]) -> Tensor:
     for axis in sorted(axes):
         values = values.unsqueeze(axis)
@@ -43,6 +46,7 @@ _OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "Concat": lambda attributes, *parts: torch.cat(parts, attributes["axis"]),
     "Convert": lambda _, x: x.float(),
     "Convolution": _convolve,
+    "DepthToSpace": _depth_to_space,
     "GroupConvolution": _convolve,
     "Interpolate": lambda _, x, size, axes: functional.interpolate(x, size, mode="bilinear"),
     "MatMul": lambda _, x, weights: x @ weights.T,
@@ -55,6 +59,7 @@ _OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "Reshape": lambda attributes, x, _: x.reshape(-1, *attributes["output_shape"][1:]),
     "Result": lambda _, x: x,
     "Sigmoid": lambda _, x: x.sigmoid(),
+    "Subtract": lambda _, a, b: a - b,
     "Transpose": lambda _, x, axes: x.permute(axes),
     "Unsqueeze": _unsqueeze,
 }
@@ -63,9 +68,8 @@ _OPERATIONS: dict[str, Callable[..., Tensor]] = {
 class TorchNetwork:
     """Replays the graph of a network file, with all that does not depend on the crops worked out once."""
 
-    def __init__(self, path: Path, device: str) -> None:
+    def __init__(self, graph: Any, device: str) -> None:
         self._device = torch_device(device)
-        graph = read_graph(path)
         self._input = graph.get_parameters()[0].name
         self._outputs = [result.name for result in graph.get_results()]
         self._constants: dict[str, Any] = {}

@@ -17,9 +17,12 @@ logger = logging.getLogger(__name__)
 
 PALM = "palm_detection_full.tflite"
 LANDMARKS = "hand_landmark_full.tflite"
+BODY, BODY_LANDMARKS = "pose_detection.tflite", "pose_landmark_full.tflite"
 SHA256 = {
     PALM: "1b14e9422c6ad006cde6581a46c8b90dd573c07ab7f3934b5589e7cea3f89a54",
     LANDMARKS: "11c272b891e1a99ab034208e23937a8008388cf11ed2a9d776ed3d01d0ba00e3",
+    BODY: "9ba9dd3d42efaaba86b4ff0122b06f29c4122e756b329d89dca1e297fd8f866c",
+    BODY_LANDMARKS: "e9a5c5cb17f736fafd4c2ec1da3b3d331d6edbe8a0d32395855aeb2cdfd64b9f",
 }
 
 _RELEASE = "mediapipe==0.10.14"
@@ -30,7 +33,7 @@ _PIP_DOWNLOAD = (
     "--disable-pip-version-check",
 )
 _BY_HAND = (
-    f"Without a package index, unzip {PALM} and {LANDMARKS} from any wheel of {_RELEASE} "
+    f"Without a package index, unzip {', '.join(SHA256)} from any wheel of {_RELEASE} "
     "into a folder, and name it with --weights."
 )
 
