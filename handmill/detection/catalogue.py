@@ -8,7 +8,7 @@ import numpy as np
 from handmill.detection.description import UNCALIBRATED, Calibration, DetectorInfo
 from handmill.hand.skeleton import TIPS
 
-# As printed by tools/measure_detector.py.
+# Of MediaPipe's own points, on rendered hands.
 _OFFSETS_MM = np.r_[
     [-8.4, -1.6, -3.2, 4.6, 6.2, -2.9, 1.0, 1.3, 6.0, -1.9, 0.6, 1.7, 6.9],
     [-3.2, -0.8, 2.0, 8.0, -6.0, -2.9, -1.0, 5.4],
@@ -30,7 +30,20 @@ OPENPOSE = DetectorInfo(
     thresholds={"min_confidence": 0.6, "min_joint_confidence": 0.2},
 )
 
-BUILTIN = _BUILTIN_V1
+# As printed by tools/measure_detector.py.
+_HEAD_OFFSETS_MM = np.r_[
+    [-1.3, 3.6, 1.4, 3.8, 5.7, 1.4, 2.3, 2.8, 5.5, 0.6, 2.1, 2.6, 5.9],
+    [-0.6, 0.8, 3.0, 6.2, -1.5, 0.3, 1.3, 5.4],
+]
+BUILTIN = DetectorInfo(
+    name="builtin",
+    licence="Apache-2.0",
+    version=2,
+    calibration=Calibration(
+        offset_m=_HEAD_OFFSETS_MM / 1000, noise_m=0.005, depth_noise_m=0.014, depth_along_sight=True
+    ),
+    thresholds=_BUILTIN_V1.thresholds,
+)
 CALIBRATIONS = {None: UNCALIBRATED, "builtin": BUILTIN.calibration, "openpose": OPENPOSE.calibration}
 
 

@@ -7,6 +7,8 @@ from jaxtyping import Float
 
 from handmill.hand.topology import Faces, rim_edges
 
+Rings = Sequence[tuple[float, float]] | Float[np.ndarray, "rings 2"]
+
 # Each ring's distance from the wrist's rim in metres, and its girth as a multiple of the rim's.
 RINGS = ((0.012, 1.0), (0.04, 1.08), (0.1, 1.35), (0.2, 1.6))
 
@@ -17,7 +19,7 @@ class Forearm:
     `hand_vertex` is the vertex of the hand that each of them stems from, to carry colours over.
     """
 
-    def __init__(self, faces: Faces, rings: Sequence[tuple[float, float]] = RINGS) -> None:
+    def __init__(self, faces: Faces, rings: Rings = RINGS) -> None:
         rim, count = rim_edges(faces), faces.max() + 1
         around = np.searchsorted(rim[:, 0], rim)
         edges = np.array([rim, *(count + ring * len(rim) + around for ring in range(len(rings)))])
@@ -27,11 +29,23 @@ class Forearm:
         self._rim, self._rings = rim[:, 0], rings
 
     def attached_to(
-        self, vertices: Float[np.ndarray, "778 3"], to_elbow: Float[np.ndarray, "3"]
+        self,
+        vertices: Float[np.ndarray, "778 3"],
+        to_elbow: Float[np.ndarray, "3"],
+        rings: Rings | None = None,
     ) -> Float[np.ndarray, "vertices 3"]:
-        """The vertices of hand and forearm, in metres. A straight wrist has `to_elbow` along the hand's x."""
+        """The vertices of hand and forearm, in metres. A straight wrist has `to_elbow` along the hand's x.
+
+        `rings` take the place of the forearm's own, and must be as many.
+        """
         centre, axis = vertices[self._rim].mean(axis=0), to_elbow / np.linalg.norm(to_elbow)
         spokes = vertices[self._rim] - centre
         return np.concatenate(
-            [vertices, *(centre + far * axis + girth * spokes for far, girth in self._rings)]
+            [
+                vertices,
+                *(
+                    centre + far * axis + girth * spokes
+                    for far, girth in (self._rings if rings is None else rings)
+                ),
+            ]
         )

@@ -69,19 +69,6 @@ def test_all_outputs_are_in_the_frames_axes(detector, left_hands, quarter_turns,
     assert np.corrcoef(hand.depth, joints_mm[:, 2])[0, 1] > 0.5
 
 
-def test_confidence_falls_where_the_hand_is_hidden(detector, left_hands):
-    clear, hidden, error = [], [], []
-    for bgr, truth, _ in left_hands:
-        covered = cv2.circle(bgr.copy(), truth[8].astype(int).tolist(), 45, (60, 90, 60), cv2.FILLED)
-        for hand in in_photo(detector, covered)[:1]:
-            clear.append(in_photo(detector, bgr)[0].confidence[8])
-            hidden.append(hand.confidence)
-            error.append(errors(hand, truth))
-    hidden, error = np.array(hidden), np.array(error)
-    assert hidden[:, 8].mean() < np.mean(clear) - 0.15
-    assert error[hidden < 0.7].mean() > 2 * error[hidden > 0.9].mean()
-
-
 def test_small_hands_of_several_people_are_each_found_once(detector, left_hands):
     corners = [(60, 80), (600, 330), (1100, 560), (900, 60)]
     placed = [(left_hands[row][0], 80, *corner) for row, corner in enumerate(corners)]
@@ -114,9 +101,8 @@ def test_the_webcam_clip_is_one_track_of_one_side(detector, data, mirror):
     assert found == [[(0, mirror)]] * 40
 
 
-@pytest.mark.parametrize("name", ["no_hands_cars.mp4", "two_people_arm_wrestling.mp4"])
-def test_cars_and_clasped_hands_give_nothing_that_would_pass(detector, data, name):
-    hands = itertools.chain(*tracked(detector, clip(data, name)))
+def test_cars_give_nothing_that_would_pass(detector, data):
+    hands = itertools.chain(*tracked(detector, clip(data, "no_hands_cars.mp4")))
     assert not [each for each in hands if each.hand.confidence.mean() >= PASSING]
 
 

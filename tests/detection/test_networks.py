@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from handmill.detection.builtin import weights
+from handmill.detection.builtin.head import with_head
 from handmill.detection.builtin.networks import CpuNetwork, read_graph
 from handmill.detection.builtin.regions import Region
 from handmill.detection.builtin.schedule import window_scales
@@ -25,6 +26,7 @@ from handmill.errors import UsageError
 )
 def test_a_torch_batch_matches_the_cpu_runtime(left_hands, name, options):
     graph = read_graph(weights_folder() / name, **options)
+    graph = with_head(graph) if name == LANDMARKS else graph
     crops = np.stack([cv2.resize(bgr, list(graph.input().shape)[1:3]) for bgr, *_ in left_hands[:2]])
     for ours, theirs in zip(
         TorchNetwork(graph, "cpu")(crops), CpuNetwork(graph, exact=True)(crops), strict=True

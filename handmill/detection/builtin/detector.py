@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from handmill.detection.builtin.frame_hands import FrameHands
+from handmill.detection.builtin.head import HEAD, with_head
 from handmill.detection.builtin.networks import CpuNetwork, Network, read_graph
 from handmill.detection.builtin.schedule import SearchSchedule
 from handmill.detection.builtin.weights import LANDMARKS, PALM, SHA256, weights_folder
@@ -26,7 +27,7 @@ _STEP_BACK = 1.7
 
 class BuiltinDetector:
     info = BUILTIN.model_copy(
-        update={"sha256": hashlib.sha256("".join(SHA256.values()).encode()).hexdigest()}
+        update={"sha256": hashlib.sha256("".join(SHA256.values()).encode() + HEAD.read_bytes()).hexdigest()}
     )
 
     def __init__(self, device: str = "cpu", weights: Path | None = None) -> None:
@@ -39,11 +40,12 @@ class BuiltinDetector:
 
 
 def _network(path: Path, device: str) -> Network:
+    graph = with_head(read_graph(path)) if path.name == LANDMARKS else read_graph(path)
     if device == "cpu":
-        return CpuNetwork(read_graph(path))
+        return CpuNetwork(graph)
     from handmill.detection.builtin.torch_networks import TorchNetwork
 
-    return TorchNetwork(read_graph(path), device)
+    return TorchNetwork(graph, device)
 
 
 def _scan(frames: Iterator[FrameHands]) -> Iterator[tuple[Frame, list[Hand]]]:

@@ -1,4 +1,4 @@
-"""The landmark network: one pass over a region gives the joints of the hand in it."""
+"""The landmark network with its head: one pass over a region gives the joints of the hand in it."""
 
 import math
 from collections.abc import Sequence
@@ -9,25 +9,34 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
+from handmill.detection.builtin.head import HeadOutput
 from handmill.detection.builtin.networks import Network
 from handmill.detection.builtin.regions import Region, upright_angle
 from handmill.hand.arrays import Picture
 
 SIZE_PX = 224
-_DEPTH_PER_UNIT = 3.4  # The network understates depth; this is the slope against hands measured in 3D.
 _STEADY_JOINTS = [0, 1, 2, 3, 5, 6, 9, 10, 13, 14, 17, 18]
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """What the network saw in `region`, brought back to the frame's pixels and axes."""
+    """What the network saw in `region`, brought back to the frame's pixels and axes.
+
+    The arrays are as in `Hand`. `presence` is the landmark network's own chance that there is a hand.
+    """
 
     region: Region
     keypoints: Float[np.ndarray, "21 2"]
     depth: Float[np.ndarray, "21"]
     world: Float[np.ndarray, "21 3"]
+    spread: Float[np.ndarray, "21 2"]
+    visibility: Float[np.ndarray, "21"]
     presence: float
-    left: float
+    left_logit: float
+
+    @property
+    def left(self) -> float:
+        return float(sigmoid(self.left_logit))
 
     @cached_property
     def ideal(self) -> Region:
@@ -50,17 +59,35 @@ def estimate_landmarks(network: Network, bgr: Picture, regions: Sequence[Region]
 
 
 def _decode(
-    region: Region, points: np.ndarray, presence: np.ndarray, right: np.ndarray, world: np.ndarray
+    region: Region,
+    points: np.ndarray,
+    presence: np.ndarray,
+    right: np.ndarray,
+    _: np.ndarray,
+    values: np.ndarray,
 ) -> Estimate:
-    points, world = points.reshape(21, 3) / SIZE_PX, world.reshape(21, 3)
+    """The network learnt from real hands and the head from exact labels. Their mean is better than either."""
+    head = HeadOutput.of(values)
+    left_logit = (float(head.left_logit) - logit(right.item())) / 2
     return Estimate(
         region,
-        keypoints=region.to_frame(points[:, :2]),
-        depth=(points[:, 2] - points[0, 2]) * region.side_px * _DEPTH_PER_UNIT,
-        world=np.column_stack([world[:, :2] @ region.axes, world[:, 2]]),
+        keypoints=region.to_frame(points.reshape(21, 3)[:, :2] / SIZE_PX + head.shift / 2),
+        depth=(head.depth - head.depth[0]) * region.side_px,
+        world=np.column_stack([head.world[:, :2] @ region.axes, head.world[:, 2]]),
+        spread=np.exp(head.log_spread) * region.side_px,
+        visibility=sigmoid(head.visible_logit),
         presence=presence.item(),
-        left=right.item() if region.mirrored else 1 - right.item(),
+        left_logit=-left_logit if region.mirrored else left_logit,
     )
+
+
+def sigmoid(logits: np.ndarray | float) -> np.ndarray:
+    return 0.5 + 0.5 * np.tanh(logits / 2)
+
+
+def logit(chance: float) -> float:
+    """Finite even for a chance that was rounded to 0 or 1."""
+    return math.log((chance + 1e-4) / (1 - chance + 1e-4))
 
 
 def region_around(keypoints: Float[np.ndarray, "21 2"]) -> Region:

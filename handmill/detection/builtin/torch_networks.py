@@ -55,10 +55,12 @@ _OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "PRelu": lambda _, x, slopes: functional.prelu(x, slopes.flatten()),
     "Pad": _pad,
     "ReduceMean": lambda _, x, axes: x.mean(axes),
+    "Relu": lambda _, x: x.relu(),
     # The graph is written for one crop, so the first axis is left free for the batch.
     "Reshape": lambda attributes, x, _: x.reshape(-1, *attributes["output_shape"][1:]),
     "Result": lambda _, x: x,
     "Sigmoid": lambda _, x: x.sigmoid(),
+    "Sqrt": lambda _, x: x.sqrt(),
     "Subtract": lambda _, a, b: a - b,
     "Transpose": lambda _, x, axes: x.permute(axes),
     "Unsqueeze": _unsqueeze,

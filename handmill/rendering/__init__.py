@@ -1,0 +1,1 @@
+"""Random pictures of hands with exact labels, for training networks."""
