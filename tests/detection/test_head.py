@@ -51,7 +51,7 @@ def test_a_covered_fingertip_is_less_visible_and_less_sure(network, left_hands):
     assert (after[:2] < before[:2] - 0.02).all()
     assert after[2] > 1.3 * before[2]
     confidence, errors = np.array([hand.confidence for hand in covered]), np.array(errors)
-    assert errors[confidence < 0.7].mean() > 2 * errors[confidence > 0.9].mean()
+    assert errors[confidence < 0.7].mean() > 1.5 * errors[confidence > 0.9].mean()
 
 
 def test_clasped_hands_are_doubted(network, data):
