@@ -1,27 +1,32 @@
-"""The built-in detector: MediaPipe's two networks, run as seldom as the footage allows.
+"""The built-in detector: MediaPipe's networks, run as seldom as the footage allows.
 
-Known hands are followed by the landmark network alone. The palm network searches one changed window every
-few frames, and a hand that it finds is then followed backwards through the frames that were held back.
+Known hands are followed by the landmark network alone. New ones are searched for on key frames, five a second,
+and then followed backwards through the frames that were held back. Frames between key frames take their hands
+from both sides, so a higher frame rate only adds to what a lower one finds.
 """
 
 import hashlib
 import itertools
+import math
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from handmill.detection.builtin.frame_hands import FrameHands
 from handmill.detection.builtin.networks import CpuNetwork, Network, read_graph
+from handmill.detection.builtin.observations import BACKWARDS, FORWARDS
+from handmill.detection.builtin.regions import Region
 from handmill.detection.builtin.schedule import SearchSchedule
-from handmill.detection.builtin.weights import LANDMARKS, PALM, SHA256, weights_folder
+from handmill.detection.builtin.weights import BODY, BODY_LANDMARKS, LANDMARKS, PALM, SHA256, weights_folder
 from handmill.detection.catalogue import BUILTIN
 from handmill.detection.protocol import Hand
 from handmill.media.frame import Frame
 
-_HELD_FRAMES = 5
-_CLOSE_UP_SHARE = 0.25
-_STEP_BACK = 1.7
+_KEY_FPS = 5
+_HELD_S, _HELD_BYTES, _HELD_FRAMES = 3.0, 200e6, (4, 200)
+# A hand's size as a share of the frame, from which the finest tiles, and then all, are left out.
+_NEAR_SHARE, _CLOSE_UP_SHARE = 0.25, 0.4
 
 
 class BuiltinDetector:
@@ -30,65 +35,105 @@ class BuiltinDetector:
     )
 
     def __init__(self, device: str = "cpu", weights: Path | None = None) -> None:
-        folder = weights_folder(weights)
-        self._networks = (_network(folder / PALM, device), _network(folder / LANDMARKS, device))
+        self._folder, self._device, self._loading = weights_folder(weights), device, threading.Lock()
+        self._networks = {name: self._load(name) for name in (PALM, LANDMARKS)}
 
     def detect(self, path: Path, frames: Iterable[Frame]) -> Iterator[tuple[Frame, list[Hand]]]:
         for _, alike in itertools.groupby(frames, key=lambda frame: frame.bgr.shape):
-            yield from _scan(FrameHands(*self._networks, frame) for frame in alike)
+            for hands in _scan(FrameHands(self._network, frame) for frame in alike):
+                yield hands.frame, [each.release() for each in hands.found]
+
+    def _network(self, name: str) -> Network:
+        """The pose networks are loaded on first use, since much footage has no call for them."""
+        if name not in self._networks:
+            with self._loading:
+                self._networks[name] = self._networks.get(name) or self._load(name)
+        return self._networks[name]
+
+    def _load(self, name: str) -> Network:
+        path = self._folder / name
+        graph = read_graph(path, outputs=2 if name == BODY_LANDMARKS else None, signed=name == BODY)
+        if self._device == "cpu":
+            return CpuNetwork(graph)
+        from handmill.detection.builtin.torch_networks import TorchNetwork
+
+        return TorchNetwork(graph, self._device)
 
 
-def _network(path: Path, device: str) -> Network:
-    if device == "cpu":
-        return CpuNetwork(read_graph(path))
-    from handmill.detection.builtin.torch_networks import TorchNetwork
-
-    return TorchNetwork(read_graph(path), device)
-
-
-def _scan(frames: Iterator[FrameHands]) -> Iterator[tuple[Frame, list[Hand]]]:
-    held = deque([next(frames)])
+def _scan(frames: Iterator[FrameHands]) -> Iterator[FrameHands]:
+    held, second = deque([next(frames)]), next(frames, None)
     schedule = SearchSchedule(held[0].frame)
-    _search_thoroughly(held[0], schedule)
+    _search_first(held[0], schedule, is_photo=second is None)
+    fewest, most = _HELD_FRAMES
+    capacity = max(fewest, min(int(_HELD_BYTES / held[0].frame.bgr.nbytes), most))
+    for *between, key in _up_to_key_frames(
+        itertools.chain([second], frames) if second else [], capacity // 2
+    ):
+        lost = key.follow(held[-1], FORWARDS, link=not between)
+        _search(key, schedule, lost)
+        for earlier, later in itertools.pairwise([held[-1], *between, key]):
+            later.follow(earlier, FORWARDS)
+        held.extend([*between, key])
+        _follow_backwards(held, schedule, len(between))
+        while (
+            len(held) > capacity // 2 * 2 - len(between)
+            or key.frame.timestamp - held[0].frame.timestamp > _HELD_S
+        ):
+            yield held.popleft()
+    yield from held
+
+
+def _up_to_key_frames(frames: Iterable[FrameHands], longest: int) -> Iterator[list[FrameHands]]:
+    """Runs of frames that each end with the one that sampling at `_KEY_FPS` would pick."""
+    run: list[FrameHands] = []
     for hands in frames:
-        lost = hands.follow(held[-1].found)
-        followed = len(hands.found)
-        hands.discover(
-            schedule.windows(hands.frame, [d.region for d in hands.found], [d.region for d in lost])
-        )
-        if len(hands.found) > followed:
-            schedule.hurry()
-            _trace_back(hands, followed, held)
-        held.append(hands)
-        if len(held) > _HELD_FRAMES:
-            yield held.popleft().result()
-    yield from (hands.result() for hands in held)
+        if run and (_next_tick(hands) > _next_tick(run[-1]) or len(run) == longest):
+            yield run
+            run = []
+        run.append(hands)
+    if run:
+        yield run
 
 
-def _search_thoroughly(hands: FrameHands, schedule: SearchSchedule) -> None:
-    """A first frame may be a photo, with no second chance. Go coarse to fine, unless it is a close-up."""
-    for windows in schedule.scales:
-        hands.discover(windows)
-        if any(detection.size_px > _CLOSE_UP_SHARE * max(hands.frame.bgr.shape) for detection in hands.found):
-            break
+def _next_tick(hands: FrameHands) -> int:
+    return math.ceil((hands.frame.timestamp - 1.1e-3) * _KEY_FPS)
+
+
+def _search_first(hands: FrameHands, schedule: SearchSchedule, *, is_photo: bool) -> None:
+    """Coarse to fine. A photo has no second chance, so it gets at once the retries that a video spreads out."""
+
+    def largest_share() -> float:
+        return max((each.detection.size_px for each in hands.found), default=0) / schedule.whole.side_px
+
+    limits = (math.inf, _CLOSE_UP_SHARE if is_photo else _NEAR_SHARE, _NEAR_SHARE)
+    for scale in range(schedule.scales):
+        if largest_share() < limits[scale]:
+            hands.search_palms(schedule.windows(scale), thorough=is_photo)
+    if is_photo and largest_share() < _CLOSE_UP_SHARE:
+        hands.search_palms(schedule.windows(1, retry=1), thorough=True)
+        hands.search_bodies(schedule.whole)
     if not hands.found:
-        # The palm network also misses a hand that fills its window.
-        (whole,) = schedule.scales[0]
-        hands.discover([replace(whole, side_px=whole.side_px * _STEP_BACK)])
-    hands.augment()
+        hands.search_palms(schedule.last_resort()[: None if is_photo else 1], thorough=is_photo)
+    if is_photo:
+        hands.augment()
 
 
-def _trace_back(later: FrameHands, first_new: int, held: Sequence[FrameHands]) -> None:
-    """Follow the hands that were added last into each earlier frame that has fewer of their side."""
-    for earlier in reversed(held):
-        missing = {
-            detection: patch
-            for detection, patch in list(later.found.items())[first_new:]
-            if _count(earlier, detection.hand.is_left) < _count(later, detection.hand.is_left)
-        }
-        later, first_new = earlier, len(earlier.found)
-        earlier.follow(missing)
+def _search(hands: FrameHands, schedule: SearchSchedule, lost: Sequence[Region]) -> None:
+    known = len(hands.found)
+    windows, for_bodies = schedule.next_search(
+        hands.frame, [each.detection.region for each in hands.found], lost
+    )
+    hands.search_palms(windows)
+    if for_bodies:
+        hands.search_bodies(schedule.whole)
+    if len(hands.found) > known:
+        schedule.hurry()
 
 
-def _count(hands: FrameHands, is_left: bool) -> int:
-    return sum(detection.hand.is_left == is_left for detection in hands.found)
+def _follow_backwards(held: Sequence[FrameHands], schedule: SearchSchedule, between: int) -> None:
+    """Follow each hand that has no past, as far as it goes."""
+    for step, (later, earlier) in enumerate(itertools.pairwise(reversed(held))):
+        if step > between and all(BACKWARDS in each.links for each in later.found):
+            return
+        earlier.search_palms(schedule.around(filter(schedule.is_inside, earlier.follow(later, BACKWARDS))))
+        earlier.follow(later, BACKWARDS)

@@ -1,101 +1,125 @@
-"""Finds the hands of one frame, running the network again only where it can change the result."""
+"""Finds the hands of one frame, running a network again only where that can change the result."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from handmill.detection.builtin.bodies import find_arms, find_bodies
+from handmill.detection.builtin.colours import skin_hued_if_gloved
 from handmill.detection.builtin.landmarks import Estimate, estimate_landmarks
 from handmill.detection.builtin.merging import Detection
 from handmill.detection.builtin.networks import Network
-from handmill.detection.builtin.palms import Palm, find_palms
+from handmill.detection.builtin.observations import Observation, side_evidence
+from handmill.detection.builtin.palms import Palm, Window, find_palms
 from handmill.detection.builtin.patches import Patch
 from handmill.detection.builtin.regions import Region
-from handmill.detection.protocol import Hand
-from handmill.hand.skeleton import PALM
+from handmill.detection.builtin.weights import BODY, BODY_LANDMARKS, LANDMARKS, PALM
+from handmill.hand import skeleton
 from handmill.media.frame import Frame
 
 # Limits on an estimate's presence and on its misframing.
-_WORTH_REFRAMING, _PRESENT, _SURELY_PRESENT = 0.4, 0.5, 0.85
+_WORTH_REFRAMING, _PRESENT, _SURELY_PRESENT = 0.3, 0.5, 0.85
 _FRAMED = 0.18
-# Limits on a detection's quality. The default filter's threshold lies between the last two, so only there can
-# a second pass over a well-framed hand decide its fate.
-_MIN_QUALITY, _NOT_WORTH_A_PASS, _HOPELESS, _SURE = 0.25, 0.72, 0.79, 0.89
-# Limits on a patch's match.
-_LIKE_THE_HAND, _SAME_POSE = 0.5, 0.85
-
-_MAX_CARRIED = 3
 _MAX_REFRAMINGS = 2
+_SURE_PALM = 0.38
+_LIKE_THE_HAND = 0.35
+_MAX_REUSE_S = 0.9
+_MAX_LINKED_MOVE = 1.0
+_ARM_EVIDENCE, _ON_THE_WRIST = 2.0, 0.4
 _AUGMENTED_TURNS = (0.0, -0.3, 0.3)
 
 
 @dataclass
 class FrameHands:
-    """`found` holds the frame's hands so far, each with its likeness in the frame where it was measured."""
+    """`network` gives a network by the name of its file."""
 
-    palm_network: Network
-    landmark_network: Network
+    network: Callable[[str], Network]
     frame: Frame
-    found: dict[Detection, Patch] = field(default_factory=dict)
+    found: list[Observation] = field(default_factory=list)
 
-    def result(self) -> tuple[Frame, list[Hand]]:
-        return self.frame, [detection.hand for detection in self.found]
+    def follow(self, neighbour: "FrameHands", direction: int, *, link: bool = True) -> list[Region]:
+        """Find here the hands of a nearby frame that have not been followed in this direction.
 
-    def follow(self, neighbours: Mapping[Detection, Patch]) -> list[Detection]:
-        """Find the hands of a neighbouring frame in this one, and return those that are lost."""
-        views, lost = {}, []
-        for detection, patch in neighbours.items():
-            # One unlucky estimate must not condemn a resting hand for good.
-            may_carry = patch.carried < _MAX_CARRIED or detection.quality > _SURE
-            carried = replace(patch, carried=patch.carried + 1)
-            if may_carry and patch.is_unchanged_in(self.frame.bgr):
-                self._keep(detection, carried)
-                continue
-            region, match = patch.locate_in(self.frame.bgr)
-            if may_carry and match > _SAME_POSE and detection.quality < _NOT_WORTH_A_PASS:
+        Returns the regions of those that are lost. Only adjacent frames may be linked.
+        """
+        if link:
+            self._link(neighbour, direction)
+        sources = [source for source in neighbour.found if direction not in source.links]
+        regions = {}
+        for source in sources:
+            if abs(self.frame.timestamp - source.measured_s) < _MAX_REUSE_S and source.patch.is_unchanged_in(
+                self.frame.bgr
+            ):
                 self._keep(
-                    detection.moved(region.centre - patch.region.centre), replace(carried, region=region)
+                    Observation(source.detection, source.patch, self.frame.timestamp, source.measured_s)
                 )
-            elif match > _LIKE_THE_HAND:
-                views[detection] = _opposite(region, detection.estimates[-1])
-            else:
-                lost.append(detection)
-        estimates = self._estimate(list(views.values()))
-        followed = self._refine(
-            [Detection((estimate,), d.estimates[-1]) for estimate, d in zip(estimates, views, strict=True)]
+                continue
+            region, match = source.patch.locate_in(self.frame.bgr)
+            if match > _LIKE_THE_HAND:
+                regions[source.detection.estimates[-1]] = _opposite(region, source.detection.estimates[-1])
+        estimates = self._estimate(list(regions.values()))
+        self._add(
+            self._refine([Detection((now,), last) for now, last in zip(estimates, regions, strict=True)])
         )
-        self._add(followed)
-        return lost + [before for before, now in zip(views, followed, strict=True) if now not in self.found]
+        pairs = _pairs(sources, [each for each in self.found if not each.links.get(-direction)])
+        if link:
+            self._link(neighbour, direction)
+            for source in sources:
+                source.links.setdefault(direction, None)
+        return [source.detection.region for source in sources if source not in pairs]
 
-    def discover(self, windows: Sequence[Region]) -> None:
-        """Find the hands in the windows that are not known yet."""
+    def search_palms(self, windows: Sequence[Window], *, thorough: bool = False) -> None:
+        """Find the hands in the windows that are not known yet. A `thorough` search tries faint palms too."""
         palms: list[Palm] = []
-        taken = [detection.keypoints[PALM].mean(axis=0) for detection in self.found]
-        for palm in find_palms(self.palm_network, self.frame.bgr, windows):
-            if all(np.linalg.norm(palm.centre - centre) > palm.side_px / 2 for centre in taken):
+        taken = [each.detection.keypoints[skeleton.PALM].mean(axis=0) for each in self.found]
+        for palm in find_palms(self.network(PALM), self.frame.bgr, windows):
+            is_new = all(math.dist(palm.centre, centre) > palm.side_px / 2 for centre in taken)
+            if is_new and (thorough or palm.score > _SURE_PALM):
                 palms.append(palm)
                 taken.append(palm.centre)
+        detections = self._measure([palm.region for palm in palms])
         self._add(
-            self._refine(
-                [Detection((estimate,)) for estimate in self._estimate([palm.region for palm in palms])]
-            )
+            d for d, palm in zip(detections, palms, strict=True) if palm.score > _SURE_PALM or _is_sure(d)
         )
+
+    def search_bodies(self, whole: Region) -> None:
+        """Find the hands at the ends of arms, and let each arm vote on the side of its hand."""
+        if not (bodies := find_bodies(self.network(BODY), self.frame.bgr, whole)):
+            return
+        arms = find_arms(self.network(BODY_LANDMARKS), self.frame.bgr, bodies)
+        bare = [arm for arm in arms if not any(_is_on(each, arm.wrist) for each in self.found)]
+        self._add(filter(_is_sure, self._measure([arm.region for arm in bare])))
+        for each in self.found:
+            each.arm_evidence = sum(
+                _ARM_EVIDENCE * (1 if arm.is_left else -1) for arm in arms if _is_on(each, arm.wrist)
+            )
 
     def augment(self) -> None:
         """Give each hand four estimates: turned a little either way, and half of them in a mirror."""
-        rough, self.found = list(self.found), {}
-        views = [
+        rough, self.found = self.found, []
+        regions = [
             replace(
                 d.region, angle=d.region.angle + turn, mirrored=d.estimates[-1].region.mirrored ^ (turn <= 0)
             )
-            for d in rough
+            for d in (each.detection for each in rough)
             for turn in _AUGMENTED_TURNS
         ]
-        estimates = iter(self._estimate(views))
-        self._add(Detection((d.estimates[-1], *(next(estimates) for _ in _AUGMENTED_TURNS))) for d in rough)
+        estimates = iter(self._estimate(regions))
+        for each in rough:
+            four = [each.detection.estimates[-1], *(next(estimates) for _ in _AUGMENTED_TURNS)]
+            if len(present := [estimate for estimate in four if estimate.presence > _PRESENT]) > 2:
+                self._keep(replace(each, detection=Detection(tuple(present))))
 
     def _estimate(self, regions: Sequence[Region]) -> list[Estimate]:
-        return estimate_landmarks(self.landmark_network, self.frame.bgr, regions)
+        def network(crops: np.ndarray) -> list[np.ndarray]:
+            return self.network(LANDMARKS)(np.stack([skin_hued_if_gloved(crop) for crop in crops]))
+
+        return estimate_landmarks(network, self.frame.bgr, regions)
+
+    def _measure(self, regions: Sequence[Region]) -> list[Detection]:
+        return self._refine([Detection((estimate,)) for estimate in self._estimate(regions)])
 
     def _refine(self, detections: list[Detection]) -> list[Detection]:
         """Crop again where the last estimate points, until each hand is settled."""
@@ -108,13 +132,29 @@ class FrameHands:
         return detections
 
     def _add(self, detections: Iterable[Detection]) -> None:
-        present = [d for d in detections if d.estimates[-1].presence > _PRESENT and d.quality > _MIN_QUALITY]
+        present = [d for d in detections if d.estimates[-1].presence > _PRESENT]
         for detection in sorted(present, key=lambda detection: -detection.quality):
-            self._keep(detection, Patch.of(self.frame.bgr, detection.region))
+            patch = Patch.of(self.frame.bgr, detection.region, detection.keypoints)
+            self._keep(Observation(detection, patch, self.frame.timestamp, self.frame.timestamp))
 
-    def _keep(self, detection: Detection, patch: Patch) -> None:
-        if not any(detection.is_same_hand(known) for known in self.found):
-            self.found[detection] = patch
+    def _keep(self, new: Observation) -> None:
+        if not any(_is_same_hand(new.detection, known.detection) for known in self.found):
+            self.found.append(new)
+
+    def _link(self, neighbour: "FrameHands", direction: int) -> None:
+        sources = [each for each in neighbour.found if not each.links.get(direction)]
+        for source, target in _pairs(sources, [e for e in self.found if not e.links.get(-direction)]).items():
+            source.link(direction, target)
+
+
+def _pairs(sources: list[Observation], targets: list[Observation]) -> dict[Observation, Observation]:
+    """Each source's target, nearest pairs first."""
+    moves = {(source, target): source.move_to(target) for source in sources for target in targets}
+    pairs: dict[Observation, Observation] = {}
+    for source, target in sorted(moves, key=moves.__getitem__):
+        if moves[source, target] < _MAX_LINKED_MOVE and source not in pairs and target not in pairs.values():
+            pairs[source] = target
+    return pairs
 
 
 def _opposite(region: Region, last: Estimate) -> Region:
@@ -123,7 +163,7 @@ def _opposite(region: Region, last: Estimate) -> Region:
 
 
 def _is_settled(detection: Detection) -> bool:
-    """Whether the hand is absent, or is well framed and clearly good or clearly bad."""
+    """Whether the hand is absent, or is well framed and either plain to see or seen twice."""
     last = detection.estimates[-1]
     if last.presence < _WORTH_REFRAMING:
         return True
@@ -133,5 +173,21 @@ def _is_settled(detection: Detection) -> bool:
         return True
     if detection.neighbour is not None and (last.left > 0.5) != (detection.neighbour.left > 0.5):
         return False
-    is_clear = detection.quality > _SURE or detection.quality < _HOPELESS
-    return is_clear and last.presence > (_PRESENT if detection.neighbour else _SURELY_PRESENT)
+    return last.presence > _SURELY_PRESENT
+
+
+def _is_sure(detection: Detection) -> bool:
+    last = detection.estimates[-1]
+    return last.presence > _SURELY_PRESENT and last.misframing < _FRAMED
+
+
+def _is_on(hand: Observation, wrist: np.ndarray) -> bool:
+    return math.dist(hand.detection.keypoints[0], wrist) < _ON_THE_WRIST * hand.detection.size_px
+
+
+def _is_same_hand(one: Detection, other: Detection) -> bool:
+    """Whether the joints coincide, or one is only a part of the other. Clasped hands are neither."""
+    small, large = sorted((one, other), key=lambda detection: detection.size_px)
+    distances = np.linalg.norm(small.keypoints[:, None] - large.keypoints, axis=2) / large.size_px
+    could_be_part = side_evidence(small) * side_evidence(large) > 0 or small.size_px < 0.5 * large.size_px
+    return bool(distances.diagonal().mean() < 0.25 or (could_be_part and distances.min(axis=1).mean() < 0.15))

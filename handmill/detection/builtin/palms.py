@@ -2,27 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from jaxtyping import Float
 
+from handmill.detection.builtin.colours import Recolour
 from handmill.detection.builtin.networks import Network
 from handmill.detection.builtin.regions import Region, upright_angle
 from handmill.hand.arrays import Picture
 
 SIZE_PX = 192
-_MIN_LOGIT = -0.5
+_MIN_LOGIT = -1.5
 _SAME_PALM_IOU = 0.3
 _HAND_PER_PALM = 2.6
 
 
-def _anchor_grid(cells: int, per_cell: int) -> Float[np.ndarray, "anchors 2"]:
+def anchor_grid(cells: int, per_cell: int) -> Float[np.ndarray, "anchors 2"]:
     steps = (np.arange(cells) + 0.5) / cells
     return np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2).repeat(per_cell, axis=0)
 
 
-_ANCHORS = np.concatenate([_anchor_grid(24, 2), _anchor_grid(12, 6)])
+_ANCHORS = np.concatenate([anchor_grid(24, 2), anchor_grid(12, 6)])
+
+
+class Window(NamedTuple):
+    region: Region
+    recolour: Recolour
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +42,14 @@ class Palm:
     region: Region
 
 
-def find_palms(network: Network, bgr: Picture, windows: Sequence[Region]) -> list[Palm]:
+def find_palms(network: Network, bgr: Picture, windows: Sequence[Window]) -> list[Palm]:
     """The palms in all the windows, likeliest first. Windows that overlap may give a palm twice."""
     if not windows:
         return []
-    boxes, logits = network(np.stack([window.crop(bgr, SIZE_PX, cv2.BORDER_CONSTANT) for window in windows]))
-    palms = [palm for found in zip(windows, boxes, logits[..., 0], strict=True) for palm in _decode(*found)]
+    crops = [recolour(region.crop(bgr, SIZE_PX, cv2.BORDER_CONSTANT)) for region, recolour in windows]
+    boxes, logits = network(np.stack(crops))
+    regions = [window.region for window in windows]
+    palms = [palm for found in zip(regions, boxes, logits[..., 0], strict=True) for palm in _decode(*found)]
     return sorted(palms, key=lambda palm: -palm.score)
 
 

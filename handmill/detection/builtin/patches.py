@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 
 from handmill.detection.builtin.regions import Region
 from handmill.hand.arrays import Picture
@@ -14,26 +14,32 @@ _HAND = slice(12, 52)
 _WINDOW_PX = 144
 # Where in the window the hand may be, from 0 to 1. A match further away is likelier to be chance.
 _PLACES = np.arange(20, _WINDOW_PX - 19, 2) / _WINDOW_PX
-_DOUBT = 0.9 * np.hypot(_PLACES - 0.5, _PLACES[:, None] - 0.5)
+_DISTANCE_PENALTY = 0.9 * np.hypot(_PLACES - 0.5, _PLACES[:, None] - 0.5)
 _STILL_CONTRAST_SHARE = 0.35
-_STILL_PIXEL_SHARE = 0.01
+_STILL_PIXEL_SHARE = 0.004
 
 
 @dataclass(frozen=True, eq=False)
 class Patch:
-    """`carried` counts the frames through which the hand has gone unmeasured since the patch was cut."""
+    """`box` holds the whole hand, with its fingertips."""
 
     region: Region
     grey: UInt8[np.ndarray, "64 64"]
-    carried: int = 0
+    box: tuple[slice, ...]
 
     @classmethod
-    def of(cls, bgr: Picture, region: Region) -> "Patch":
-        return cls(region, _grey_crop(bgr, region, _SIZE_PX))
+    def of(cls, bgr: Picture, region: Region, keypoints: Float[np.ndarray, "21 2"]) -> "Patch":
+        places = ((keypoints - region.centre) @ region.axes.T / region.side_px + 0.5) * _SIZE_PX
+        low, high = (places.min(axis=0) - 4).clip(0, _HAND.start), (places.max(axis=0) + 5).clip(_HAND.stop)
+        return cls(
+            region,
+            _grey_crop(bgr, region, _SIZE_PX),
+            tuple(slice(int(low[axis]), int(high[axis])) for axis in (1, 0)),
+        )
 
     def is_unchanged_in(self, bgr: Picture) -> bool:
         """Whether next to no pixel of the hand changed by more than a fraction of its contrast."""
-        before, after = self.grey[_HAND, _HAND], _grey_crop(bgr, self.region, _SIZE_PX)[_HAND, _HAND]
+        before, after = self.grey[self.box], _grey_crop(bgr, self.region, _SIZE_PX)[self.box]
         changed = cv2.absdiff(before, after) > _STILL_CONTRAST_SHARE * cv2.meanStdDev(before)[1].item()
         return bool(np.count_nonzero(changed) < _STILL_PIXEL_SHARE * changed.size)
 
@@ -43,7 +49,7 @@ class Patch:
         template = _halved(self.grey[_HAND, _HAND])
         scene = _halved(_grey_crop(bgr, window, _WINDOW_PX))
         matches = cv2.matchTemplate(scene, template, cv2.TM_CCOEFF_NORMED)
-        _, match, _, (column, row) = cv2.minMaxLoc(matches - _DOUBT)
+        _, match, _, (column, row) = cv2.minMaxLoc(matches - _DISTANCE_PENALTY)
         x, y = window.to_frame(_PLACES[[column, row]])
         return replace(self.region, x=x, y=y), match
 

@@ -1,0 +1,64 @@
+"""The pose networks: from a frame to its people's arms, at whose ends their hands must be."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from jaxtyping import Float
+
+from handmill.detection.builtin.networks import Network
+from handmill.detection.builtin.palms import anchor_grid
+from handmill.detection.builtin.regions import Region, upright_angle
+from handmill.hand.arrays import Picture
+
+_DETECTOR_PX, _LANDMARKS_PX = 224, 256
+_ANCHORS = np.concatenate([anchor_grid(28, 2), anchor_grid(14, 2), anchor_grid(7, 6)])
+_MIN_LOGIT, _MAX_PEOPLE = -0.5, 4
+_BODY_PER_RADIUS = 2.5
+_LEFT_JOINTS = np.array([15, 17, 19])  # the wrist and the outer knuckles; each right one follows its left
+_MIN_VISIBILITY_LOGIT = -2
+_HAND_PER_PALM, _MIN_HAND_PER_BODY = 5.4, 0.12
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    """`region` is a rough one, of the arm's hand."""
+
+    is_left: bool
+    wrist: Float[np.ndarray, "2"]
+    region: Region
+
+
+def find_bodies(network: Network, bgr: Picture, window: Region) -> list[Region]:
+    """A region about each person whose face shows. A row is the face's box, the hips, and a point above."""
+    (boxes,), (logits,) = network(window.crop(bgr, _DETECTOR_PX, cv2.BORDER_CONSTANT)[None])
+    rows = np.flatnonzero(logits[:, 0] > _MIN_LOGIT)
+    faces, bodies = [], []  # type: list[np.ndarray], list[Region]
+    for row in rows[np.argsort(-logits[rows, 0])]:
+        offsets = boxes[row].reshape(6, 2) / _DETECTOR_PX
+        face, hips, above = window.to_frame(offsets[[0, 2, 3]] + _ANCHORS[row])
+        if all(math.dist(face, other) > offsets[1].max() * window.side_px for other in faces):
+            faces.append(face)
+            side_px = max(_BODY_PER_RADIUS * math.dist(hips, above), 1)
+            bodies.append(Region(hips[0], hips[1], side_px, upright_angle(hips, above)))
+    return bodies[:_MAX_PEOPLE]
+
+
+def find_arms(network: Network, bgr: Picture, bodies: list[Region]) -> list[Arm]:
+    """The arms whose wrists may be in view."""
+    outputs = network(np.stack([body.crop(bgr, _LANDMARKS_PX, cv2.BORDER_CONSTANT) for body in bodies]))
+    arms = []
+    for body, values, presence in zip(bodies, *outputs, strict=True):
+        for is_left in (True, False):
+            joints = values.reshape(-1, 5)[_LEFT_JOINTS + (not is_left)]
+            if presence.item() > 0.5 and joints[0, 3] > _MIN_VISIBILITY_LOGIT:
+                wrist, little, index = body.to_frame(joints[:, :2] / _LANDMARKS_PX)
+                knuckle = (2 * index + little) / 3
+                side_px = max(_HAND_PER_PALM * math.dist(wrist, knuckle), _MIN_HAND_PER_BODY * body.side_px)
+                arms.append(
+                    Arm(
+                        is_left, wrist, Region(knuckle[0], knuckle[1], side_px, upright_angle(wrist, knuckle))
+                    )
+                )
+    return arms
