@@ -11,7 +11,7 @@ Recolour = Callable[[Picture], Picture]
 
 _SKIN_FROM_BGR = np.outer([0.72, 0.9, 1.2], np.full(3, 1 / 3))
 _GREY_LEVELS = 6
-_BRIGHT_LEVEL, _MAX_GAIN = 125, 3
+_MAX_GAIN = 3
 _OFF_HUE_LEVELS = 12
 
 
@@ -43,9 +43,6 @@ def is_grey(bgr: Picture) -> bool:
 
 
 def _brightened(bgr: Picture) -> Picture:
-    level = max(*cv2.mean(bgr), 1)
-    return (
-        cv2.convertScaleAbs(bgr, alpha=min(_BRIGHT_LEVEL / level, _MAX_GAIN))
-        if level < _BRIGHT_LEVEL
-        else bgr
-    )
+    """Lift a dark picture as far as its brightest parts allow."""
+    level = max(int(bgr[::8, ::8].max()), 1)
+    return cv2.convertScaleAbs(bgr, alpha=min(255 / level, _MAX_GAIN))

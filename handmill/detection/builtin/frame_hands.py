@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from handmill.detection.builtin.bodies import find_arms, find_bodies
-from handmill.detection.builtin.colours import skin_hued_if_gloved
+from handmill.detection.builtin.colours import is_grey, skin_hued_if_gloved
 from handmill.detection.builtin.landmarks import Estimate, estimate_landmarks
 from handmill.detection.builtin.merging import Detection
 from handmill.detection.builtin.networks import Network
@@ -71,12 +71,12 @@ class FrameHands:
         return [source.detection.region for source in sources if source not in pairs]
 
     def search_palms(self, windows: Sequence[Window], *, thorough: bool = False) -> None:
-        """Find the hands in the windows that are not known yet. A `thorough` search tries faint palms too."""
+        """Find the hands in the windows that are not known yet. Faint palms are tried in grey or if `thorough`."""
         palms: list[Palm] = []
         taken = [each.detection.keypoints[skeleton.PALM].mean(axis=0) for each in self.found]
         for palm in find_palms(self.network(PALM), self.frame.bgr, windows):
             is_new = all(math.dist(palm.centre, centre) > palm.side_px / 2 for centre in taken)
-            if is_new and (thorough or palm.score > _SURE_PALM):
+            if is_new and (palm.score > _SURE_PALM or thorough or is_grey(self.frame.thumbnail)):
                 palms.append(palm)
                 taken.append(palm.centre)
         detections = self._measure([palm.region for palm in palms])

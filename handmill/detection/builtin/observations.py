@@ -77,5 +77,5 @@ class Observation:
 
 
 def side_evidence(detection: Detection) -> float:
-    left = sum(estimate.left for estimate in detection.estimates) / len(detection.estimates)
-    return max(-_MAX_EVIDENCE, min(math.log((left + 1e-6) / (1 - left + 1e-6)), _MAX_EVIDENCE))
+    left_logit = sum(estimate.left_logit for estimate in detection.estimates) / len(detection.estimates)
+    return max(-_MAX_EVIDENCE, min(left_logit, _MAX_EVIDENCE))
