@@ -23,12 +23,12 @@ def skin_hued(bgr: Picture) -> Picture:
     """Each pixel's channels in rising order, which leaves skin as it is and gives a glove its hue."""
     blue, green, red = cv2.split(bgr)
     low, high = cv2.min(blue, green), cv2.max(blue, green)
-    return _brightened(cv2.merge([cv2.min(low, red), cv2.max(low, cv2.min(high, red)), cv2.max(high, red)]))
+    return brightened(cv2.merge([cv2.min(low, red), cv2.max(low, cv2.min(high, red)), cv2.max(high, red)]))
 
 
 def skin_tinted(bgr: Picture) -> Picture:
     """All in shades of skin: for grey pictures, and for white or black gloves."""
-    return _brightened(cv2.transform(bgr, _SKIN_FROM_BGR))
+    return brightened(cv2.transform(bgr, _SKIN_FROM_BGR))
 
 
 def skin_hued_if_gloved(crop: Picture) -> Picture:
@@ -42,7 +42,7 @@ def is_grey(bgr: Picture) -> bool:
     return bool(np.count_nonzero(np.ptp(bgr, axis=2) > _GREY_LEVELS) < 0.002 * bgr.size)
 
 
-def _brightened(bgr: Picture) -> Picture:
+def brightened(bgr: Picture) -> Picture:
     """Lift a dark picture as far as its brightest parts allow."""
     level = max(int(bgr[::8, ::8].max()), 1)
     return cv2.convertScaleAbs(bgr, alpha=min(255 / level, _MAX_GAIN))

@@ -71,7 +71,7 @@ class FrameHands:
         return [source.detection.region for source in sources if source not in pairs]
 
     def search_palms(self, windows: Sequence[Window], *, thorough: bool = False) -> None:
-        """Find the hands in the windows that are not known yet. Faint palms are tried in grey or if `thorough`."""
+        """Find new hands in the windows. Faint palms are tried if `thorough`, or in a grey frame."""
         palms: list[Palm] = []
         taken = [each.detection.keypoints[skeleton.PALM].mean(axis=0) for each in self.found]
         for palm in find_palms(self.network(PALM), self.frame.bgr, windows):

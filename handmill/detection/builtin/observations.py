@@ -1,11 +1,11 @@
 """A hand in one frame, linked to itself in the frames on either side, and the side that they agree on."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
+from handmill.detection.builtin.landmarks import sigmoid
 from handmill.detection.builtin.merging import Detection
 from handmill.detection.builtin.patches import Patch
 from handmill.detection.protocol import Hand
@@ -33,9 +33,15 @@ class Observation:
     arm_evidence: float = 0
     links: dict[int, "Observation | None"] = field(default_factory=dict)
     _past_evidence: float = 0
+    _max_passed: float = 0
+    _share: float = 1
 
     def link(self, direction: int, other: "Observation") -> None:
         self.links[direction], other.links[-direction] = other, self
+        earlier = self if direction == FORWARDS else other
+        earlier._max_passed = float(np.interp(self.move_to(other), _MOVES, _MAX_PASSED))
+        for each in (self, other):
+            each._share = min(abs(other.timestamp - self.timestamp) / _INDEPENDENT_S, 1)
 
     def move_to(self, other: "Observation") -> float:
         """The joints' mean distance, in hand sizes."""
@@ -48,32 +54,27 @@ class Observation:
 
         This is the likeliest path of a hidden Markov model, in which a change of side costs `_MAX_PASSED`.
         """
-        evidence = self._past_evidence + self._evidence()
+        track = [self]
+        while later := track[-1].links.get(FORWARDS):
+            track.append(later)
+        evidence = 0.0
+        for each in reversed(track):
+            evidence = each._evidence() + each._passed(evidence)
         if following := self.links.get(FORWARDS):
-            future = 0.0
-            for earlier, later in reversed(list(self._future_links())):
-                future = earlier._passed(later, future + later._evidence())
-            following._past_evidence = self._passed(following, evidence)
+            following._past_evidence = self._passed(self._past_evidence + self._evidence())
             following.links[BACKWARDS] = None
-            evidence += future
-        return replace(
-            self.detection.hand, is_left=evidence > 0, left_probability=1 / (1 + math.exp(-evidence))
-        )
-
-    def _future_links(self) -> Iterator[tuple["Observation", "Observation"]]:
-        earlier = self
-        while later := earlier.links.get(FORWARDS):
-            yield earlier, later
-            earlier = later
+        left = float(sigmoid(evidence + self._past_evidence))
+        return replace(self.detection.hand, is_left=left > 0.5, left_probability=left)
 
     def _evidence(self) -> float:
-        steps_s = [abs(other.timestamp - self.timestamp) for other in self.links.values() if other]
-        share = min([_INDEPENDENT_S, *steps_s]) / _INDEPENDENT_S
-        return share * side_evidence(self.detection) + self.arm_evidence
+        return self._share * self._own_evidence + self.arm_evidence
 
-    def _passed(self, later: "Observation", evidence: float) -> float:
-        limit = float(np.interp(self.move_to(later), _MOVES, _MAX_PASSED))
-        return max(-limit, min(evidence, limit))
+    @cached_property
+    def _own_evidence(self) -> float:
+        return side_evidence(self.detection)
+
+    def _passed(self, evidence: float) -> float:
+        return max(-self._max_passed, min(evidence, self._max_passed))
 
 
 def side_evidence(detection: Detection) -> float:

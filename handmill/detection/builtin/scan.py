@@ -1,6 +1,6 @@
 """The order in which the frames of a video are searched.
 
-Known hands are followed by the landmark network alone. New ones are searched for on key frames, five a second,
+The landmark network alone follows known hands. New ones are searched for on key frames, five a second,
 and then followed backwards through the frames that were held back. Frames between key frames take their hands
 from both sides, so a higher frame rate adds to what a lower one finds.
 """
@@ -15,7 +15,7 @@ import numpy as np
 from handmill.detection.builtin.frame_hands import FrameHands
 from handmill.detection.builtin.observations import BACKWARDS, FORWARDS
 from handmill.detection.builtin.regions import Region
-from handmill.detection.builtin.schedule import SearchSchedule
+from handmill.detection.builtin.schedule import GLOVED, TINTED, TURNED, SearchSchedule
 
 _KEY_FPS = 5
 _HELD_S, _HELD_BYTES, _HELD_FRAMES = 3.0, 160e6, (4, 200)
@@ -57,7 +57,7 @@ def _next_tick(hands: FrameHands) -> int:
 
 
 def _search_first(hands: FrameHands, schedule: SearchSchedule, *, is_photo: bool) -> None:
-    """Coarse to fine. A photo has no second chance, so it gets at once the retries that a video spreads out."""
+    """Coarse to fine. A photo has no second chance, so it gets all the retries at once."""
 
     def largest_share() -> float:
         return max((each.detection.size_px for each in hands.found), default=0) / schedule.whole.side_px
@@ -67,23 +67,22 @@ def _search_first(hands: FrameHands, schedule: SearchSchedule, *, is_photo: bool
         if largest_share() < limits[scale]:
             hands.search_palms(schedule.windows(scale), thorough=is_photo)
     if is_photo and largest_share() < _CLOSE_UP_SHARE:
-        hands.search_palms(schedule.windows(1, retry=1), thorough=True)
+        hands.search_palms(schedule.windows(1, TURNED) + schedule.windows(0, GLOVED), thorough=True)
         hands.search_bodies(schedule.whole)
     if not hands.found:
-        hands.search_palms(schedule.last_resort()[: None if is_photo else 1], thorough=is_photo)
+        hands.search_palms(
+            schedule.wider() + schedule.windows(0, TINTED if is_photo else GLOVED), thorough=is_photo
+        )
     if is_photo:
         hands.augment()
 
 
 def _search(hands: FrameHands, schedule: SearchSchedule, lost: Sequence[Region]) -> None:
-    known = len(hands.found)
-    windows, for_bodies = schedule.next_search(
-        hands.frame, [each.detection.region for each in hands.found], lost
-    )
-    hands.search_palms(windows)
-    if for_bodies:
+    known = [each.detection.region for each in hands.found]
+    hands.search_palms(schedule.next_windows(hands.frame, known, lost))
+    if schedule.wants_bodies(hands.frame):
         hands.search_bodies(schedule.whole)
-    if len(hands.found) > known:
+    if len(hands.found) > len(known):
         schedule.hurry()
 
 

@@ -2,13 +2,20 @@
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from handmill.detection.builtin.colours import is_grey, skin_hued, skin_tinted, unchanged
+from handmill.detection.builtin.colours import (
+    Recolour,
+    brightened,
+    is_grey,
+    skin_hued,
+    skin_tinted,
+    unchanged,
+)
 from handmill.detection.builtin.palms import Window
 from handmill.detection.builtin.regions import Region
 from handmill.detection.scenes import changed, is_cut
@@ -19,18 +26,23 @@ _WINDOW_SHARES = (1.0, 0.5625, 0.34)
 _FINEST_PARENT_PX = 400
 """A tile this small already shows every hand that is large enough to label."""
 _STEP_SHARE = 0.7
-_BODIES = -1
-_TURNS = (1, 0, 1, _BODIES, 2, 1)
-"""The order of a video's searches: each is a scale, or the search for bodies."""
-_RETRIES = (
-    (0.0, False, unchanged),
-    (math.pi, True, skin_hued),
-    (math.pi / 2, False, skin_hued),
-    (0.0, True, skin_tinted),
-)
-"""A window's turn, mirroring and colours on each visit. The last is only for frames without a known hand."""
+_SCALE_TURNS = (1, 0, 1, 2, 1)
+_BODIES, _BODY_PAUSE_S = -1, 2.9
+
+
+class View(NamedTuple):
+    """How a window is shown to the palm network, which misses other hands in each view."""
+
+    angle: float
+    mirrored: bool
+    recolour: Recolour
+
+
+PLAIN, TURNED = View(0, False, unchanged), View(math.pi, True, brightened)
+GLOVED, TINTED = View(math.pi / 2, False, skin_hued), View(0, True, skin_tinted)
+_VIEW_TURNS = (PLAIN, TURNED, PLAIN, GLOVED, TURNED, PLAIN, TINTED)
 _MIN_CHANGE_SHARE = 0.004
-_PAUSES_S = (0.35, 0.55, 0.75, 0.95)
+_PAUSES_S = (0.35, 0.35, 0.55, 0.55, 0.75)
 """The wait before the next search, by the number of searches since a hand came or went."""
 _LOST_WINDOW_PER_REGION = 4.0
 _STEP_BACK = 1.7
@@ -68,58 +80,60 @@ class SearchSchedule:
         # A hand that the first frame's search missed may never move, so all but the finest tiles get a retry.
         self._unseen = np.zeros((self.scales + 1, *self._last.shape[:2]), np.float32)
         self._unseen[[0, 1, _BODIES]] = 2 * _MIN_CHANGE_SHARE
-        self._turns = itertools.cycle(min(turn, self.scales - 1) for turn in _TURNS)
-        self._visits: Counter[Region] = Counter()
+        self._turns = itertools.cycle(min(turn, self.scales - 1) for turn in _SCALE_TURNS)
+        self._views = itertools.cycle(_VIEW_TURNS)
         self._lost: list[Region] = []
-        self._searched_s = first.timestamp
+        self._searched_s, self._bodies_s = first.timestamp, first.timestamp - _BODY_PAUSE_S / 2
         self._idle_searches = 0
 
-    def windows(self, scale: int, retry: int = 0) -> list[Window]:
-        return self._viewed(self._tiles[scale], retry)
+    def windows(self, scale: int, view: View = PLAIN) -> list[Window]:
+        return self._viewed(self._tiles[scale], view)
 
-    def last_resort(self) -> list[Window]:
-        """The palm network also misses a hand that fills its window, or that has no colour."""
-        wider = replace(self.whole, side_px=self.whole.side_px * _STEP_BACK)
-        return [*self._viewed([wider], 0), *self.windows(0, retry=1), Window(self.whole, skin_tinted)]
+    def wider(self) -> list[Window]:
+        """The palm network also misses a hand that fills its window."""
+        return self._viewed([replace(self.whole, side_px=self.whole.side_px * _STEP_BACK)], PLAIN)
 
     def is_inside(self, hand: Region) -> bool:
         """Whether a hand is too far from the frame's edges to have just left or come."""
         return bool((np.abs(hand.centre - self.whole.centre) < self.whole.centre - hand.side_px / 3).all())
 
-    def around(self, lost: Iterable[Region], retry: int = 0) -> list[Window]:
+    def around(self, lost: Iterable[Region], view: View = PLAIN) -> list[Window]:
         """A window about each lost hand, unless the middle of another already holds it."""
         regions: list[Region] = []
         for hand in lost:
             if all(np.abs(hand.centre - region.centre).max() > region.side_px / 4 for region in regions):
                 side_px = min(hand.side_px * _LOST_WINDOW_PER_REGION, self.whole.side_px)
                 regions.append(Region(hand.x, hand.y, side_px))
-        return self._viewed(regions, retry)
+        return self._viewed(regions, view)
 
-    def next_search(
-        self, frame: Frame, known: Sequence[Region], lost: Sequence[Region]
-    ) -> tuple[list[Window], bool]:
-        """Take in a key frame with the regions of its hands and of lost ones.
-
-        Returns where to search for palms, and whether to search for bodies.
-        """
+    def next_windows(self, frame: Frame, known: Sequence[Region], lost: Sequence[Region]) -> list[Window]:
+        """Take in a key frame with the regions of its hands and of lost ones, and say where to search."""
         before, self._last = self._last, frame.thumbnail
         self._notice_change(known)
         if is_cut(before, self._last):
             self.hurry()
             self._unseen[0] = 0
-            return self.windows(0) + self.around(h for h in lost if h.side_px < self.whole.side_px / 6), False
+            return self.windows(0) + self.around(h for h in lost if h.side_px < self.whole.side_px / 6)
         missing = [
             hand for hand in self._lost if all(math.dist(hand.centre, k.centre) > hand.side_px for k in known)
         ]
         self._lost = list(filter(self.is_inside, lost))
         if lost or missing:
             self.hurry()
-            return self.around(lost) + self.around(missing, retry=1), False
+            return self.around(lost) + self.around(missing, TURNED)
         if frame.timestamp - self._searched_s < _PAUSES_S[min(self._idle_searches, len(_PAUSES_S) - 1)]:
-            return [], False
+            return []
         self._searched_s = frame.timestamp
         self._idle_searches += 1
-        return self._most_changed(has_hands=bool(known))
+        return self._most_changed()
+
+    def wants_bodies(self, frame: Frame) -> bool:
+        """Whether it is time to search for bodies again."""
+        unseen = self._unseen[_BODIES]
+        if frame.timestamp - self._bodies_s < _BODY_PAUSE_S or unseen.mean() < _MIN_CHANGE_SHARE:
+            return False
+        unseen[:], self._bodies_s = 0, frame.timestamp
+        return True
 
     def hurry(self) -> None:
         """Something is going on, so search often again."""
@@ -133,22 +147,19 @@ class SearchSchedule:
             moved[self._cells(region)] = False
         self._unseen += moved
 
-    def _most_changed(self, *, has_hands: bool) -> tuple[list[Window], bool]:
-        """The best window of the search whose turn it is; none if the picture stood still."""
-        for turn in itertools.islice(self._turns, len(_TURNS)):
-            unseen = self._unseen[turn]
-            best = max(self._tiles[max(turn, 0)], key=lambda tile: unseen[self._cells(tile)].sum())
+    def _most_changed(self) -> list[Window]:
+        """The best window at the scale whose turn it is; none if the picture stood still."""
+        for scale in itertools.islice(self._turns, len(_SCALE_TURNS)):
+            unseen = self._unseen[scale]
+            best = max(self._tiles[scale], key=lambda tile: unseen[self._cells(tile)].sum())
             cells = unseen[self._cells(best)]
             if cells.mean() > _MIN_CHANGE_SHARE:
                 cells[:] = 0
-                if turn == _BODIES:
-                    return [], True
-                self._visits[best] += 1
-                return self._viewed([best], self._visits[best] % (len(_RETRIES) - has_hands)), False
-        return [], False
+                return self._viewed([best], next(self._views))
+        return []
 
-    def _viewed(self, regions: Sequence[Region], retry: int) -> list[Window]:
-        angle, mirrored, recolour = _RETRIES[retry]
+    def _viewed(self, regions: Sequence[Region], view: View) -> list[Window]:
+        angle, mirrored, recolour = view
         recolour = skin_tinted if regions and is_grey(self._last) else recolour
         return [Window(replace(region, angle=angle, mirrored=mirrored), recolour) for region in regions]
 
