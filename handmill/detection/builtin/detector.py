@@ -1,28 +1,19 @@
-"""The built-in detector: MediaPipe's two networks, run as seldom as the footage allows.
-
-Known hands are followed by the landmark network alone. The palm network searches one changed window every
-few frames, and a hand that it finds is then followed backwards through the frames that were held back.
-"""
+"""The built-in detector: MediaPipe's networks, run as seldom as the footage allows."""
 
 import hashlib
 import itertools
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+import threading
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from handmill.detection.builtin.frame_hands import FrameHands
 from handmill.detection.builtin.head import HEAD, with_head
 from handmill.detection.builtin.networks import CpuNetwork, Network, read_graph
-from handmill.detection.builtin.schedule import SearchSchedule
-from handmill.detection.builtin.weights import LANDMARKS, PALM, SHA256, weights_folder
+from handmill.detection.builtin.scan import scan
+from handmill.detection.builtin.weights import BODY, BODY_LANDMARKS, LANDMARKS, PALM, SHA256, weights_folder
 from handmill.detection.catalogue import BUILTIN
 from handmill.detection.protocol import Hand
 from handmill.media.frame import Frame
-
-_HELD_FRAMES = 5
-_CLOSE_UP_SHARE = 0.25
-_STEP_BACK = 1.7
 
 
 class BuiltinDetector:
@@ -31,66 +22,28 @@ class BuiltinDetector:
     )
 
     def __init__(self, device: str = "cpu", weights: Path | None = None) -> None:
-        folder = weights_folder(weights)
-        self._networks = (_network(folder / PALM, device), _network(folder / LANDMARKS, device))
+        self._folder, self._device, self._loading = weights_folder(weights), device, threading.Lock()
+        self._networks = {name: self._load(name) for name in (PALM, LANDMARKS)}
 
     def detect(self, path: Path, frames: Iterable[Frame]) -> Iterator[tuple[Frame, list[Hand]]]:
         for _, alike in itertools.groupby(frames, key=lambda frame: frame.bgr.shape):
-            yield from _scan(FrameHands(*self._networks, frame) for frame in alike)
+            for hands in scan(FrameHands(self._network, frame) for frame in alike):
+                yield hands.frame, [each.release() for each in hands.found]
 
+    def _network(self, name: str) -> Network:
+        """The pose networks are loaded on first use, since much footage has no call for them."""
+        if name not in self._networks:
+            with self._loading:
+                self._networks[name] = self._networks.get(name) or self._load(name)
+        return self._networks[name]
 
-def _network(path: Path, device: str) -> Network:
-    graph = with_head(read_graph(path)) if path.name == LANDMARKS else read_graph(path)
-    if device == "cpu":
-        return CpuNetwork(graph)
-    from handmill.detection.builtin.torch_networks import TorchNetwork
-
-    return TorchNetwork(graph, device)
-
-
-def _scan(frames: Iterator[FrameHands]) -> Iterator[tuple[Frame, list[Hand]]]:
-    held = deque([next(frames)])
-    schedule = SearchSchedule(held[0].frame)
-    _search_thoroughly(held[0], schedule)
-    for hands in frames:
-        lost = hands.follow(held[-1].found)
-        followed = len(hands.found)
-        hands.discover(
-            schedule.windows(hands.frame, [d.region for d in hands.found], [d.region for d in lost])
+    def _load(self, name: str) -> Network:
+        graph = read_graph(
+            self._folder / name, outputs=2 if name == BODY_LANDMARKS else None, signed=name == BODY
         )
-        if len(hands.found) > followed:
-            schedule.hurry()
-            _trace_back(hands, followed, held)
-        held.append(hands)
-        if len(held) > _HELD_FRAMES:
-            yield held.popleft().result()
-    yield from (hands.result() for hands in held)
+        graph = with_head(graph) if name == LANDMARKS else graph
+        if self._device == "cpu":
+            return CpuNetwork(graph)
+        from handmill.detection.builtin.torch_networks import TorchNetwork
 
-
-def _search_thoroughly(hands: FrameHands, schedule: SearchSchedule) -> None:
-    """A first frame may be a photo, with no second chance. Go coarse to fine, unless it is a close-up."""
-    for windows in schedule.scales:
-        hands.discover(windows)
-        if any(detection.size_px > _CLOSE_UP_SHARE * max(hands.frame.bgr.shape) for detection in hands.found):
-            break
-    if not hands.found:
-        # The palm network also misses a hand that fills its window.
-        (whole,) = schedule.scales[0]
-        hands.discover([replace(whole, side_px=whole.side_px * _STEP_BACK)])
-    hands.augment()
-
-
-def _trace_back(later: FrameHands, first_new: int, held: Sequence[FrameHands]) -> None:
-    """Follow the hands that were added last into each earlier frame that has fewer of their side."""
-    for earlier in reversed(held):
-        missing = {
-            detection: patch
-            for detection, patch in list(later.found.items())[first_new:]
-            if _count(earlier, detection.hand.is_left) < _count(later, detection.hand.is_left)
-        }
-        later, first_new = earlier, len(earlier.found)
-        earlier.follow(missing)
-
-
-def _count(hands: FrameHands, is_left: bool) -> int:
-    return sum(detection.hand.is_left == is_left for detection in hands.found)
+        return TorchNetwork(graph, self._device)

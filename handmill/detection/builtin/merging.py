@@ -1,6 +1,6 @@
 """Several estimates of one hand become one `Hand`, with a confidence for each joint."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -68,23 +68,6 @@ class Detection:
     @cached_property
     def quality(self) -> float:
         return float(self.hand.confidence.mean())
-
-    def moved(self, shift_px: Float[np.ndarray, "2"]) -> "Detection":
-        return replace(
-            self,
-            estimates=tuple(
-                replace(estimate, keypoints=estimate.keypoints + shift_px) for estimate in self.estimates
-            ),
-        )
-
-    def is_same_hand(self, other: "Detection") -> bool:
-        """Whether the joints coincide, or one is only a part of the other. Clasped hands are neither."""
-        small, large = sorted((self, other), key=lambda detection: detection.size_px)
-        distances = np.linalg.norm(small.keypoints[:, None] - large.keypoints, axis=2) / large.size_px
-        could_be_part = small.hand.is_left == large.hand.is_left or small.size_px < 0.5 * large.size_px
-        return bool(
-            distances.diagonal().mean() < 0.25 or (could_be_part and distances.min(axis=1).mean() < 0.15)
-        )
 
     def _mean(self, name: str) -> np.ndarray:
         first, *others = (getattr(estimate, name) for estimate in self.estimates)
