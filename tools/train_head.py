@@ -11,13 +11,14 @@ import sys
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from handmill.detection.builtin.head import HEAD, OUTPUTS, HeadOutput, pooled_features
+from handmill.detection.builtin.head import HEAD, LAYERS, Features, HeadOutput, features_of, head_values
 from handmill.detection.builtin.landmarks import SIZE_PX, region_around
 from handmill.detection.builtin.networks import CpuNetwork, read_graph
 from handmill.detection.builtin.regions import Region
@@ -28,12 +29,14 @@ from handmill.media.video import read_frames, sample
 from handmill.rendering.renderer import Renderer
 
 SHARDS, SHARD_RENDERS = 20, 5000
-WIDTH, RESIDUAL_LAYERS, DROPOUT = 512, 2, 0.1
-EPOCHS, BATCH, LEARNING_RATE = 12, 256, 2e-3
+EPOCHS, BATCH, LEARNING_RATE, DROPOUT = 12, 256, 2e-3, 0.1
 HELD_OUT = 1000
 MIN_PRESENCE = 0.1
 # A normal error's standard deviation over its mean length along one axis: in the plane, and in depth.
 SPREAD_PER_ERROR = torch.tensor([1.128, 1.253])
+TORCH_OPS = SimpleNamespace(
+    relu=torch.relu, sqrt=torch.sqrt, reduce_mean=torch.mean, reshape=lambda x, shape, _: x.reshape(shape)
+)
 
 Examples = dict[str, Tensor]
 
@@ -71,16 +74,15 @@ def as_the_detector_frames(joints_m: np.ndarray, random: np.random.Generator) ->
 
 def render_shard(photos: list[np.ndarray], seed: int) -> dict[str, np.ndarray]:
     graph, random = read_graph(weights_folder() / LANDMARKS), np.random.default_rng(seed)
-    graph.add_outputs(pooled_features(graph))
-    network, renderer, columns = (
-        CpuNetwork(graph),
-        Renderer(load_model(), random, photos=photos),
-        defaultdict(list),
-    )
+    taps = features_of(graph)
+    graph.add_outputs([taps.pooled, taps.at_joints])
+    network, renderer = CpuNetwork(graph), Renderer(load_model(), random, photos=photos)
+    columns = defaultdict(list)
     for _ in range(SHARD_RENDERS // 50):
         renders = [renderer.render(as_the_detector_frames, SIZE_PX, random) for _ in range(50)]
-        points, presence, _, _, features = network(np.stack([each.bgr for each in renders]))
-        columns["features"].extend(features.astype(np.float16))
+        points, presence, _, _, pooled, at_joints = network(np.stack([each.bgr for each in renders]))
+        columns["features"].extend(pooled.astype(np.float16))
+        columns["at_joints"].extend(at_joints.astype(np.float16))
         columns["points"].extend(points.reshape(-1, 21, 3) / SIZE_PX)
         columns["presence"].extend(presence[:, 0])
         for each in renders:
@@ -94,42 +96,67 @@ def render_shard(photos: list[np.ndarray], seed: int) -> dict[str, np.ndarray]:
 def load(paths: list[Path]) -> Examples:
     """The renders in which the landmark network sees something of a hand."""
     shards = [np.load(path) for path in paths]
-    columns = {name: np.concatenate([shard[name] for shard in shards]) for name in shards[0]}
-    seen = columns["presence"] > MIN_PRESENCE
-    return {name: torch.from_numpy(column[seen]).float() for name, column in columns.items()}
+    seen = np.concatenate([shard["presence"] for shard in shards]) > MIN_PRESENCE
+    return {
+        name: torch.from_numpy(np.concatenate([shard[name] for shard in shards])[seen]) for name in shards[0]
+    }
+
+
+def batch_of(examples: Examples, rows: Tensor | slice) -> Examples:
+    return {name: column[rows].float() for name, column in examples.items()}
+
+
+class Layer(nn.Module):
+    """A linear layer. Given a sample of its inputs, it standardises them."""
+
+    def __init__(self, name: str, inputs: Tensor | None) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Linear(*LAYERS[name]).parameters()
+        self.mean, self.gain, self.dropout = None, None, DROPOUT * (name == "pooled")
+        if inputs is not None:
+            rows = inputs.flatten(0, -2)
+            self.mean, self.gain = rows.mean(0), 1 / (rows.std(0) + 0.1 * rows.std(0).mean())
+        if name in ("own", "detail"):  # Each joint has a bias of its own, which tells it apart.
+            self.bias = nn.Parameter(0.1 * torch.randn(21, len(self.bias)))
+        if name in ("coarse", "fine"):
+            self.weight.data *= 0.1
+
+    def forward(self, values: Tensor) -> Tensor:
+        if self.gain is not None:
+            values = torch.addcmul(-self.mean * self.gain, values, self.gain)
+        if self.training and self.dropout:
+            values = values * (torch.rand_like(values) > self.dropout) / (1 - self.dropout)
+        return functional.linear(values.bfloat16(), self.weight.bfloat16()) + self.bias.bfloat16()
+
+    def folded(self) -> dict[str, Tensor]:
+        """With the standardisation folded in, and the matrix in 16 bits."""
+        if self.gain is None:
+            return {"weight": self.weight.half(), "bias": self.bias}
+        weight = (self.weight * self.gain).half()
+        return {"weight": weight, "bias": self.bias - weight.float() @ self.mean}
 
 
 class Head(nn.Module):
-    """The layers of `handmill.detection.builtin.head.with_head`, on standardised inputs."""
-
-    def __init__(self, examples: Examples) -> None:
+    def __init__(self, sample: Examples) -> None:
         super().__init__()
-        roots, points = examples["features"].sqrt(), examples["points"].flatten(1)
-        self.mean = torch.cat([roots.mean(0), points.mean(0)])
-        self.gain = torch.cat([1 / (roots.std(0) + 0.1 * roots.std(0).mean()), torch.full((63,), 20.0)])
-        sizes = [len(self.mean), *[WIDTH] * (1 + RESIDUAL_LAYERS), OUTPUTS]
-        self.layers = nn.ModuleList(map(nn.Linear, sizes[:-1], sizes[1:]))
-        self.layers[-1].weight.data *= 0.1
+        pooled, points, at_joints = self.features(sample)
+        inputs = {"pooled": pooled.sqrt(), "points": points, "own": at_joints, "usual": at_joints}
+        self.layers = nn.ModuleDict({name: Layer(name, inputs.get(name)) for name in LAYERS})
+
+    @staticmethod
+    def features(batch: Examples) -> Features:
+        return Features(batch["features"], SIZE_PX * batch["points"].flatten(1), batch["at_joints"])
 
     def forward(self, batch: Examples) -> HeadOutput:
-        inputs = (
-            torch.cat([batch["features"].sqrt(), batch["points"].flatten(1)], 1) - self.mean
-        ) * self.gain
-        if self.training:
-            inputs[:, :-63] *= (torch.rand_like(batch["features"]) > DROPOUT) / (1 - DROPOUT)
-        with torch.autocast("cpu", torch.bfloat16):
-            hidden = self.layers[0](inputs)
-            for layer in self.layers[1:-1]:
-                hidden = hidden + layer(hidden.relu())
-            return HeadOutput.of(self.layers[-1](hidden.relu()).float())
+        values = head_values(TORCH_OPS, lambda name, x: self.layers[name](x), self.features(batch))
+        return HeadOutput.of(values.float())
 
     def weights(self) -> dict[str, np.ndarray]:
-        """In 16 bits, with the standardisation folded into the first layer, whose points are in pixels."""
-        weights = self.layers.state_dict()
-        units = torch.cat([torch.ones(len(self.mean) - 63), torch.full((63,), SIZE_PX)])
-        weights["0.weight"] = (weights["0.weight"] * self.gain / units).half()
-        weights["0.bias"] = weights["0.bias"] - weights["0.weight"].float() @ (self.mean * units)
-        return {name: (array.half() if array.ndim > 1 else array).numpy() for name, array in weights.items()}
+        return {
+            f"{name}.{part}": array.detach().numpy()
+            for name, layer in self.layers.items()
+            for part, array in layer.folded().items()
+        }
 
 
 def errors(output: HeadOutput, batch: Examples) -> Tensor:
@@ -153,7 +180,7 @@ def loss(output: HeadOutput, batch: Examples) -> Tensor:
 
 def train(examples: Examples) -> Head:
     torch.manual_seed(0)
-    head, count = Head(examples), len(examples["left"])
+    head, count = Head(batch_of(examples, slice(SHARD_RENDERS))), len(examples["left"])
     steps = EPOCHS * count // BATCH
     optimiser = torch.optim.AdamW(
         head.parameters(), LEARNING_RATE, (0.9, 0.98), weight_decay=0.05, fused=True
@@ -162,12 +189,12 @@ def train(examples: Examples) -> Head:
         optimiser, lambda step: min((step + 1) / 50, 1 - step / steps)
     )
     for rows in torch.randint(HELD_OUT, count, (steps, BATCH)):
-        batch = {name: column[rows] for name, column in examples.items()}
+        batch = batch_of(examples, rows)
         optimiser.zero_grad()
         loss(head(batch), batch).backward()
         optimiser.step()
         schedule.step()
-    report(head.eval(), {name: column[:HELD_OUT] for name, column in examples.items()})
+    report(head.eval(), batch_of(examples, slice(HELD_OUT)))
     return head
 
 

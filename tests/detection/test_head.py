@@ -48,10 +48,10 @@ def test_a_covered_fingertip_is_less_visible_and_less_sure(network, left_hands):
         np.mean([(hand.visibility[8], hand.confidence[8], hand.spread[8, 0]) for hand in hands], axis=0)
         for hands in (clear, covered)
     )
-    assert (after[:2] < before[:2] - 0.02).all()
-    assert after[2] > 1.3 * before[2]
+    assert (after[:2] < before[:2] - 0.2).all()
+    assert after[2] > 2 * before[2]
     confidence, errors = np.array([hand.confidence for hand in covered]), np.array(errors)
-    assert errors[confidence < 0.7].mean() > 1.5 * errors[confidence > 0.9].mean()
+    assert errors[confidence < 0.7].mean() > 2 * errors[confidence > 0.9].mean()
 
 
 def test_clasped_hands_are_doubted(network, data):

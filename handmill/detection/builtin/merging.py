@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float
 
-from handmill.detection.builtin.landmarks import Estimate, logit, region_around, sigmoid
+from handmill.detection.builtin.landmarks import Estimate, region_around, sigmoid
 from handmill.detection.builtin.regions import Region
 from handmill.detection.protocol import Hand
 
 # As printed by tools/measure_detector.py: the weight of each of `Detection.confidence_terms`.
-_CONFIDENCE_WEIGHTS = np.array([-5.92, 0.05, -2.52])
+_CONFIDENCE_WEIGHTS = np.array([-6.33, -2.66])
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Detection:
         left = float(sigmoid(self._mean("left_logit")))
         return Hand(
             self.keypoints,
-            sigmoid(self.confidence_terms() @ _CONFIDENCE_WEIGHTS),
+            self._mean("presence") * sigmoid(self.confidence_terms() @ _CONFIDENCE_WEIGHTS),
             left > 0.5,
             self._mean("depth"),
             self._mean("world"),
@@ -59,11 +59,9 @@ class Detection:
         in_depth = np.var([each.depth - each.depth.mean() for each in self.estimates], axis=0)
         return np.sqrt(self._mean("spread") ** 2 + np.column_stack([in_plane, in_depth]))
 
-    def confidence_terms(self) -> Float[np.ndarray, "21 3"]:
-        """The terms of a logistic model of "this joint is within a tenth of the hand's size of the truth"."""
-        presence = np.mean([logit(each.presence) for each in self.estimates])
-        log_spread = np.log(self.spread[:, 0] / self.size_px)
-        return np.column_stack(np.broadcast_arrays(1.0, presence, log_spread))
+    def confidence_terms(self) -> Float[np.ndarray, "21 2"]:
+        """Of a logistic model: if this is a hand, is the joint within a tenth of its size of the truth?"""
+        return np.column_stack([np.ones(21), np.log(self.spread[:, 0] / self.size_px)])
 
     @cached_property
     def quality(self) -> float:

@@ -47,6 +47,7 @@ _OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "Convert": lambda _, x: x.float(),
     "Convolution": _convolve,
     "DepthToSpace": _depth_to_space,
+    "GridSample": lambda _, x, grid: functional.grid_sample(x, grid, "bilinear", "border", False),
     "GroupConvolution": _convolve,
     "Interpolate": lambda _, x, size, axes: functional.interpolate(x, size, mode="bilinear"),
     "MatMul": lambda _, x, weights: x @ weights.T,
@@ -54,7 +55,7 @@ _OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "Multiply": lambda _, a, b: a * b,
     "PRelu": lambda _, x, slopes: functional.prelu(x, slopes.flatten()),
     "Pad": _pad,
-    "ReduceMean": lambda _, x, axes: x.mean(axes),
+    "ReduceMean": lambda attributes, x, axes: x.mean(axes, attributes["keep_dims"]),
     "Relu": lambda _, x: x.relu(),
     # The graph is written for one crop, so the first axis is left free for the batch.
     "Reshape": lambda attributes, x, _: x.reshape(-1, *attributes["output_shape"][1:]),
