@@ -1,12 +1,8 @@
 """Runs ffmpeg so that it can neither hang a run nor outlive it."""
 
-import io
-import os
 import re
 import shutil
-import socket
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -14,8 +10,9 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cache
+from io import BufferedReader
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 import ffmpeg
 import imageio_ffmpeg
@@ -39,9 +36,6 @@ DECODER_DAMAGE = re.compile(
     re.MULTILINE,
 )
 
-_CHANNEL_BYTES = 1 << 22
-# Otherwise glibc gives each frame's memory back to the kernel, which must clear it again for the next.
-_KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(1 << 25), "MALLOC_TRIM_THRESHOLD_": str(1 << 27)}
 _SCRATCH_BYTES = 1 << 20
 _INTERRUPTED = 255
 # Formats that hold their own pictures. Playlists (HLS, DASH, concat) would open other files or hosts.
@@ -73,29 +67,24 @@ class Ffmpeg:
         self._hung = False
         self._stopping = threading.Event()
         command = [*_tied_to_parent(), *ffmpeg.compile(graph, [imageio_ffmpeg.get_ffmpeg_exe(), *_OPTIONS])]
-        (its_input, own_output), (own_input, its_output) = _channel(), _channel()
-        # A buffer on its output would wait for more than the frame that is asked for.
-        self._stdin, self._stdout = os.fdopen(own_output, "wb"), io.FileIO(own_input)
         started: Future[subprocess.Popen[bytes]] = Future()
-        arguments = (command, its_input, its_output, started)
-        self._guard = threading.Thread(target=self._start_and_guard, args=arguments, daemon=True)
+        self._guard = threading.Thread(target=self._start_and_guard, args=(command, started), daemon=True)
         self._guard.start()
         self._process = started.result()
+        self._stdin = cast(IO[bytes], self._process.stdin)
+        self._stdout = cast(BufferedReader, self._process.stdout)
         self._unread_log = log_path.open("rb")
 
     def read_into(self, buffer: memoryview, extra_s: float = 0.0) -> bool:
         """Fill the buffer from ffmpeg's output; False if the output ends first."""
         with self._watched(extra_s):
-            while buffer and (count := self._stdout.readinto(buffer)):
-                buffer = buffer[count:]
-        return not buffer
+            return self._stdout.readinto(buffer) == len(buffer)
 
     def lines(self) -> Iterator[bytes]:
         """ffmpeg's output, line by line, to its end."""
-        buffered = io.BufferedReader(self._stdout)
         while True:
             with self._watched():
-                lines = buffered.readlines(4096)
+                lines = self._stdout.readlines(4096)
             if not lines:
                 return
             yield from lines
@@ -162,14 +151,11 @@ class Ffmpeg:
                 f"ffmpeg hung: it made no progress for {STALL_S + extra_s:.0f} s and was stopped"
             )
 
-    def _start_and_guard(
-        self, command: list[str], stdin: int, stdout: int, started: "Future[subprocess.Popen[bytes]]"
-    ) -> None:
+    def _start_and_guard(self, command: list[str], started: "Future[subprocess.Popen[bytes]]") -> None:
         # Linux ties a child to the thread that started it, so that must be a thread that outlives it.
         try:
-            with os.fdopen(stdin, "rb"), os.fdopen(stdout, "wb"), self._log_path.open("wb") as log:
-                environment = _KEEP_FREED | os.environ
-                process = subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=log, env=environment)
+            with self._log_path.open("wb") as log:
+                process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
         except OSError as error:
             started.set_exception(SourceError(f"ffmpeg could not be started: {error}"))
             return
@@ -213,14 +199,3 @@ def _tied_to_parent() -> tuple[str, ...]:
     except (OSError, subprocess.CalledProcessError):
         return ()
     return prefix
-
-
-def _channel() -> tuple[int, int]:
-    """The reading and the writing end. On Linux a frame crosses a socket for half the cost of a pipe."""
-    if sys.platform != "linux":
-        return os.pipe()
-    reading, writing = socket.socketpair()
-    writing.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _CHANNEL_BYTES)
-    # A read waits for all that it asks for.
-    reading.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1 << 30)
-    return reading.detach(), writing.detach()
