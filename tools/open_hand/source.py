@@ -7,7 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from handmill.hand.skeleton import TIPS
-from open_hand.decimate import boundary_loop, decimate
+from handmill.hand.topology import rim_edges
+from open_hand.remesh import Remesher
 
 PEOPLE = 1000
 VERTICES, RIM_VERTICES = 778, 16  # which gives MANO's 1,538 faces
@@ -30,7 +31,7 @@ def sample_hands() -> dict[str, np.ndarray]:
     vertices, joints = _in_hand_frame(vertices, joints)
     kept, faces = np.unique(faces[vertices[..., 0].mean(0)[faces].mean(1) < CUT_MM], return_inverse=True)
     vertices, weights, tips = vertices[:, kept], weights[kept], np.searchsorted(kept, tips).tolist()
-    vertices[:, boundary_loop(faces), 0] = CUT_MM + 2
+    vertices[:, rim_edges(faces)[:, 0], 0] = CUT_MM + 2
     vertices = _smooth(vertices, faces)
     joints[:, TIPS] = vertices[:, tips]
     return {
@@ -38,7 +39,7 @@ def sample_hands() -> dict[str, np.ndarray]:
         "joints": joints,
         "weights": weights,
         "tips": np.array(tips),
-        "faces": decimate(vertices.mean(0), faces, VERTICES, RIM_VERTICES, fixed=tips),
+        "faces": Remesher(vertices.mean(0), faces).reduce(VERTICES, RIM_VERTICES, fixed=tips),
     }
 
 
@@ -84,7 +85,7 @@ def _smooth(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
     """Taubin's smoothing, which keeps the volume but flattens the nails: they would cost many vertices."""
     links = sparse.csr_array((np.ones(faces.size), (faces.ravel(), np.roll(faces, 1, axis=1).ravel())))
     identity = sparse.eye_array(links.shape[0])
-    is_inside = ~np.isin(np.arange(links.shape[0]), boundary_loop(faces))
+    is_inside = ~np.isin(np.arange(links.shape[0]), rim_edges(faces))
     laplacian = sparse.diags_array(is_inside * 1.0) @ (links / links.sum(1)[:, None] - identity)
     step = (identity - 0.52 * laplacian) @ (identity + 0.5 * laplacian)
     smoothing = step @ step @ step
