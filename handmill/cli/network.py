@@ -36,7 +36,7 @@ def train(
     if int(os.environ.get("RANK", 0)):  # under torchrun, only the first process is a flow
         from handmill.network.training.distributed import follow
 
-        return follow(run, chosen)
+        return follow(datasets, run, chosen)
     from handmill.storage.dataset import Dataset
 
     locations = [Dataset.open(each).folder.uri for each in datasets]  # a mistake need not wait for Prefect

@@ -5,7 +5,6 @@ thumb towards +z. Its 16 joints are the wrist, then three each for index, middle
 """
 
 import hashlib
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float32, Int
-from platformdirs import user_cache_path
 
 from handmill.errors import UsageError
 from handmill.hand.mano import PARENTS, read_mano
+from handmill.local_paths import recall, remember
 
 OPEN_HAND = Path(__file__).parent / "assets" / "open_hand.npz"
 MANO_LICENCE = "MANO licence (non-commercial; https://mano.is.tue.mpg.de/license.html)"
@@ -69,33 +68,31 @@ class HandModel:
         return f"HandModel({self.name!r}, sha256={self.sha256[:12]}...)"
 
 
-@cache
 def load_model(path: Path | None = None) -> HandModel:
     """The built-in open hand, or MANO from its downloaded zip, that zip's folder or MANO_RIGHT.pkl."""
-    if path is None:
-        with np.load(OPEN_HAND) as arrays:
-            return _from_arrays("open hand", "Apache-2.0", arrays, None)
-    path = Path(path).expanduser().absolute()
-    model = _from_arrays("MANO", MANO_LICENCE, read_mano(path), path)
-    with suppress(OSError):  # a read-only cache only costs a --model later
-        (paths := _known_paths(model.sha256)).mkdir(parents=True, exist_ok=True)
-        if not (note := paths / hashlib.sha256(bytes(path)).hexdigest()[:16]).exists():
-            note.write_bytes(bytes(path))
+    model = _read(None if path is None else Path(path).expanduser().absolute())
+    if model.path and recall(model.sha256) != model.path:
+        remember({model.sha256: model.path})
     return model
 
 
 def find_model(sha256: str, hint: Path | None = None) -> HandModel:
-    """The model with that hash: the open hand, or MANO at `hint` or wherever this user has loaded it from."""
-    known = (Path(os.fsdecode(note.read_bytes())) for note in _known_paths(sha256).glob("*"))
-    for path in (None, hint, *known):
+    """The model with that hash: the open hand, or MANO where this user last loaded it from, or at `hint`."""
+    if load_model().sha256 == sha256:
+        return load_model()
+    for path in (recall(sha256), hint):
         with suppress(UsageError):
             if (model := load_model(path)).sha256 == sha256:
                 return model
     raise UsageError(f"cannot find the MANO model {sha256[:12]}; name its file with --model")
 
 
-def _known_paths(sha256: str) -> Path:
-    return user_cache_path("handmill") / "hand-models" / Path(sha256).name
+@cache
+def _read(path: Path | None) -> HandModel:
+    if path:
+        return _from_arrays("MANO", MANO_LICENCE, read_mano(path), path)
+    with np.load(OPEN_HAND) as arrays:
+        return _from_arrays("open hand", "Apache-2.0", arrays, None)
 
 
 def _from_arrays(name: str, licence: str, stored: Mapping[str, np.ndarray], path: Path | None) -> HandModel:

@@ -1,27 +1,28 @@
 """A run's one file: tensors and a JSON description, in safetensors' format, so loading runs no code."""
 
 import hashlib
+import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Int64
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
 from handmill.errors import UsageError
-from handmill.hand.model import load_model
+from handmill.hand.model import find_model, load_model
 from handmill.network.model.network import MeshNetwork
 from handmill.network.settings import Recipe
-from handmill.storage.dataset import ModelInfo
 
 CHECKPOINT = "checkpoint.safetensors"
+FORMAT_VERSION = 2
 _KEY = "handmill"
 
 
@@ -34,13 +35,23 @@ class Point(BaseModel):
     val_mean_mesh_error_px: float | None = None
 
 
-class Description(BaseModel):
-    """`data_digest` stands for the training shards' content. `scaler` is the state of float16's scaling."""
+class ModelName(BaseModel, from_attributes=True):
+    """`stored_path` is where version 1 had MANO. It is read, and never written."""
 
-    hand_model: ModelInfo
+    name: str
+    sha256: str
+    licence: str
+    stored_path: Path | None = Field(None, exclude=True)
+
+
+class Description(BaseModel):
+    """It holds no path: `datasets` are the names of their folders. `scaler` is float16's scaling state."""
+
+    format_version: int = FORMAT_VERSION
+    hand_model: ModelName
     recipe: Recipe
     datasets: list[str]
-    data_digest: str
+    rows_checksum: int | None
     samples: int
     steps: int
     step: int = 0
@@ -76,7 +87,7 @@ class Checkpoint:
         """`run` is the folder or the file. `model_path` is where MANO is now, if it has moved."""
         description = read_description(run)
         named = description.hand_model
-        model = load_model(model_path or named.path)
+        model = load_model(model_path) if model_path else find_model(named.sha256, named.stored_path)
         if model.sha256 != named.sha256:
             raise UsageError(
                 f"{run} was trained with {named.name} ({named.sha256[:12]}), "
@@ -111,11 +122,24 @@ class Checkpoint:
 
 
 def read_description(run: Path) -> Description:
+    file_path = _file(run)
     try:
-        with safe_open(_file(run), "pt") as file:
-            return Description.model_validate_json((file.metadata() or {}).get(_KEY, ""))
-    except (SafetensorError, ValidationError):
-        raise UsageError(f"{_file(run)} is damaged, or is not handmill's") from None
+        with safe_open(file_path, "pt") as file:
+            stored = json.loads(file.metadata()[_KEY])
+        if (version := stored.get("format_version", 1)) <= FORMAT_VERSION:
+            return Description.model_validate(_from_version_1(stored) if version == 1 else stored)
+    except (SafetensorError, ValueError, TypeError, KeyError, AttributeError):
+        raise UsageError(f"{file_path} is damaged, or is not handmill's") from None
+    raise UsageError(f"{file_path} has format version {version}, which needs a newer handmill")
+
+
+def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """It held paths, and a digest of the shards' bytes, which changes when a dataset is migrated."""
+    return stored | {
+        "hand_model": stored["hand_model"] | {"stored_path": stored["hand_model"]["path"]},
+        "datasets": [PureWindowsPath(each).name for each in stored["datasets"]],
+        "rows_checksum": None,
+    }
 
 
 def source_hashes(source_ids: Iterable[str]) -> Int64[np.ndarray, " sources"]:

@@ -50,7 +50,7 @@ def predict(run: Path, inputs: Sequence[str], out: str, settings: Predicting) ->
         one_thread(),
         _one_torch_thread(),
         ThreadPoolExecutor(CORES + 1) as threads,
-        Dataset.create_or_edit(out, settings.model or checkpoint.description.hand_model.path) as dataset,
+        Dataset.create_or_edit(out, network.model.path) as dataset,
     ):
         if any(batch.origin != "predict" for batch in dataset.ledger.batches):
             raise UsageError(

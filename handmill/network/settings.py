@@ -72,7 +72,13 @@ PRESETS = {
 }
 
 
-class Training(Computing):
+class Loading(Computing):
+    """Where a network runs, and where its hand model is."""
+
+    model: Path | None = Field(None, description="Where MANO is, if it has moved or is new to this machine.")
+
+
+class Training(Loading):
     """How to train. An unset value is the preset's."""
 
     preset: Preset = Field("small", description="small: minutes on a CPU. paper: days on a GPU.")
@@ -97,12 +103,6 @@ class Training(Computing):
         if self.epochs and not self.max_steps:  # the preset's limit would cut short what was asked for
             chosen["max_steps"] = None
         return PRESETS[self.preset].model_copy(update=chosen)
-
-
-class Loading(Computing):
-    """How to load a trained network."""
-
-    model: Path | None = Field(None, description="Where the network's MANO is, if it has moved.")
 
 
 class Evaluating(Loading):

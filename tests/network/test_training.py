@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
 from contextlib import suppress
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -18,6 +20,7 @@ from handmill.network.checkpoint import CHECKPOINT, Checkpoint, read_description
 from handmill.network.evaluation.scoring import evaluate
 from handmill.network.model.encoders import PooledEncoder
 from handmill.network.settings import Evaluating, Training
+from handmill.network.training.distributed import loopback_interface
 from handmill.network.training.run import train
 from tests.network.building import TINY, build
 
@@ -85,7 +88,8 @@ def test_two_processes_are_killed_and_resume(dataset, tmp_path):
             assert leader.poll() is None
             time.sleep(0.02)
         [follower] = psutil.Process(leader.pid).children()
-        addresses = {socket.laddr.ip for socket in psutil.Process(leader.pid).net_connections()}
+        ranks = psutil.Process(leader.pid), follower
+        addresses = {socket.laddr.ip for rank in ranks for socket in rank.net_connections()}
         leader.kill()
     assert addresses == {"127.0.0.1"}
     with suppress(psutil.NoSuchProcess):
@@ -93,10 +97,24 @@ def test_two_processes_are_killed_and_resume(dataset, tmp_path):
         while follower.status() != psutil.STATUS_ZOMBIE:
             assert time.monotonic() < deadline, "the follower outlives its leader"
             time.sleep(0.05)
-    killed_at, steps = read_description(tmp_path).step, []
+    killed_at, steps, on_ctrl_c = read_description(tmp_path).step, [], signal.getsignal(signal.SIGINT)
     state = train([dataset], tmp_path, settings, lambda state: steps.append(state.step))
     assert steps == list(range(killed_at + 1, 21)) and steps
     assert [point.step for point in state.history] == list(range(1, 21))
+    assert signal.getsignal(signal.SIGINT) is on_ctrl_c
+
+
+def test_a_process_that_cannot_start_ends_the_run(dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "executable", shutil.which("false"))
+    with pytest.raises(OSError, match="failed to start"):
+        train([dataset], tmp_path, Training(**TINY, processes=2))
+
+
+def test_the_loopback_interface_is_found_by_its_address(monkeypatch):
+    windows = {"Ethernet": ["10.0.0.7"], "Loopback Pseudo-Interface 1": ["::1", "127.0.0.1"]}
+    interfaces = {name: [SimpleNamespace(address=each) for each in own] for name, own in windows.items()}
+    monkeypatch.setattr(psutil, "net_if_addrs", lambda: interfaces)
+    assert loopback_interface() == "Loopback Pseudo-Interface 1"
 
 
 def test_a_finished_run_is_never_overwritten(run, dataset, tmp_path):

@@ -1,6 +1,9 @@
 """A trained network: evaluation, prediction and export."""
 
 import json
+import os
+import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -136,7 +139,11 @@ def test_the_parameter_decoder_exports_too(levels, tmp_path):
 def test_onnx_matches_torch_for_any_batch(run, tmp_path):
     handmill("onnx", run, "--out", file := tmp_path / "network.onnx")
     network, session = Checkpoint.load(run).network, onnxruntime.InferenceSession(file)
-    assert b"site-packages" not in file.read_bytes()
+    assert not [
+        path
+        for path in (sys.prefix, Path(__file__).parents[2], run)
+        if os.fsencode(path) in file.read_bytes()
+    ]
     for batch in (1, 3):
         images = 255 * torch.rand(batch, 3, 96, 96)
         vertices, joints = session.run(["vertices", "joints"], {"image": images.numpy()})

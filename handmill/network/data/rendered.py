@@ -22,7 +22,7 @@ from handmill.hand.prior import pose_corpus
 from handmill.hand.render import paint, vertex_normals
 from handmill.hand.skinning import Mesh, pose_hand
 from handmill.network.data import views
-from handmill.network.data.samples import Draw, HandDataset
+from handmill.network.data.samples import Draw, HandDataset, evenly_spaced
 
 Points = Float[np.ndarray, "points 3"]
 
@@ -58,7 +58,7 @@ class WithRendered(data.Dataset[dict[str, Any]]):
         self.chances = chances_to_stay(sizes, share)
         random, zero = np.random.default_rng(0), np.zeros((_HANDS, 3), np.float32)
         self.bank = pose_hand(model, zero, *random_parameters(model, _HANDS, random), zero)
-        rows = np.linspace(0, len(samples) - 1, min(len(samples), _LENDERS)).astype(int)
+        rows = evenly_spaced(len(samples), _LENDERS)
         lenders = [(self._chance(real), *_picture_and_mesh(real)) for real in map(samples.stored, rows)]
         weights, self.pictures, self.meshes = map(np.array, zip(*lenders, strict=True))
         self.weights = weights / weights.sum()

@@ -1,9 +1,9 @@
 """`handmill.HandDataset`: the shards for PyTorch, read a row group at a time."""
 
 import os
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
@@ -37,13 +37,13 @@ class Draw(NamedTuple):
     seed: int
 
 
-@dataclass(frozen=True)
-class _Group:
+class _Group(NamedTuple):
     folder: str
     shard: str
     shard_bytes: int
     number: int
     rows: int
+    checksum: int
 
 
 class HandDataset(data.Dataset[dict[str, Any]]):
@@ -74,6 +74,7 @@ class HandDataset(data.Dataset[dict[str, Any]]):
             raise UsageError("give one dataset, or several that were collected with the same hand model")
         self.split, self.size_px, self.augment, self.mirror_left = split, size_px, augment, mirror_left
         self._groups = [group for dataset in self.datasets for group in self._index(dataset.folder)]
+        self.checksum = sum(group.checksum for group in self._groups)  # of the rows, however they are filed
         self._starts = np.cumsum([0, *(group.rows for group in self._groups)])
         self._recent: dict[int, Columns] = {}
 
@@ -120,6 +121,15 @@ class HandDataset(data.Dataset[dict[str, Any]]):
             order += random.permutation(rows).tolist()
         return order
 
+    def plain(self, split: Split) -> "HandDataset":
+        """A split of the same datasets, without augmentation."""
+        locations = [dataset.folder.uri for dataset in self.datasets]
+        return HandDataset(locations, split, size_px=self.size_px, mirror_left=self.mirror_left)
+
+    def spread(self, most: int) -> dict[str, Any]:
+        """One batch of items from all over the samples, the same on every call."""
+        return data.default_collate([self[Draw(row, row)] for row in evenly_spaced(len(self), most)])
+
     def stored(self, row: int) -> dict[str, Any]:
         """A sample's columns as they are in its shard."""
         group = int(np.searchsorted(self._starts, row, side="right")) - 1
@@ -142,8 +152,8 @@ class HandDataset(data.Dataset[dict[str, Any]]):
             with _naming_damage(folder, shard := f"{SHARDS}/{entry.base_name}"), folder.open(shard) as file:
                 parquet = pq.ParquetFile(file, pre_buffer=False)
                 for number in range(parquet.num_row_groups):
-                    if rows := len(self._of_split(parquet, number, ())):
-                        yield _Group(folder.uri, shard, file.size(), number, rows)
+                    if rows := self._of_split(parquet, number, ("sample_id", "translation")):
+                        yield _Group(folder.uri, shard, file.size(), number, len(rows), _checksum(rows))
 
     def _read(self, group: _Group) -> Columns:
         folder = Folder.at(group.folder)
@@ -156,6 +166,12 @@ class HandDataset(data.Dataset[dict[str, Any]]):
     def _of_split(self, parquet: pq.ParquetFile, group: int, columns: Sequence[str]) -> pa.Table:
         table = parquet.read_row_group(group, ["split", *columns], use_threads=False)
         return table.filter(pc.equal(table["split"], self.split)) if self.split else table
+
+
+def _checksum(rows: pa.Table) -> int:
+    """It changes with the samples' ids, and with a new fit of them."""
+    pairs = zip(to_numpy(rows, "sample_id"), to_numpy(rows, "translation"), strict=True)
+    return sum(zlib.crc32(sample_id.encode() + translation.tobytes()) for sample_id, translation in pairs)
 
 
 @contextmanager
@@ -181,7 +197,5 @@ def training_batches(
         yield batch
 
 
-def spread_items(samples: HandDataset, most: int) -> dict[str, Any]:
-    """One batch of items from all over the samples, the same on every call."""
-    rows = np.linspace(0, len(samples) - 1, min(most, len(samples))).astype(int).tolist()
-    return data.default_collate([samples[Draw(row, row)] for row in rows])
+def evenly_spaced(count: int, most: int) -> list[int]:
+    return np.linspace(0, count - 1, min(most, count)).astype(int).tolist()

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from handmill.hand.affine import compose, inverse, moved
 from handmill.hand.model import HandModel
-from handmill.hand.topology import Faces
+from handmill.hand.topology import Faces, edges_of
 from handmill.network.data import views
 from handmill.network.model.decoders import Meshes, make_decoder
 from handmill.network.model.encoders import Votes, make_encoder
@@ -37,6 +37,8 @@ class Crops(NamedTuple):
 class MeshNetwork(nn.Module):
     """`levels` are the hierarchy's faces. `mean_mesh` is the baseline: the training views' mean label."""
 
+    edges: Tensor
+    regressor: Tensor
     mean_mesh: Tensor
     pixel_mean: Tensor
     pixel_deviation: Tensor
@@ -54,6 +56,8 @@ class MeshNetwork(nn.Module):
         self.encoder = make_encoder(recipe, pretrained, encoder_weights)
         self.encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.decoder = make_decoder(recipe, model, levels)
+        self.register_buffer("edges", torch.tensor(edges_of(levels[-1])), persistent=False)
+        self.register_buffer("regressor", torch.tensor(model.joint_regressor), persistent=False)
         self.register_buffer("mean_mesh", torch.zeros(model.v_template.shape))
         self.register_buffer("pixel_mean", 255 * torch.tensor(_IMAGENET_MEAN)[:, None, None])
         self.register_buffer("pixel_deviation", 255 * torch.tensor(_IMAGENET_DEVIATION)[:, None, None])
@@ -75,11 +79,10 @@ class MeshNetwork(nn.Module):
 
     @torch.no_grad()
     def in_views(self, images: Shaped[Tensor, "batch 3 side side"]) -> Float[np.ndarray, "batch 778 3"]:
-        if was_training := self.training:
-            self.eval()
+        was_training = self.training
+        self.eval()
         meshes = [self(batch.to(self.mean_mesh.device)).vertices.cpu() for batch in images.split(_BATCH)]
-        if was_training:
-            self.train()
+        self.train(was_training)
         return torch.cat(meshes).numpy()
 
     def in_frames(self, hands: Crops) -> Float[np.ndarray, "hands 778 3"]:

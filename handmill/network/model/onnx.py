@@ -12,16 +12,13 @@ from handmill.network.model.network import MeshNetwork
 
 
 class _MeshAndJoints(nn.Module):
-    regressor: Tensor
-
     def __init__(self, network: MeshNetwork) -> None:
         super().__init__()
         self.network = network
-        self.register_buffer("regressor", torch.tensor(network.model.joint_regressor))
 
     def forward(self, image: Float[Tensor, "batch 3 side side"]) -> tuple[Tensor, Tensor]:
         vertices = self.network(image).vertices
-        return vertices, self.regressor @ vertices
+        return vertices, self.network.regressor @ vertices
 
 
 def export_onnx(network: MeshNetwork, out: Path) -> None:

@@ -1,69 +1,64 @@
 """Several processes on one run, through torch.distributed.
 
-The first process leads: it alone writes and reports. It starts the others as `python -m` of this module,
-unless torchrun has started all of them. Each starts from the checkpoint that the leader has just saved.
+Rank 0 alone writes and reports. It starts the other ranks with torchrun's launcher, unless torchrun itself
+has started all of them. torchrun's own rendezvous listens on every interface, so here they meet in a file.
 """
 
+import logging
 import os
-import subprocess
+import signal
 import sys
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
+import psutil
 import torch
 from torch import distributed
+from torch.distributed import FileStore, Store
 
 from handmill.devices import torch_device
 from handmill.network.checkpoint import Checkpoint
 from handmill.network.settings import Training
-from handmill.network.training.loop import Place, take_steps, training_samples
+from handmill.network.training.loop import own_device, take_steps, training_samples
 from handmill.threads import CORES
 
 
-def place_of(settings: Training, rank: int = 0) -> Place:
-    """Under torchrun its variables decide."""
-    device = torch_device(settings.device, int(os.environ.get("LOCAL_RANK", rank)))
-    processes = int(os.environ.get("WORLD_SIZE", settings.processes))
-    return Place(device, int(os.environ.get("RANK", rank)), processes, settings.workers)
+def as_launched(settings: Training) -> Training:
+    """Under torchrun, its number of processes counts."""
+    return settings.model_copy(update={"processes": int(os.environ.get("WORLD_SIZE", settings.processes))})
+
+
+def leading(datasets: Sequence[str], run: Path, settings: Training) -> AbstractContextManager[None]:
+    """While this lasts, the other ranks follow, from the checkpoint in `run`."""
+    if settings.processes == 1:
+        return nullcontext()
+    return _process_group(settings, None) if "RANK" in os.environ else _launched(datasets, run, settings)
+
+
+def follow(datasets: Sequence[str], run: Path, settings: Training, store: Store | None = None) -> None:
+    with _process_group(settings := as_launched(settings), store):
+        checkpoint = Checkpoint.load(run, settings.model)
+        samples = training_samples(datasets, checkpoint.description.recipe.size_px)
+        deque(take_steps(checkpoint, samples, settings), maxlen=0)
 
 
 @contextmanager
-def leading(run: Path, settings: Training) -> Iterator[None]:
-    """While this lasts, the other processes follow."""
-    place = place_of(settings)
-    with ExitStack() as stack:
-        if place.processes > 1:
-            meeting = None if "RANK" in os.environ else stack.enter_context(_followers(run, settings))
-            stack.enter_context(_joined(place, meeting))
-        yield
-
-
-def follow(run: Path, settings: Training, rank: int = 0, meeting: str | None = None) -> None:
-    place = place_of(settings, rank)
-    with _joined(place, meeting):
-        checkpoint = Checkpoint.load(run)
-        state = checkpoint.description
-        samples = training_samples(state.datasets, state.recipe.size_px)
-        deque(take_steps(checkpoint, samples, place), maxlen=0)
-
-
-@contextmanager
-def _joined(place: Place, meeting: str | None) -> Iterator[None]:
-    """`meeting` is a file's URI, for processes on one machine, which then listen on loopback only."""
-    threads = torch.get_num_threads()
-    if meeting:
-        torch.set_num_threads(max(1, min(threads, CORES // place.processes)))
+def _process_group(settings: Training, store: Store | None) -> Iterator[None]:
+    """With a `store` all ranks are on this machine: they share its cores, and listen on loopback only."""
+    threads, rank = torch.get_num_threads(), int(os.environ.get("RANK", 0))
+    if store:
+        torch.set_num_threads(max(1, min(threads, CORES // settings.processes)))
         for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
-            os.environ.setdefault(name, "lo0" if sys.platform == "darwin" else "lo")
-    if on_gpu := place.device.type == "cuda":
-        torch.cuda.set_device(place.device)
-    distributed.init_process_group(
-        "nccl" if on_gpu else "gloo", meeting, rank=place.rank, world_size=place.processes
-    )
+            os.environ.setdefault(name, loopback_interface())
+    if on_gpu := settings.device != "cpu":
+        torch.cuda.set_device(own_device(settings))
+    backend = "nccl" if on_gpu and distributed.is_nccl_available() else "gloo"
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=settings.processes)
     try:
         distributed.barrier()
         yield
@@ -73,34 +68,42 @@ def _joined(place: Place, meeting: str | None) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
+def loopback_interface() -> str:
+    """Each operating system has its own name for it."""
+    interfaces = psutil.net_if_addrs().items()
+    return next(name for name, addresses in interfaces for each in addresses if each.address == "127.0.0.1")
+
+
 @contextmanager
-def _followers(run: Path, settings: Training) -> Iterator[str]:
-    """Yields the meeting place once all have started, so that the leader never waits for a dead one."""
-    torch_device(settings.device, settings.processes - 1)
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        meeting = (Path(folder) / "meeting").as_uri()
-        command = [sys.executable, "-P", "-m", __name__, str(run), settings.model_dump_json(), meeting]
-        followers = [
-            stack.enter_context(
-                subprocess.Popen([*command, str(rank)], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-            )
-            for rank in range(1, settings.processes)
-        ]
-        for follower in followers:  # a loader's forked workers would hold its input open
-            stack.callback(follower.kill)
-        if not all(follower.stdout and follower.stdout.readline() for follower in followers):
-            raise OSError("a training process failed to start")
-        yield meeting
+def _launched(datasets: Sequence[str], run: Path, settings: Training) -> Iterator[None]:
+    logging.getLogger("torch.distributed.elastic").setLevel(logging.ERROR)
+    from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
+
+    torch_device(settings.device, count := settings.processes - 1)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, ExitStack() as stack:
+        store = FileStore(file := f"{folder}/store", -1)
+        words = ("-Pm", __name__, str(os.getpid()), file, str(run), settings.model_dump_json(), *datasets)
+        ranks = {n: dict.fromkeys(("RANK", "LOCAL_RANK"), str(n + 1)) for n in range(count)}
+        launch = ("handmill", sys.executable, dict.fromkeys(ranks, words), ranks, DefaultLogsSpecs(folder))
+        with ThreadPoolExecutor(1) as thread:  # on the main thread it would take over Ctrl-C for good
+            followers = thread.submit(start_processes, *launch).result()
+        stack.callback(followers.close, signal.SIGTERM)
+        while store.add("started", 0) < count:  # the group would wait half an hour for a dead one
+            if followers.wait(0.1, period=0.1):
+                raise OSError("a training process failed to start")
+        stack.enter_context(_process_group(settings, store))
+        stack.callback(followers.close, signal.SIGTERM)  # before they can see the group break
+        yield
 
 
-def _end_with_leader() -> None:
-    os.read(sys.stdin.fileno(), 1)  # returns when the leader closes the pipe, or dies
+def _end_with(process_id: int) -> None:
+    with suppress(psutil.NoSuchProcess):
+        psutil.Process(process_id).wait()
     os._exit(0)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_with_leader, daemon=True).start()
-    print("started", flush=True)
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # NCCL logs there, and nobody reads on
-    folder, chosen, meeting_uri, own_rank = sys.argv[1:]
-    follow(Path(folder), Training.model_validate_json(chosen), int(own_rank), meeting_uri)
+    leader, store_file, run_folder, chosen, *locations = sys.argv[1:]
+    threading.Thread(target=_end_with, args=[int(leader)], daemon=True).start()
+    (shared := FileStore(store_file, -1)).add("started", 1)
+    follow(locations, Path(run_folder), Training.model_validate_json(chosen), shared)

@@ -1,57 +1,52 @@
 """The training loop of one process, on any device."""
 
-from collections.abc import Generator
-from dataclasses import dataclass
+import os
+from collections.abc import Generator, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
+from handmill.devices import torch_device
 from handmill.network.checkpoint import Checkpoint
 from handmill.network.data.rendered import WithRendered
 from handmill.network.data.samples import HandDataset, training_batches
 from handmill.network.model.network import MeshNetwork
-from handmill.network.training.losses import Loss
+from handmill.network.settings import Training
+from handmill.network.training.losses import loss_terms
 from handmill.threads import CORES
 
 _TUNING_FROM = 0.5  # of the run: until then, spiral-tuned is spiral-fixed
 
 
-@dataclass(frozen=True)
-class Place:
-    """Which of the processes this is, and what it computes on."""
-
-    device: torch.device
-    rank: int = 0
-    processes: int = 1
-    workers: int | None = None
+def own_device(settings: Training) -> torch.device:
+    return torch_device(settings.device, int(os.environ.get("LOCAL_RANK", 0)))
 
 
-def training_samples(datasets: list[str], size_px: int) -> HandDataset:
+def training_samples(datasets: Sequence[str], size_px: int) -> HandDataset:
     return HandDataset(datasets, "train", size_px=size_px, augment=True, mirror_left=True)
 
 
 def take_steps(
-    checkpoint: Checkpoint, samples: HandDataset, place: Place
+    checkpoint: Checkpoint, samples: HandDataset, settings: Training
 ) -> Generator[dict[str, Tensor], None, None]:
     """Yield each remaining step's losses. At that moment the checkpoint is whole, and may be saved."""
-    state, device = checkpoint.description, place.device
-    network, loss = checkpoint.network.to(device).train(), Loss(checkpoint.network).to(device)
-    forward = _shared(network, place)
-    optimiser = _optimiser(network)
-    _restore(optimiser, checkpoint.optimiser)
+    state, device = checkpoint.description, own_device(settings)
+    network = checkpoint.network.to(device).train()
+    forward = _shared(network, device) if settings.processes > 1 else network
+    optimiser = _optimiser(network, checkpoint.optimiser)
     precision = low_precision(device)
     scaler = torch.amp.GradScaler(device.type, enabled=precision == torch.float16)
     if state.scaler:
         scaler.load_state_dict(state.scaler)
-    for batch in _loader(checkpoint, samples, place):
+    for batch in _loader(checkpoint, samples, settings):
         progress = state.step / state.steps
         for group in optimiser.param_groups:
-            group["lr"] = state.recipe.rate(progress) * (progress >= group["from_progress"])
+            group["lr"] = state.recipe.rate(progress) * (progress >= group["start"])
         with torch.autocast(device.type, precision, enabled=precision is not None):
             output = forward(batch["image"].to(device, non_blocking=True))
-        terms = loss(output, batch["vertices"].to(device, non_blocking=True))
+        terms = loss_terms(network, output, batch["vertices"].to(device, non_blocking=True))
         scaler.scale(torch.stack(list(terms.values())).sum()).backward()
         scaler.step(optimiser)
         scaler.update()
@@ -70,49 +65,42 @@ def low_precision(device: torch.device) -> torch.dtype | None:
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
 
 
-def _shared(network: MeshNetwork, place: Place) -> nn.Module:
-    if place.processes == 1:
-        return network
-    if place.device.type == "cuda":  # a GPU's share of the batch is too small for statistics of its own
+def _shared(network: MeshNetwork, device: torch.device) -> nn.Module:
+    if device.type == "cuda":  # a GPU's share of the batch is too small for statistics of its own
         from timm.layers import convert_sync_batchnorm  # torch's own would drop timm's fused activations
 
         convert_sync_batchnorm(network)
     return DistributedDataParallel(network)
 
 
-def _optimiser(network: MeshNetwork) -> torch.optim.Optimizer:
+def _optimiser(network: MeshNetwork, saved: dict[int, dict[str, Tensor]]) -> torch.optim.Optimizer:
     """Without weight decay, as in the paper's preset, AdamW is Adam."""
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in network.named_parameters():
         decay = network.recipe.weight_decay if name.startswith("encoder.") and parameter.ndim > 1 else 0
         start = _TUNING_FROM if name.startswith("decoder.pretrained.") else 0
         groups.setdefault((decay, start), []).append(parameter)
-    return torch.optim.AdamW(
-        [
-            {"params": parameters, "weight_decay": decay, "from_progress": start}
-            for (decay, start), parameters in groups.items()
-        ],
+    optimiser = torch.optim.AdamW(
+        [{"params": each, "weight_decay": decay, "start": start} for (decay, start), each in groups.items()],
         fused=True,
     )
-
-
-def _restore(optimiser: torch.optim.Optimizer, saved: dict[int, dict[str, Tensor]]) -> None:
     optimiser.load_state_dict(optimiser.state_dict() | {"state": saved})
     # The fused step walks through memory, so moments need their parameter's layout, which files do not keep.
-    for parameter, state in optimiser.state.items():
+    for weight, state in optimiser.state.items():
         for moment in ("exp_avg", "exp_avg_sq"):
-            state[moment] = torch.empty_like(parameter).copy_(state[moment])
+            state[moment] = torch.empty_like(weight).copy_(state[moment])
+    return optimiser
 
 
-def _loader(checkpoint: Checkpoint, samples: HandDataset, place: Place) -> DataLoader:
-    state, on_gpu = checkpoint.description, place.device.type == "cuda"
-    share = slice(place.rank, None, place.processes)
+def _loader(checkpoint: Checkpoint, samples: HandDataset, settings: Training) -> DataLoader:
+    state, on_gpu = checkpoint.description, settings.device != "cpu"
+    share = slice(int(os.environ.get("RANK", 0)), None, settings.processes)
     steps = range(state.step, state.steps)
-    usual_workers = min(8, CORES // place.processes) if on_gpu else 0
+    usual_workers = min(8, CORES // settings.processes) if on_gpu else 0
     rendered = state.recipe.rendered_share
     return DataLoader(
         WithRendered(samples, checkpoint.network.model, rendered) if rendered else samples,
         batch_sampler=training_batches(samples, state.recipe.batch_size, state.recipe.seed, steps, share),
-        num_workers=usual_workers if place.workers is None else place.workers,
+        num_workers=usual_workers if settings.workers is None else settings.workers,
         pin_memory=on_gpu,
     )

@@ -1,10 +1,8 @@
 """The paper's equation 10, and the landmark head's own terms."""
 
-import torch
 from jaxtyping import Float, Int
-from torch import Tensor, nn
+from torch import Tensor
 
-from handmill.hand.topology import edges_of
 from handmill.network.model.decoders import Meshes
 from handmill.network.model.encoders import Votes
 from handmill.network.model.network import MeshNetwork, Output
@@ -15,22 +13,11 @@ _VOTER_WEIGHT = 6.0
 _VOTER_SPREAD = 0.2
 
 
-class Loss(nn.Module):
+def loss_terms(network: MeshNetwork, output: Output, target_px: Meshes) -> dict[str, Tensor]:
     """The weighted terms by name, each a mean over the batch. Meshes are compared in the decoders' units."""
-
-    edges: Tensor
-    regressor: Tensor
-
-    def __init__(self, network: MeshNetwork) -> None:
-        super().__init__()
-        self.to_units = network.to_units
-        self.register_buffer("edges", torch.from_numpy(edges_of(network.levels[-1])))
-        self.register_buffer("regressor", torch.tensor(network.model.joint_regressor))
-
-    def forward(self, output: Output, target_px: Meshes) -> dict[str, Tensor]:
-        target = self.to_units(target_px)
-        terms = mesh_terms(self.to_units(output.vertices), target, self.edges)
-        return terms | (_vote_terms(output.votes, self.regressor @ target) if output.votes else {})
+    target = network.to_units(target_px)
+    terms = mesh_terms(network.to_units(output.vertices), target, network.edges)
+    return terms | (_vote_terms(output.votes, network.regressor @ target) if output.votes else {})
 
 
 def mesh_terms(meshes: Meshes, target: Meshes, edges: Int[Tensor, "edges 2"]) -> dict[str, Tensor]:
@@ -41,10 +28,8 @@ def mesh_terms(meshes: Meshes, target: Meshes, edges: Int[Tensor, "edges 2"]) ->
     }
 
 
-def _edge_lengths(meshes: Meshes, edges: Int[Tensor, "edges 2"]) -> Float[Tensor, "edges batch"]:
-    rows = meshes.permute(1, 2, 0).contiguous()  # whole rows are far quicker to pick and to add back
-    spans = rows.index_select(0, edges[:, 0]) - rows.index_select(0, edges[:, 1])
-    return (spans.square().sum(1) + 1e-12).sqrt()  # a collapsed edge keeps a finite gradient
+def _edge_lengths(meshes: Meshes, edges: Int[Tensor, "edges 2"]) -> Float[Tensor, "batch edges"]:
+    return (meshes.index_select(1, edges[:, 0]) - meshes.index_select(1, edges[:, 1])).norm(dim=-1)
 
 
 def _vote_terms(votes: Votes, joints: Float[Tensor, "batch 21 3"]) -> dict[str, Tensor]:

@@ -15,9 +15,8 @@ from handmill.hand.arrays import Picture
 from handmill.hand.metrics import mpjpe
 from handmill.hand.render import draw_mesh
 from handmill.network.checkpoint import Checkpoint, Description, Point
-from handmill.network.data.samples import HandDataset, spread_items
+from handmill.network.data.samples import HandDataset, evenly_spaced
 from handmill.network.plots import curves_plot
-from handmill.storage.ledger import Split
 
 CURVES, PREDICTIONS, TENSORBOARD = "curves.png", "predictions.jpg", "tensorboard"
 _POINTS, _CHECKS = 100, 10  # in a run
@@ -32,13 +31,13 @@ def is_check_step(state: Description) -> bool:
 
 
 class Monitor:
-    def __init__(self, run: Path, checkpoint: Checkpoint) -> None:
+    def __init__(self, run: Path, checkpoint: Checkpoint, samples: HandDataset) -> None:
         self.run, self.network, self.state = run, checkpoint.network, checkpoint.description
         self.writer = SummaryWriter(str(run / TENSORBOARD), purge_step=self.state.step + 1)
         self.recent: list[dict[str, Tensor]] = []
-        validation = self._samples("val")
+        validation = samples.plain("val")
         self.has_validation = len(validation) > 0
-        self.checked = spread_items(validation or self._samples("train"), _HANDS_CHECKED)
+        self.checked = (validation or samples.plain("train")).spread(_HANDS_CHECKED)
 
     def note(self, losses: dict[str, Tensor]) -> None:
         """Call after each step. Only a point waits for the device."""
@@ -52,12 +51,6 @@ class Monitor:
             if is_check_step(self.state):
                 self._check(point)
 
-    def close(self) -> None:
-        self.writer.close()
-
-    def _samples(self, split: Split) -> HandDataset:
-        return HandDataset(self.state.datasets, split, size_px=self.state.recipe.size_px, mirror_left=True)
-
     def _check(self, point: Point) -> None:
         meshes, labels = self.network.in_views(self.checked["image"]), self.checked["vertices"].numpy()
         if self.has_validation:
@@ -65,7 +58,7 @@ class Monitor:
             point.val_mean_mesh_error_px = float(mpjpe(self.network.mean_mesh.cpu().numpy(), labels).mean())
             self.writer.add_scalar("val/mesh_error_px", point.val_error_px, point.step)
             self.writer.add_scalar("val/mean_mesh_error_px", point.val_mean_mesh_error_px, point.step)
-        shown = np.linspace(0, len(meshes) - 1, min(len(meshes), _HANDS_SHOWN)).astype(int)
+        shown = evenly_spaced(len(meshes), _HANDS_SHOWN)
         sheet = tile_sheet([self._overlay(self.checked["image"][row], meshes[row]) for row in shown])
         (self.run / PREDICTIONS).write_bytes(crops.encode(sheet))
         (self.run / CURVES).write_bytes(curves_plot(self.state.history))

@@ -10,8 +10,8 @@ from filelock import FileLock, Timeout
 from handmill.errors import UsageError
 from handmill.network.checkpoint import Description
 from handmill.network.settings import Training
-from handmill.network.training.distributed import leading, place_of
-from handmill.network.training.loop import take_steps, training_samples
+from handmill.network.training.distributed import as_launched, leading
+from handmill.network.training.loop import own_device, take_steps, training_samples
 from handmill.network.training.monitor import Monitor
 from handmill.network.training.start import begin
 
@@ -23,19 +23,22 @@ def train(
     on_step: Callable[[Description], None] = lambda _: None,
 ) -> Description:
     """Train on the datasets' train splits, or go on where the run in that folder stopped."""
-    place, recipe = place_of(settings), settings.recipe
-    if recipe.batch_size % place.processes or recipe.batch_size < 2 * place.processes:
+    settings = as_launched(settings)
+    processes, recipe = settings.processes, settings.recipe
+    if recipe.batch_size % processes or recipe.batch_size < 2 * processes:
         raise UsageError(
-            f"{place.processes} processes cannot share a batch of {recipe.batch_size} evenly, 2 or more each"
+            f"{processes} processes cannot share a batch of {recipe.batch_size} evenly, 2 or more each"
         )
-    samples = training_samples(list(datasets), recipe.size_px)
+    own_device(settings)
+    samples = training_samples(datasets, recipe.size_px)
     with _only_run_in(run):
-        checkpoint = begin(run, samples, settings, place.device)
+        checkpoint = begin(run, samples, settings)
         state, save_at = checkpoint.description, time.monotonic() + settings.checkpoint_s
+        monitor = Monitor(run, checkpoint, samples)
         with (
-            leading(run, settings),
-            closing(Monitor(run, checkpoint)) as monitor,
-            closing(take_steps(checkpoint, samples, place)) as steps,
+            monitor.writer,
+            leading(datasets, run, settings.model_copy(update={"model": checkpoint.network.model.path})),
+            closing(take_steps(checkpoint, samples, settings)) as steps,
         ):
             for losses in steps:
                 monitor.note(losses)
