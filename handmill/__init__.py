@@ -13,7 +13,7 @@ __all__ = ["HandDataset", "UsageError", "collect", "fit"]
 
 # Each name is imported on first use: Prefect, Numba and torch take seconds to load.
 _HOMES = {
-    "HandDataset": "network.samples",
+    "HandDataset": "network.data.samples",
     "UsageError": "errors",
     "collect": "flows.local",
     "fit": "fitting.api",
