@@ -34,10 +34,10 @@ from handmill.annotation.prepare import create_project
 from handmill.annotation.progress import silent
 from handmill.annotation.project import Project, Solution
 from handmill.annotation.publish import publish
-from handmill.annotation.rig import Pose, Rig
 from handmill.annotation.settings import Recording
 from handmill.annotation.terms.appearance import carried, flowed
 from handmill.annotation.terms.marks import MarkTerm
+from handmill.fitting.solver.rig import Pose, Rig
 from handmill.hand.model import load_model
 from handmill.storage.schema import to_numpy
 from handmill.threads import one_thread
@@ -61,7 +61,7 @@ def scores(joints: np.ndarray, truth: Truth, frames: np.ndarray) -> dict[str, fl
 
 
 def joints_of(rig: Rig, poses: Iterable[Pose]) -> np.ndarray:
-    return np.array([rig.posed(pose).joints.copy() for pose in poses])
+    return np.array([rig.joints(pose) for pose in poses])
 
 
 def reference_table(
@@ -92,12 +92,11 @@ def poster_table(evidence: Evidence, rig: Rig, references: list[Pose], truth: Tr
     )
     closest, aligned = [], []
     for row, source in enumerate(closest_of(evidence.descriptors, evidence.references)):
-        arguments = evidence.crop(source), rig.posed(lifted[source]).joints, evidence.crop(row)
+        arguments = evidence.crop(source), rig.joints(lifted[source]), evidence.crop(row)
         closest.append(carried(*arguments))
         aligned.append(flowed(*arguments))
-    with Workers.started(evidence, silent) as workers:
-        poses = propagate(workers, rig, lifted)
-        stages = closest, aligned, joints_of(rig, poses), joints_of(rig, refine(workers, rig, poses))
+    poses = propagate(workers := Workers(evidence, silent), rig, lifted)
+    stages = closest, aligned, joints_of(rig, poses), joints_of(rig, refine(workers, rig, poses))
     return {
         name: scores(np.array(joints), truth, evidence.frames)
         for name, joints in zip(list(POSTER_MM)[3:], stages, strict=True)

@@ -6,17 +6,17 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from handmill.annotation.depth.crop import Crop
-from handmill.annotation.descent import Term
 from handmill.annotation.inference.lift import lift
 from handmill.annotation.inference.propagate import transfer
 from handmill.annotation.inference.recover import find_fingers, recover
 from handmill.annotation.prepare import relocate
 from handmill.annotation.project import Project
-from handmill.annotation.rig import JOINTS, Pose, Rig
-from handmill.annotation.shape import learn_shape
 from handmill.annotation.terms.marks import Contradiction, Mark, Marks, MarkTerm, seems_visible
 from handmill.annotation.terms.surface import surface_term
 from handmill.errors import UsageError
+from handmill.fitting.solver.residuals import Term
+from handmill.fitting.solver.rig import JOINTS, Pose, Rig
+from handmill.fitting.solver.shape import learn_shape
 from handmill.hand.camera import project as to_pixels
 
 _SOURCES = 3  # confirmed frames that a guess is carried over from

@@ -22,9 +22,9 @@ from handmill.annotation.depth.crop import Crop, cut, mirror
 from handmill.annotation.depth.locate import Camera, Point
 from handmill.annotation.depth.sequence import Depth, DepthFile
 from handmill.annotation.depth.similarity import Descriptors, describe
-from handmill.annotation.rig import Shape
 from handmill.annotation.terms.marks import Marks
 from handmill.errors import UsageError
+from handmill.fitting.solver.rig import Shape
 from handmill.hand.model import HandModel, load_model
 from handmill.storage.folder import Folder
 from handmill.storage.records import read_description, write_record

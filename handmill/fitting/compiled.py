@@ -9,12 +9,12 @@ from scipy.spatial.transform import Rotation
 
 from handmill.detection.description import Calibration
 from handmill.fitting.kernels.descent import DESCEND
+from handmill.fitting.kernels.kinematics import pack
 from handmill.fitting.kernels.records import COMPONENT, SOLUTION, START, STATE, TARGET, table
 from handmill.fitting.kernels.starts import FIND_STARTS
 from handmill.hand.hinges import finger_axes, palm_centre, rest_joints
 from handmill.hand.model import HandModel
 from handmill.hand.prior import PosePrior, pose_prior
-from handmill.hand.skeleton import PARENTS
 
 _VIEWS_PER_SECTOR = 32
 
@@ -64,17 +64,8 @@ def make_solver(model: HandModel, detector: Calibration, device: str) -> Compile
     prior = pose_prior(model)
     components = np.empty(len(prior.means), COMPONENT)
     components["mean"], components["precision"] = prior.means, prior.precisions[:, *np.tril_indices(30)]
-    return CompiledSolver(prior, _rig(model, np.array(detector.offset_m), prior), components, device)
-
-
-def _rig(model: HandModel, offset_m: np.ndarray, prior: PosePrior) -> Float32[np.ndarray, " values"]:
-    """See `kernels.kinematics`."""
-    joints, axes = rest_joints(model), finger_axes(model)
-    bones = joints - np.concatenate([palm_centre(model)[None], joints[PARENTS[1:]]])
-    for finger, frame in enumerate(axes):
-        bones[2 + 4 * finger : 5 + 4 * finger] @= frame.T
-    vectors = np.concatenate([bones, offset_m[:, None, None] * [1, 0, 0]], axis=1)
-    return np.concatenate([vectors.ravel(), axes.ravel(), prior.lower, prior.upper], dtype=np.float32)
+    rig = pack(rest_joints(model), palm_centre(model), finger_axes(model), np.array(detector.offset_m), prior)
+    return CompiledSolver(prior, rig, components, device)
 
 
 @lru_cache(maxsize=16)

@@ -8,9 +8,9 @@ from typing import TypeAlias
 import numpy as np
 from jaxtyping import Bool, Float
 from numba import njit
-from scipy.linalg import solveh_banded
 
 from handmill.fitting.hypotheses import Hypotheses
+from handmill.fitting.smoothing import smooth
 
 Steps: TypeAlias = Float[np.ndarray, " hands"]
 
@@ -19,9 +19,6 @@ HELD = 10.0  # from this confidence on, a joint is a correction
 _DEPTH_SLACK_M = 0.004  # how far apart in depth two frames' minima lie when nothing moves
 _DEPTH_SPEED_M_S = 0.03
 
-_ACCELERATION = 0.02  # the power of a joint's random acceleration, in m^2/s^3
-_SUDDEN = 4.0  # the squared acceleration, in variances, from which a move counts as deliberate
-_REWEIGHTINGS = 3
 _LEAST_TRUST = 0.05  # in a missing joint, where the prior has put it
 _CORRECTION_S, _CORRECTION_FRAMES = 0.15, 16  # how long, and for how many frames, a held joint is felt
 
@@ -83,13 +80,13 @@ def smooth_points(
     held = nearness > 0.1
     trust = np.maximum(confidence, _LEAST_TRUST) * np.where(confidence >= HELD, 1, (1 - 0.95 * nearness) ** 3)
     any_held, all_trust = held.max(axis=1, keepdims=True), trust.sum(axis=1, keepdims=True)
-    smooth_rays = _smooth(rays, trust / _ACROSS_NOISE_M**2, held, step_s, distance[:, 0])
+    smooth_rays = smooth(rays, trust / _ACROSS_NOISE_M**2, step_s, held, distance[:, 0])
     # The joints together show the whole hand's motion far more surely than each one does.
     lag = (trust / all_trust)[:, None] @ (rays - smooth_rays)
-    smooth_rays += _smooth(lag, all_trust / _ACROSS_NOISE_M**2, any_held, step_s, distance[:, 0])
+    smooth_rays += smooth(lag, all_trust / _ACROSS_NOISE_M**2, step_s, any_held, distance[:, 0])
     ones = np.ones_like(all_trust)
-    z = _smooth(depth, np.minimum(trust, 1) / _DEPTH_NOISE_M**2, held, step_s, ones)
-    z += _smooth(distance, ones / _DISTANCE_NOISE_M**2, any_held, step_s, ones)
+    z = smooth(depth, np.minimum(trust, 1) / _DEPTH_NOISE_M**2, step_s, held, ones)
+    z += smooth(distance, ones / _DISTANCE_NOISE_M**2, step_s, any_held, ones)
     return np.where(usable[:, None, None], np.concatenate([smooth_rays * z, z], axis=-1), np.nan)
 
 
@@ -103,36 +100,3 @@ def nearness_to_held(
         nearness[1:] = np.maximum(nearness[1:], fading * nearness[:-1])
         nearness[:-1] = np.maximum(nearness[:-1], fading * nearness[1:])
     return nearness
-
-
-def _smooth(
-    values: Float[np.ndarray, "hands points axes"],
-    weights: Float[np.ndarray, "hands points"],
-    held: Bool[np.ndarray, "hands points"],
-    step_s: Steps,
-    unit_m: Float[np.ndarray, "hands 1"],
-) -> Float[np.ndarray, "hands points axes"]:
-    """Least squares with a heavy-tailed penalty on acceleration, which lets a sudden move through."""
-    before, after = step_s[1:-1, None], step_s[2:, None]
-    factors = np.stack([1 / before, -1 / before - 1 / after, 1 / after])  # they give the change of velocity
-    stiffness = unit_m[1:-1] ** 2 * 2 / (before + after) / _ACCELERATION
-    gives_way = ~(held[:-2] | held[1:-1] | held[2:])
-    smooth = values
-    for _ in range(_REWEIGHTINGS):
-        change = sum(factors[k, ..., None] * smooth[k : len(smooth) - 2 + k] for k in range(3))
-        surprise = stiffness * np.square(change).sum(axis=-1) * gives_way
-        smooth = _solve(values, weights * unit_m**2, factors, stiffness / (1 + surprise / _SUDDEN))
-    return smooth
-
-
-def _solve(values: np.ndarray, weights: np.ndarray, factors: np.ndarray, stiffness: np.ndarray) -> np.ndarray:
-    """All points' pentadiagonal systems, end to end, as one."""
-    hands, points, axes = values.shape
-    bands = np.zeros((3, hands, points))
-    bands[0] = weights
-    for i in range(3):
-        for j in range(i, 3):
-            bands[j - i, i : hands - 2 + i] += stiffness * factors[i] * factors[j]
-    right = (weights[..., None] * values).swapaxes(0, 1).reshape(-1, axes)
-    solved = solveh_banded(bands.mT.reshape(3, -1), right, lower=True, check_finite=False)
-    return solved.reshape(points, hands, axes).swapaxes(0, 1)

@@ -17,6 +17,8 @@ from handmill.hand.model import HandModel
 
 CORPUS = Path(__file__).parent / "assets" / "pose_corpus.npz"
 
+LIMIT_SIGMA = 0.05  # radians beyond a joint's limit that cost as much as one standard deviation
+
 _COMPONENTS = 32
 _POOLED_POSES = 30  # a component's covariance counts that of all components as this many poses
 _GLOBAL_SHARE = 0.2  # of the whole corpus's covariance, added to each component's: other people differ
@@ -43,10 +45,20 @@ class PosePrior:
 
     def squared_distance(self, angles: Float[np.ndarray, "hands 30"]) -> Float[np.ndarray, " hands"]:
         """The squared Mahalanobis distance to the nearest component."""
+        return self._squared_distances(angles).min(axis=1)
+
+    def likeliest(self, angles: Float[np.ndarray, " 30"]) -> int:
+        """The component with the greatest weighted density at a pose."""
+        return int((self._squared_distances(angles[None]) - 2 * self.log_peaks).argmin())
+
+    def beyond_limits(self, angles: Float[np.ndarray, "*hands 30"]) -> Float[np.ndarray, "*hands 30"]:
+        return angles - np.minimum(np.maximum(angles, self.lower), self.upper)
+
+    def _squared_distances(self, angles: np.ndarray) -> Float[np.ndarray, "hands components"]:
         factors, centres = self._whitening
         # One product a hand, so that its rounding does not depend on the batch.
         whitened = (angles[:, None].astype(np.float32) @ factors).reshape(-1, *centres.shape) - centres
-        return np.vecdot(whitened, whitened).min(axis=1)
+        return np.vecdot(whitened, whitened)
 
     @cached_property
     def _whitening(self) -> tuple[np.ndarray, np.ndarray]:

@@ -64,6 +64,17 @@ def pose_joints(
     return joints
 
 
+def skin(
+    rest: Float[Array, "hands 3 points"],
+    weights: Float[Array, "16 points"],
+    transforms: Float[Array, "#hands 3 4 16"],
+) -> Float[Array, "hands 3 points"]:
+    """Linear blend skinning."""
+    hands, count = len(transforms), weights.shape[1]
+    mixed = (transforms.reshape(hands, 12, 16) @ weights).reshape(hands, 3, 4, count)
+    return array_namespace(rest).einsum("nijv,njv->niv", mixed[:, :, :3], rest) + mixed[:, :, 3]
+
+
 @dataclass(frozen=True)
 class _Points:
     """Vertices as a linear function of the blend values: 1, the betas, then any pose correctives."""
@@ -168,11 +179,9 @@ def _joints(rig: _Rig, bones: _Bones) -> Float[Array, "hands 3 21"]:
 
 
 def _skin(points: _Points, blend: Array, transforms: Array) -> Float[Array, "hands 3 points"]:
-    hands, count = len(blend), points.weights.shape[1]
     # One matrix product a hand: within a larger one, BLAS rounds a row according to its position.
-    rest = (blend[:, None] @ points.basis).reshape(hands, 3, count)
-    mixed = (transforms.reshape(hands, 12, 16) @ points.weights).reshape(hands, 3, 4, count)
-    return array_namespace(rest).einsum("nijv,njv->niv", mixed[:, :, :3], rest) + mixed[:, :, 3]
+    rest = (blend[:, None] @ points.basis).reshape(len(blend), 3, points.weights.shape[1])
+    return skin(rest, points.weights, transforms)
 
 
 def _write(out: Float[Array, "hands points 3"], points: Float[Array, "hands 3 points"]) -> None:

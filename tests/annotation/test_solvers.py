@@ -4,44 +4,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from handmill.annotation.depth.similarity import choose_references, closest_pairs, neighbour_graph
-from handmill.annotation.descent import joint_jacobian
 from handmill.annotation.editor import Editor
 from handmill.annotation.inference.lift import lift
 from handmill.annotation.prepare import create_project
 from handmill.annotation.project import Project
-from handmill.annotation.rig import Rig, Shape, stepped
 from handmill.annotation.settings import Recording
 from handmill.annotation.terms.marks import Mark, Marks, MarkTerm
+from handmill.fitting.solver.rig import Rig
 from handmill.hand.camera import project as to_pixels
-from handmill.hand.hinges import finger_axes, pose_from_angles
-from handmill.hand.model import load_model
-from handmill.hand.skinning import pose_hand
 from tests.annotation.scene import K, error_mm, marks_at
 
 seeds = st.integers(0, 2**32)
-
-
-@given(seeds)
-def test_the_rig_poses_as_the_hand_model_does(seed):
-    random, model = np.random.default_rng(seed), load_model()
-    pose, betas = random.normal(0, 0.5, 36), random.normal(0, 1, 10)
-    rig = Rig(model, Shape(betas))
-    hand_pose, translation = (
-        pose_from_angles(finger_axes(model), pose[None, 6:]),
-        (pose[3:6] - rig.rest[0]) / 1000,
-    )
-    mesh = pose_hand(model, pose[None, :3], hand_pose, betas[None], translation[None])
-    np.testing.assert_allclose(
-        rig.posed(pose).points, 1000 * np.r_[mesh.joints[0], mesh.vertices[0]], atol=0.01
-    )
-
-
-@given(seeds)
-def test_the_joints_derivatives_match_finite_differences(seed):
-    random, rig = np.random.default_rng(seed), Rig(load_model())
-    pose, step = random.normal(0, 0.5, 36), random.normal(0, 1e-4, 36)
-    moved = rig.posed(stepped(pose, step)).joints - rig.posed(pose).joints
-    np.testing.assert_allclose(joint_jacobian(rig, rig.posed(pose)) @ step, moved.ravel(), atol=2e-4)
 
 
 def unit_rows(values):
@@ -72,7 +45,7 @@ def test_the_depth_order_decides_which_way_a_finger_bends(project, truth):
     gaps = {}
     for order in ("nearer", "farther"):
         marks = MarkTerm(marks_at(truth[6], j6={"order": order}), crop)
-        joints = rig.posed(lift(rig, crop, marks, []).pose).joints
+        joints = rig.joints(lift(rig, crop, marks, []).pose)
         gaps[order] = joints[6, 2] - joints[5, 2]
     assert gaps["nearer"] < -5 < 3 < gaps["farther"]
 

@@ -1,17 +1,20 @@
 """All that the solvers know of a sequence."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from jaxtyping import Int
 
 from handmill.annotation.depth.crop import Crop
 from handmill.annotation.depth.similarity import Descriptors
-from handmill.annotation.descent import Term
 from handmill.annotation.project import Project
 from handmill.annotation.terms.marks import Marks, MarkTerm
 from handmill.annotation.terms.surface import surface_term
 from handmill.errors import UsageError
+from handmill.fitting.solver.residuals import Term
+
+STRETCH_ROWS = 100  # are tracked together, and their crops stay in memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,7 @@ class Evidence:
     def references(self) -> Int[np.ndarray, " references"]:
         return np.array(list(self.marks))
 
+    @lru_cache(maxsize=STRETCH_ROWS + 2)  # noqa: B019
     def crop(self, row: int) -> Crop:
         if (crop := self.project.crop(self.frames[row])) is None:
             raise UsageError(f"frame {self.frames[row]} was changed while solving: solve again")

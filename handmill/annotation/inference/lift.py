@@ -7,10 +7,11 @@ from scipy.spatial.transform import Rotation
 
 from handmill.annotation.depth.crop import Crop
 from handmill.annotation.depth.locate import unproject
-from handmill.annotation.descent import Solved, Term, best_of, descend
 from handmill.annotation.inference.recover import recover
-from handmill.annotation.rig import ANGLES, POSE_SIZE, ROTATION, WRIST, Pose, Rig
 from handmill.annotation.terms.marks import TYPICAL_DEPTH_MM, MarkTerm
+from handmill.fitting.solver.descent import Solved, best_of, descend
+from handmill.fitting.solver.residuals import Term
+from handmill.fitting.solver.rig import ANGLES, POSE_SIZE, ROTATION, WRIST, Pose, Rig
 from handmill.hand.rotations import align_rigidly
 
 _FEWEST_PLACED = 6
@@ -41,7 +42,7 @@ def _starts_from_marks(rig: Rig, crop: Crop, marks: MarkTerm) -> list[Pose]:
     weights = marks.is_placed * np.where(is_sure, 1, 0.3)
     poses = np.zeros((len(rig.prior.means), POSE_SIZE))
     poses[:, ANGLES] = rig.prior.means
-    joints = np.stack([rig.posed(pose).joints for pose in poses])
+    joints = np.stack([rig.joints(pose) for pose in poses])
     turns, poses[:, WRIST] = align_rigidly(joints, targets, weights)
     poses[:, ROTATION] = Rotation.from_matrix(turns).as_rotvec()
     misses = np.linalg.norm(joints @ turns.mT + poses[:, None, WRIST] - targets, axis=-1) @ weights

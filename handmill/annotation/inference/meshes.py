@@ -3,11 +3,12 @@
 import numpy as np
 from jaxtyping import Float
 
-from handmill.annotation.descent import Term, descend, pull_joints
 from handmill.annotation.project import Solution
-from handmill.annotation.rig import ANGLES, ROTATION, WRIST, Pose, Rig
-from handmill.annotation.shape import MOST_FRAMES, learn_shape
 from handmill.fitting.framing import Parameters
+from handmill.fitting.solver.descent import descend
+from handmill.fitting.solver.residuals import Term, position_term
+from handmill.fitting.solver.rig import ANGLES, ROTATION, WRIST, Pose, Rig
+from handmill.fitting.solver.shape import MOST_FRAMES, learn_shape
 from handmill.hand.hinges import finger_axes, pose_from_angles
 from handmill.hand.model import HandModel
 
@@ -24,7 +25,7 @@ class Mesher:
 
     def joints_mm(self, poses: Float[np.ndarray, "rows 36"]) -> Float[np.ndarray, "rows 21 3"]:
         """The personal skeleton."""
-        return np.array([self._personal.posed(pose).joints.copy() for pose in poses])
+        return np.array([self._personal.joints(pose) for pose in poses])
 
     def parameters(self, poses: Float[np.ndarray, "rows 36"]) -> Parameters:
         """Of right hands, in metres."""
@@ -38,4 +39,4 @@ class Mesher:
         )
 
     def _terms(self, pose: Pose) -> list[Term]:
-        return [pull_joints(self._personal.posed(pose).joints, _SIGMA_MM, _KNEE)]
+        return [position_term(self._personal.joints(pose), _SIGMA_MM, _KNEE)]

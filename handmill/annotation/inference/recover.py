@@ -6,10 +6,11 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from handmill.annotation.depth.crop import MM_PER_PX, Crop, mirror
-from handmill.annotation.descent import RESIDUAL, Term, best_of, descend, pull_joints
 from handmill.annotation.inference.uncertainty import outlier_share
-from handmill.annotation.rig import JOINTS, Pose, Rig
 from handmill.annotation.terms.surface import surface_term
+from handmill.fitting.solver.descent import best_of, descend
+from handmill.fitting.solver.residuals import RESIDUAL, Term, position_term
+from handmill.fitting.solver.rig import JOINTS, Pose, Rig
 from handmill.hand.skeleton import TIPS
 
 FEW_OUTLIERS, _MANY_OUTLIERS = 0.015, 0.06
@@ -41,9 +42,9 @@ def find_fingers(rig: Rig, pose: Pose, crop: Crop, terms: Sequence[Term]) -> Pos
 
 
 def _reach(rig: Rig, pose: Pose, tip: int, point: np.ndarray) -> Pose:
-    targets, sigma_mm = rig.posed(pose).joints, np.full((JOINTS, 1), 2.0)
+    targets, sigma_mm = rig.joints(pose), np.full((JOINTS, 1), 2.0)
     targets[tip], sigma_mm[tip - 2 : tip] = point, np.inf
-    return descend(rig, pose, [pull_joints(targets, sigma_mm, knee=20)], 5).pose
+    return descend(rig, pose, [position_term(targets, sigma_mm, knee=20)], 5).pose
 
 
 def _search(rig: Rig, crop: Crop, terms: Sequence[Term]) -> Pose:
@@ -55,7 +56,7 @@ def _search(rig: Rig, crop: Crop, terms: Sequence[Term]) -> Pose:
     )
     starts = []
     for angles in rig.prior.means[np.argsort(flexion)[[0, len(flexion) // 3, -len(flexion) // 6]]]:
-        middle = rig.posed(np.r_[np.zeros(6), angles]).joints.mean(axis=0)
+        middle = rig.joints(np.r_[np.zeros(6), angles]).mean(axis=0)
         starts += [np.r_[turn.as_rotvec(), centre - turn.apply(middle), angles] for turn in turns]
     tried = sorted((descend(rig, start, terms, 5) for start in starts), key=lambda solved: solved.cost)
     return best_of(rig, [solved.pose for solved in tried[:8]], terms, 25).pose

@@ -4,23 +4,22 @@ import numpy as np
 
 from handmill.annotation.inference.evidence import Evidence
 from handmill.annotation.inference.propagate import propagate, track
-from handmill.annotation.inference.references import learn_rig, lift_references
+from handmill.annotation.inference.references import lift_references
 from handmill.annotation.inference.refine import refine
 from handmill.annotation.inference.uncertainty import explains, uncertainty_mm
 from handmill.annotation.inference.workers import Workers
 from handmill.annotation.progress import Progress, silent
 from handmill.annotation.project import Solution
-from handmill.annotation.rig import Pose, Rig
+from handmill.fitting.solver.rig import Pose, Rig
 from handmill.threads import one_thread
 
 
 @one_thread()
 def solve(evidence: Evidence, progress: Progress = silent) -> Solution:
-    with Workers.started(evidence, progress) as workers:
-        rig = learn_rig(workers)
-        poses = propagate(workers, rig, lift_references(workers, rig))
-        poses = refine(workers, rig, track(workers, rig, poses))
-        uncertainty, fits = zip(*workers.map("Checking", _assess, rig, list(enumerate(poses))), strict=True)
+    rig, references = lift_references(workers := Workers(evidence, progress))
+    poses = propagate(workers, rig, references)
+    poses = refine(workers, rig, track(workers, rig, poses))
+    uncertainty, fits = zip(*workers.map("Checking", _assess, rig, list(enumerate(poses))), strict=True)
     return Solution(rig.shape, evidence.frames, poses, np.array(uncertainty), np.array(fits))
 
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from handmill.annotation.depth.crop import Crop, sample
-from handmill.annotation.descent import DAMPING, RESIDUAL, Term, gather, joint_jacobian, linearise
-from handmill.annotation.rig import JOINTS, Pose, Posed, Rig
 from handmill.annotation.terms.surface import SIGMA_MM, surface_term
+from handmill.fitting.solver.descent import joint_variances
+from handmill.fitting.solver.residuals import RESIDUAL, Term
+from handmill.fitting.solver.rig import Pose, Posed, Rig
 from handmill.hand.camera import project
 
 _MOST_OUTLIERS, _LEAST_SEEN = 0.1, 0.6
@@ -29,8 +30,5 @@ def explains(posed: Posed, crop: Crop) -> bool:
 
 def uncertainty_mm(rig: Rig, pose: Pose, crop: Crop, terms: Sequence[Term]) -> float:
     """A rough mean joint error: what the evidence leaves open, and more where the pose does not fit."""
-    posed = rig.posed(pose)
-    hessian, jacobian = linearise(rig, pose, posed, gather(terms, posed)).hessian, joint_jacobian(rig, posed)
-    variances = np.vecdot(jacobian, np.linalg.solve(hessian + 1e-3 * DAMPING, jacobian.T).T)
-    spread_mm = np.sqrt(variances.reshape(JOINTS, 3).sum(axis=1)).mean()
-    return float(_MM_PER_SPREAD * spread_mm + _MM_PER_OUTLIERS * outlier_share(posed, crop))
+    spread_mm = np.sqrt(joint_variances(rig, pose, terms).sum(axis=1)).mean()
+    return float(_MM_PER_SPREAD * spread_mm + _MM_PER_OUTLIERS * outlier_share(rig.posed(pose), crop))

@@ -6,7 +6,7 @@ from jaxtyping import Float
 
 from handmill.annotation.depth.crop import CROP_PX, Crop, sample
 from handmill.annotation.depth.locate import unproject
-from handmill.annotation.descent import Term, pull_joints
+from handmill.fitting.solver.residuals import Term, position_term
 from handmill.hand.camera import project
 
 Joints = Float[np.ndarray, "21 3"]
@@ -45,7 +45,7 @@ def patch_term(source: Crop, joints: Joints, target: Crop, guess: Joints, slack:
         found[joint] += np.subtract(place, _SEARCH_PX)
         dissimilarity[joint] = 1 - peak if patch.any() else 1
     sigma_mm = slack * (_LEAST_SIGMA_MM + _SIGMA_PER_DISSIMILARITY_MM * dissimilarity)
-    return pull_joints(_at_depth(source, joints, target, found), sigma_mm[:, None])
+    return position_term(_at_depth(source, joints, target, found), sigma_mm[:, None])
 
 
 def _at_depth(source: Crop, joints: Joints, target: Crop, pixels: np.ndarray) -> Joints:

@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from handmill.annotation.depth.crop import MM_PER_PX, Crop, sample
 from handmill.annotation.depth.locate import unproject
-from handmill.annotation.descent import Rows, make_rows
-from handmill.annotation.rig import JOINTS, Posed
+from handmill.fitting.solver.residuals import Rows, make_rows, reprojection_term
+from handmill.fitting.solver.rig import JOINTS, Posed
 from handmill.hand.affine import moved
 from handmill.hand.camera import project
 from handmill.hand.skeleton import JOINT_NAMES, PARENTS
@@ -25,7 +25,6 @@ _SIGMA_MM, _DEPTH_SIGMA_MM, _ORDER_SIGMA_MM = 1.2, 3.5, 1.5
 _HIDDEN_TRUST = 0.4  # a person can only estimate where a hidden joint is
 _KNEE = 8
 _SIGNS = {"nearer": -1, None: 0, "farther": 1}
-_TWICE = np.arange(JOINTS).repeat(2)
 
 Coordinate = Annotated[float, Field(ge=-1e5, le=1e5)]
 
@@ -69,19 +68,21 @@ class MarkTerm:
         self._order = np.array([0, *(_SIGNS[mark.order] for mark in marks.joints[1:])])
         self._rays = unproject(self.pixels, 1, crop.K)[:, :2]
         self._trust = self.is_placed * np.where(self.is_hidden, _HIDDEN_TRUST, 1)
-        across = np.concatenate([np.tile(np.eye(2), (JOINTS, 1, 1)), -self._rays[..., None]], axis=2)
-        self._across = (across * self._trust[:, None, None] / _SIGMA_MM).reshape(-1, 3)
+        self._reprojection = reprojection_term(
+            self.pixels, crop.K, self._trust * MM_PER_PX / _SIGMA_MM, _KNEE
+        )
 
     def __call__(self, posed: Posed) -> Rows:
-        off_ray, off_range, off_order = self._violations_mm(posed.joints)
-        reprojection = make_rows(_TWICE, self._across, off_ray.ravel() / _SIGMA_MM, _KNEE)
-        # A row moves one point, so an order has two rows, which each hold the other end still.
+        _, off_range, off_order = self._violations_mm(posed.joints)
         (ranged,), (ordered,) = off_range.nonzero(), off_order.nonzero()
         points = np.concatenate([ranged, ordered, PARENTS[ordered]])
         gaps_mm = np.concatenate([off_range[ranged], off_order[ordered], -off_order[ordered]])
         firmness = np.repeat([1 / _DEPTH_SIGMA_MM, 1 / _ORDER_SIGMA_MM], [len(ranged), 2 * len(ordered)])
         return np.concatenate(
-            [reprojection, make_rows(points, np.outer(firmness, [0, 0, 1]), firmness * gaps_mm, _KNEE)]
+            [
+                self._reprojection(posed),
+                make_rows(points, np.outer(firmness, [0, 0, 1]), firmness * gaps_mm, _KNEE),
+            ]
         )
 
     def contradictions(self, joints: Float[np.ndarray, "21 3"]) -> list[Contradiction]:

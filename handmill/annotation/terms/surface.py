@@ -7,8 +7,8 @@ import numpy as np
 from numba import njit
 
 from handmill.annotation.depth.crop import CROP_PX, MM_PER_PX, Crop
-from handmill.annotation.descent import KNEE, POINT, RESIDUAL, ROW_SIZE, Rows, Term
-from handmill.annotation.rig import JOINTS, Posed
+from handmill.fitting.solver.residuals import KNEE, POINT, RESIDUAL, ROW_SIZE, Rows, Term
+from handmill.fitting.solver.rig import JOINTS, Posed
 
 SIGMA_MM = 3.0
 _KNEE = 1.5
@@ -22,7 +22,7 @@ _ARM_RADIUS_MM, _ARM_SPREAD, _ARM_RESIDUAL = 45.0, 1.5, 0.6
 
 def surface_term(crop: Crop) -> Term:
     def term(posed: Posed) -> Rows:
-        measured = _measured_rows(posed.points, posed.normals, posed.forearm, crop.cloud)
+        measured = _measured_rows(posed.points, posed.normals, posed.transforms[:, 0, 0], crop.cloud)
         return np.concatenate(
             [measured, _free_space_rows(posed.points, crop.K, crop.nearest, crop.outside_px)]
         )

@@ -16,6 +16,7 @@ from handmill.fitting.kernels.lanes import ONE, ZERO, Real, any_less, if_less
 from handmill.fitting.kernels.memory import Memory, after
 from handmill.fitting.kernels.records import ANGLES, BETAS, HINGES, JOINTS, STATE, TARGET, offsets, size
 from handmill.fitting.kernels.vectors import Vector, add_turned, cross, dot, load, store, subtract
+from handmill.hand.prior import LIMIT_SIGMA
 
 _, WEIGHTS, DEPTH_WEIGHTS, _PERSPECTIVE, _SCALE_STIFFNESS, _POSE_STIFFNESS, _SHAPE_STIFFNESS, _SHAPE = (
     offsets(TARGET)
@@ -30,7 +31,7 @@ JACOBIAN_SIZE = 12 * _COLUMNS + 6 * BETAS
 
 _OUTLIER = np.float32(8)  # the squared residual, in variances, from which a point starts to lose weight
 _FOUR = np.float32(4)
-_LIMIT_STIFFNESS = np.float32(1 / 0.05**2)
+_LIMIT_STIFFNESS = np.float32(1 / LIMIT_SIGMA**2)
 _NEAREST = np.float32(0.2)  # keeps a trial state's points in front of the camera
 
 

@@ -6,6 +6,7 @@ wrist and the bones that leave it. The fingers' own axes and the angles' limits 
 """
 
 import numpy as np
+from jaxtyping import Float, Float32
 from numba.extending import register_jitable
 
 from handmill.fitting.kernels.lanes import ONE, ZERO
@@ -22,6 +23,8 @@ from handmill.fitting.kernels.vectors import (
     scaled,
     store,
 )
+from handmill.hand.prior import PosePrior
+from handmill.hand.skeleton import PARENTS
 
 _, SHIFT, SCALE, FIRST_ANGLE, FIRST_BETA = offsets(STATE)
 
@@ -33,6 +36,21 @@ UPPER_LIMITS = LOWER_LIMITS + ANGLES
 # A posed hand in memory, counted in vectors: detected points, joints, hinge axes, then each bone's axes.
 POSED_JOINTS, POSED_HINGES, POSED_AXES = JOINTS, 2 * JOINTS, 2 * JOINTS + ANGLES
 POSED_SIZE = 3 * (POSED_AXES + 3 * JOINTS)
+
+
+def pack(
+    joints: Float[np.ndarray, "21 11 3"],
+    origin: np.ndarray,
+    axes: np.ndarray,
+    offset_m: np.ndarray,
+    prior: PosePrior,
+) -> Float32[np.ndarray, " values"]:
+    """The `rig` of a hand that turns about `origin`. See `hand.hinges` for the joints and axes."""
+    bones = joints - np.concatenate([origin[None], joints[PARENTS[1:]]])
+    for finger, frame in enumerate(axes):
+        bones[2 + 4 * finger : 5 + 4 * finger] @= frame.T
+    vectors = np.concatenate([bones, offset_m[:, None, None] * [1, 0, 0]], axis=1)
+    return np.concatenate([vectors.ravel(), axes.ravel(), prior.lower, prior.upper], dtype=np.float32)
 
 
 @register_jitable

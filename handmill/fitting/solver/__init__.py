@@ -1,0 +1,1 @@
+"""The general solver: robust Gauss-Newton on a right hand, for any list of residual terms, in millimetres."""
