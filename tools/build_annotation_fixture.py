@@ -1,6 +1,6 @@
 """Write a tiny annotation project of the present format, from rendered frames.
 
-    python -m tools.build_annotation_fixture tests/fixtures/v1/annotation
+    python -m tools.build_annotation_fixture tests/fixtures/v2/annotation
 
 A fixture stands for projects that users already have: build one for each new format, and never rebuild it.
 Its marks come from the renderer, and `truth.npy` holds the rendered joints in millimetres.

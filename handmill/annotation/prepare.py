@@ -46,7 +46,7 @@ def create_project(
     files = list_frames([path.expanduser() for path in inputs])
     height, width = files[0].read(recording.unit_mm).shape
     _check_centre(recording, width, height)
-    load_model(recording.model)
+    model = load_model(recording.model)
     folder.mkdir(parents=True, exist_ok=True)
     if (folder / DATABASE).exists():
         raise UsageError(
@@ -73,7 +73,7 @@ def create_project(
         width=width,
         height=height,
         is_left=recording.left,
-        model=recording.model and recording.model.expanduser().resolve(),
+        model_sha256=model.sha256 if recording.model else None,
         references=references,
         **recording.model_dump(include={"intrinsics", "unit_mm", "fps"}),
     )
@@ -94,7 +94,7 @@ def relocate(project: Project, frame: int, pixel: tuple[float, float] | None) ->
     if centre is not None:
         hands += _followed(project, range(frame + 1, project.info.frames), centre)
         hands += _followed(project, range(frame - 1, -1, -1), centre)
-    project.database.save_hands(hands, by_person=frame)
+    project.for_writing().save_hands(hands, by_person=frame)
     return len(hands)
 
 

@@ -1,7 +1,8 @@
-"""An annotation project on disk, format version 1.
+"""An annotation project on disk, format version 2.
 
 `project.json` describes the sequence, and is written last. `frames.sqlite` holds each frame's crop, the
-person's marks and the latest solution; every change to it is one transaction.
+person's marks and the latest solution; every change to it is one transaction. Version 1 differs only
+in naming MANO by its path, and becomes version 2 with its first change.
 """
 
 import sqlite3
@@ -16,7 +17,7 @@ from typing import Any
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from handmill.annotation.depth.crop import Crop, cut, mirror
 from handmill.annotation.depth.locate import Camera, Point
@@ -25,11 +26,11 @@ from handmill.annotation.depth.similarity import Descriptors, describe
 from handmill.annotation.terms.marks import Marks
 from handmill.errors import UsageError
 from handmill.fitting.solver.rig import Shape
-from handmill.hand.model import HandModel, load_model
+from handmill.hand.model import HandModel, find_model, load_model
 from handmill.storage.folder import Folder
 from handmill.storage.records import read_description, write_record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INFO, DATABASE = "project.json", "frames.sqlite"
 _A_PROJECT = "an annotation project from `handmill annotate new`"
 
@@ -62,7 +63,8 @@ class Info(BaseModel):
     unit_mm: float | None
     fps: float
     is_left: bool
-    model: Path | None
+    model_sha256: str | None = None  # of MANO
+    model_of_version_1: Path | None = Field(None, validation_alias="model", exclude=True)
     references: list[int]
 
 
@@ -143,7 +145,7 @@ class Database:
 class Project:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.expanduser().resolve()
-        self.info = read_description(Folder.at(self.folder), INFO, Info, FORMAT_VERSION, of=_A_PROJECT)
+        self.info = _read_info(self.folder)
         self.K = camera_of(self.info.intrinsics)
         self.database = Database(self.folder / DATABASE)
 
@@ -162,15 +164,25 @@ class Project:
 
     @cached_property
     def model(self) -> HandModel:
-        return load_model(self.info.model)
+        sha256 = self.info.model_sha256
+        return find_model(sha256) if sha256 else load_model(self.info.model_of_version_1)
 
     @property
     def mirror(self) -> Float[np.ndarray, "3"]:
         return mirror(self.info.is_left)
 
     def update(self, **changes: Any) -> None:
-        write_info(self.folder, info := self.info.model_copy(update=changes))
-        self.info = info
+        """Change these fields alone, since another process may have changed others."""
+        changes["format_version"] = FORMAT_VERSION
+        if self.info.model_of_version_1:
+            changes["model_sha256"] = self.model.sha256
+        write_info(self.folder, _read_info(self.folder).model_copy(update=changes))
+        self.info = self.info.model_copy(update=changes)
+
+    def for_writing(self) -> Database:
+        if self.info.format_version < FORMAT_VERSION:
+            self.update()
+        return self.database
 
     def depth(self, frame: int) -> Depth:
         """The whole frame. Only moving a crop needs it; all else works without the original files."""
@@ -192,7 +204,7 @@ class Project:
         return {frame: Marks.model_validate_json(marks) for frame, marks in rows}
 
     def save_marks(self, frame: int, marks: Marks) -> None:
-        with self.database.transaction() as connection:
+        with self.for_writing().transaction() as connection:
             connection.execute(
                 "REPLACE INTO marks VALUES (?, ?)", (frame, marks.model_dump_json(exclude_none=True))
             )
@@ -216,7 +228,7 @@ class Project:
         shape = self._solved_for, *map(_blob, astuple(solution.shape))
         scores = solution.uncertainty_mm.tolist(), solution.fits.tolist()
         rows = zip(solution.frames.tolist(), map(_blob, solution.poses), *scores, strict=True)
-        with self.database.transaction() as connection:
+        with self.for_writing().transaction() as connection:
             connection.execute("DELETE FROM shape")
             connection.execute("DELETE FROM poses")
             connection.execute("INSERT INTO shape VALUES (?, ?, ?, ?)", shape)
@@ -230,6 +242,10 @@ class Project:
     @property
     def _solved_for(self) -> str:
         return f"{'left' if self.info.is_left else 'right'} {self.model.sha256}"
+
+
+def _read_info(folder: Path) -> Info:
+    return read_description(Folder.at(folder), INFO, Info, FORMAT_VERSION, of=_A_PROJECT)
 
 
 def write_info(folder: Path, info: Info) -> None:

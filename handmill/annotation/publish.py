@@ -68,7 +68,7 @@ def publish(evidence: Evidence, solution: Solution, out: str, progress: Progress
     project = evidence.project
     source, mesher = _source(project, found=len(evidence)), Mesher(project.model, solution)
     _write_skeleton(project, solution, mesher)
-    with Dataset.create_or_edit(out, project.info.model) as dataset:
+    with Dataset.create_or_edit(out, project.model.path) as dataset:
         batch = Batch(
             number=dataset.ledger.next_number, sources=[source], origin="annotate", fitted_with="depth"
         )

@@ -1,10 +1,13 @@
 import json
 import multiprocessing
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import cv2
 import numpy as np
+import psutil
 import pyarrow.dataset
 import pytest
 
@@ -32,7 +35,23 @@ from tests.annotation.scene import (
     write,
 )
 
-VERSION_1 = Path(__file__).parents[1] / "fixtures/v1/annotation"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+VERSION_1 = FIXTURES / "v1/annotation"
+
+KILLED_WHILE_SOLVING = """
+import multiprocessing, os, sys
+from pathlib import Path
+from handmill.annotation.inference import evidence, solve, workers
+from handmill.annotation.project import Project
+
+def die(stage, share):
+    if share:
+        print(*(child.pid for child in multiprocessing.active_children()), flush=True)
+        os._exit(9)
+
+workers._ROWS_A_PROCESS, workers.FEW_CORES, workers._IDLE_S = 1, 2, 300
+solve.solve(evidence.Evidence.of(Project(Path(sys.argv[1]))), die)
+"""
 
 
 def solved_samples(project):
@@ -69,6 +88,22 @@ def test_processes_and_stretches_leave_the_solution_as_it_is(project, truth, mon
     shared = solve(evidence, lambda *_: children.update(multiprocessing.active_children()))
     np.testing.assert_allclose(shared.poses, alone.poses, atol=1e-6)
     assert len(children) == 2
+
+
+def test_the_processes_end_with_a_parent_that_is_killed(tmp_path):
+    command = [sys.executable, "-c", KILLED_WHILE_SOLVING, shutil.copytree(VERSION_1, tmp_path / "copy")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as parent:
+        children = [psutil.Process(int(pid)) for pid in parent.stdout.readline().split()]
+        parent.wait()
+        parent.stdout.read()  # ends when the last process that shares it does
+    assert len(children) == 2 and all(is_gone(child) for child in children)
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE or process.wait(5) is None
+    except psutil.NoSuchProcess:
+        return True
 
 
 def test_solving_again_replaces_the_rows_of_an_ordinary_dataset(project, truth, tmp_path):
@@ -140,7 +175,7 @@ def test_a_failed_start_leaves_nothing_in_the_way(truth, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("project.json", json.dumps({"format_version": 2}), "newer handmill"),
+        ("project.json", json.dumps({"format_version": 3}), "newer handmill"),
         ("project.json", "{", "damaged"),
         ("frames.sqlite", "x" * 200, "cannot use"),
     ],
@@ -151,7 +186,43 @@ def test_an_unusable_project_says_why(tmp_path, name, content, message):
         project.marks()
 
 
-def test_a_project_of_format_version_1_opens_and_solves(tmp_path):
-    with Project(shutil.copytree(VERSION_1, tmp_path / "copy")) as project:
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_project_of_each_format_opens_and_solves(tmp_path, version):
+    with Project(shutil.copytree(FIXTURES / version / "annotation", tmp_path / "copy")) as project:
         samples = solved_samples(project)
-    assert error_mm(1000 * to_numpy(samples, "joints_3d"), np.load(VERSION_1 / "truth.npy")) < 4
+    assert error_mm(1000 * to_numpy(samples, "joints_3d"), np.load(project.folder / "truth.npy")) < 4
+
+
+def test_version_1_is_stamped_by_its_first_change_and_survives_an_interrupted_one(tmp_path, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    folder, added = (
+        shutil.copytree(VERSION_1, tmp_path / "copy"),
+        marks_at(np.load(VERSION_1 / "truth.npy")[4]),
+    )
+    with Project(folder) as project, monkeypatch.context() as patch:
+        info, marks = project.info, project.marks()
+        patch.setattr("handmill.storage.folder.Folder.write", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            project.save_marks(4, added)
+    for name in ("project.json", "frames.sqlite"):
+        assert (folder / name).read_bytes() == (VERSION_1 / name).read_bytes()
+    with Project(folder) as project, Project(folder) as other:
+        other.update(is_left=True)
+        project.save_marks(4, added)
+    with Project(folder) as project:
+        assert project.info == info.model_copy(update={"format_version": 2, "is_left": True})
+        assert project.marks() == marks | {4: added}
+
+
+def test_the_path_of_mano_leaves_a_project_of_version_1(data, tmp_path):
+    path, info = (
+        data / "mano_layout/stand_in_right.pkl",
+        shutil.copytree(VERSION_1, tmp_path / "copy") / "project.json",
+    )
+    info.write_text(json.dumps(json.loads(info.read_text()) | {"model": str(path)}))
+    with Project(info.parent) as project:
+        project.save_marks(2, project.marks()[2])
+    with Project(info.parent) as project:
+        assert project.model.path == path and path.name not in info.read_text()

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from handmill.detection.description import UNCALIBRATED
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
 from scipy.spatial.transform import Rotation
 
+from handmill.detection.description import UNCALIBRATED
 from handmill.fitting.compiled import make_solver
 from handmill.fitting.framing import RIGID
 from handmill.fitting.kernels.records import STATE, TARGET
@@ -49,7 +49,7 @@ def test_the_gradient_is_the_costs(kind):
     random = np.random.default_rng(0)
     pose, other = random_pose(random), RIG.joints(random_pose(random))
     pose[6 + 9] = -0.5  # beyond its limit
-    vertices, up = np.arange(21, 799, 7), np.array([0, 0.1, 0])
+    vertices, up = 21 + np.flatnonzero(MODEL.weights.max(axis=1) > 0.999), np.array([0, 0.1, 0])
     term = {
         "position": position_term(other, random.uniform(1, 9, (21, 3))),
         "reprojection": reprojection_term(project(other, K), K * [-1, 1, 1], random.random(21)),
@@ -73,8 +73,9 @@ def test_the_derivatives_in_the_shape_match_finite_differences():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_compiled_kernel_has_the_same_energy_and_minimum(seed):
+def test_the_compiled_kernel_has_the_same_energy_and_minimum(seed, monkeypatch):
     """Their robust losses differ, so the residuals are kept far below both knees."""
+    monkeypatch.setattr("handmill.fitting.solver.descent._SETTLED_MM", 0)
     random, sigma_mm = np.random.default_rng(seed), 3.0
     start = random_pose(random) * np.r_[np.ones(3), np.zeros(3), np.ones(30)]
     joints = RIG.joints(start) + random.normal(0, 0.3, (21, 3))

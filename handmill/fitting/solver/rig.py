@@ -43,7 +43,10 @@ class Shape:
 
 
 class Posed(NamedTuple):
-    """A pose's value with the twist (w, v) moves a point p, which it reaches, at the rate w x p + v."""
+    """A pose's value with the twist (w, v) moves a point p at the rate w x p + v, times its reach.
+
+    That is exact for the joints, and close for a vertex that two bones share.
+    """
 
     points: Points
     normals: Points
@@ -84,12 +87,10 @@ class Rig:
         self, posed: Posed, points: np.ndarray, slopes: np.ndarray, moves: Float[np.ndarray, "799 3 count"]
     ) -> Float[np.ndarray, "rows count"]:
         """How far each of some points goes along its slope, for each of several moves of the flat hand."""
-        turned = np.tensordot(slopes, posed.transforms[:, :3], 1) * self._weights[points, None]
-        own = turned.sum(axis=2)
+        rotations, weights = posed.transforms[:, :3], self._weights[points, None]
+        own = (np.tensordot(slopes, rotations, 1) * weights).sum(axis=2)
         # Moving a pivot takes the bones beyond it along as its parent is turned, and not as they are.
-        rotations = posed.transforms[:, :3]
-        bends = rotations @ np.linalg.inv(_MOVES_WITH).T
-        beyond = np.tensordot(slopes, bends, 1) * (self._weights[points] @ _MOVES_WITH)[:, None]
+        beyond = np.tensordot(slopes, rotations @ np.linalg.inv(_MOVES_WITH).T, 1) * (weights @ _MOVES_WITH)
         return np.asarray((own[:, None] @ moves[points])[:, 0] - np.tensordot(beyond.mT, moves[_PIVOTS]))
 
 
