@@ -17,16 +17,15 @@ from curation_photos import Example, originals, with_copies
 from scipy.spatial.distance import cdist
 from scipy.stats import mannwhitneyu
 
-from handmill.collection.detections import Row, detection_rows, detection_table
-from handmill.collection.fit import fit_table, hands_table
 from handmill.detection.catalogue import BUILTIN
 from handmill.detection.registry import load_detector
 from handmill.detection.tracking import track_hands
 from handmill.filtering.coverage import pose_features, select_covering
 from handmill.filtering.thresholds import judge, thresholds_for
-from handmill.hand.model import load_model
 from handmill.media.frame import Frame
 from handmill.settings import Thresholds
+from handmill.stages.detect import Row, detection_rows, detection_table
+from handmill.stages.fit import FitHands
 from handmill.storage.ledger import SourceRecord
 from handmill.storage.schema import SCORES, to_numpy
 
@@ -46,7 +45,7 @@ def detect(example: Example) -> list[Row]:
 
 def measure_labels(examples: list[Example], rows: list[list[Row]]) -> dict[str, dict]:
     detections = detection_table([row for found in rows for row in found])
-    hands = hands_table(detections, fit_table(detections, load_model(), "fast", BUILTIN))
+    hands = FitHands(calibration=BUILTIN.calibration)(detections)
     found = [example for example, row in zip(examples, rows, strict=True) if row]
     scores = {name: to_numpy(hands, name) for name in (*SCORES, "valid")}
     passes = ~judge(scores, thresholds_for(BUILTIN, Thresholds())).astype(bool)

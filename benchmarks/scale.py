@@ -15,8 +15,8 @@ from pathlib import Path
 import harness
 import imageio_ffmpeg
 
-from handmill.collection.job import Job
-from handmill.collection.roster import Roster
+from handmill.collection.job import record_of
+from handmill.collection.run import Request, open_run
 from handmill.media.probing import probe
 from handmill.media.sources import plan
 from handmill.settings import Settings
@@ -52,13 +52,13 @@ def links(options: argparse.Namespace) -> Figures:
     )
     figures: Figures = {}
     with Dataset.create_or_edit(options.scratch / "ledger") as dataset:
-        job = Job(dataset.folder.uri, dataset.claim, Settings(), {"name": "builtin", "sha256": None})
+        dataset.update(settings={"fps": 5})
         sources = plan([str(listed)]).sources
         for first in range(0, len(sources), 1000):
             started = time.perf_counter()
             for start in range(first, first + 1000, 10):
                 records = [
-                    job.record(source, fingerprint="x" * 4800) for source in sources[start : start + 10]
+                    record_of(source, fingerprint="x" * 4800) for source in sources[start : start + 10]
                 ]
                 dataset.ledger.save(Batch(number=dataset.ledger.next_number, sources=records))
             if first in (0, 9000):
@@ -66,7 +66,8 @@ def links(options: argparse.Namespace) -> Figures:
                     "wall_s": time.perf_counter() - started
                 }
     started = time.perf_counter()
-    assert not Roster(Dataset.open(job.out), job).enrol(plan([str(listed)]).sources)
+    with open_run(Request(plan([str(listed)]), dataset.folder.uri, Settings())) as run:
+        assert not run.jobs
     return figures | {"plan 10,000 links against that ledger": {"wall_s": time.perf_counter() - started}}
 
 

@@ -22,8 +22,9 @@ from playwright.sync_api import Page
 
 sys.path.append(str(Path(__file__).parent.parent))
 
-from handmill.collection.fit import BATCH_HANDS
+from handmill.collection.batches import BATCH_HANDS
 from handmill.filtering.thresholds import judge
+from handmill.stages.filter import Filter
 from handmill.storage.dataset import Dataset
 from handmill.storage.ledger import Batch, SourceRecord
 from handmill.storage.reviews import Review
@@ -95,17 +96,20 @@ def write_batch(dataset: Dataset, hands: pa.Table, full_size: bool) -> None:
     ]
     for source in sources:
         source.title, source.split = f"Video {source.id[-5:]}", dataset.ledger.assign_split(source)
-    recipe = {"verdicts": Review().digest, "thresholds": THRESHOLDS, "max_per_video": 500}
-    batch = Batch(number=dataset.ledger.next_number, sources=sources, curated_with=recipe)
+    stage = Filter(thresholds=THRESHOLDS, max_per_video=500)
+    batch = Batch(number=dataset.ledger.next_number, sources=sources, filtered_with=stage.provenance)
+    batch.reviews_digest = Review().digest
     if full_size:
-        write_tables(dataset.folder, batch.hands, HANDS, [hands])
+        write_tables(dataset.folder, batch.file("hands"), HANDS, [hands])
     else:
-        with dataset.folder.writing(batch.hands, durable=False) as stream:
+        with dataset.folder.writing(batch.file("hands"), durable=False) as stream:
             pq.write_table(hands, stream, ROW_GROUP, write_statistics=False)
     reasons = judge({name: to_numpy(hands, name) for name in [*SCORES, "valid"]}, THRESHOLDS)
     nothing = pa.nulls(len(hands), pa.string())
-    columns = {"reason": reasons, "kept": ~reasons.astype(bool), "verdict": nothing, "split": nothing}
-    write_tables(dataset.folder, batch.outcomes, OUTCOMES, [to_table(OUTCOMES, columns, hands)], BATCH_HANDS)
+    columns = {"reason": reasons, "kept": ~reasons.astype(bool), "verdict": nothing}
+    write_tables(
+        dataset.folder, batch.file("outcomes"), OUTCOMES, [to_table(OUTCOMES, columns, hands)], BATCH_HANDS
+    )
     dataset.ledger.save(batch)
 
 

@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from handmill.errors import UsageError
     from handmill.fitting.api import fit
-    from handmill.flows.local import collect
+    from handmill.launch.local import collect
     from handmill.network.data.samples import HandDataset
+    from handmill.stages.stage import Stage
 
-__all__ = ["HandDataset", "UsageError", "collect", "fit"]
+__all__ = ["HandDataset", "Stage", "UsageError", "collect", "fit"]
 
 # Each name is imported on first use: Prefect, Numba and torch take seconds to load.
 _HOMES = {
     "HandDataset": "network.data.samples",
+    "Stage": "stages.stage",
     "UsageError": "errors",
-    "collect": "flows.local",
+    "collect": "launch.local",
     "fit": "fitting.api",
 }
 

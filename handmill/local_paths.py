@@ -5,6 +5,7 @@ the user's own state folder.
 """
 
 import hashlib
+import re
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -28,6 +29,20 @@ def recall(key: str | None) -> Path | None:
     with _table() as table:
         found = table.execute("SELECT path FROM paths WHERE key = ?", [key]).fetchone()
     return Path(found[0]) if found and Path(found[0]).exists() else None
+
+
+def concealed(path: Path) -> str:
+    """The path as a setting is stored: its last name, and the key that `revealed` finds it by."""
+    remember({key_of(path): path})
+    return f"{path.name}#{key_of(path)}"
+
+
+def revealed(text: str) -> Path | None:
+    return recall(text.rpartition("#")[2])
+
+
+def without_key(text: str) -> str:
+    return re.sub(r"#[0-9a-f]{24}$", "", text)
 
 
 @contextmanager

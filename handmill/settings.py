@@ -1,16 +1,18 @@
 """One settings model for the command line, the TOML file and the form in the Prefect UI.
 
-Each section belongs to one stage, whose stored work is keyed by that section alone.
+A dataset remembers the settings in `REMEMBERED`. The others hold for one run: they are secret, describe a
+machine, or ask for something once.
 """
 
 import difflib
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     SecretStr,
@@ -23,6 +25,24 @@ from handmill.errors import UsageError
 
 Solver = Literal["fast", "paper"]
 DEVICE_PATTERN = r"^(cpu|cuda(:\d+)?)$"
+
+
+def explained(error: ValidationError) -> str:
+    """Each faulty setting's name and what is wrong with it, on one line."""
+    problems = (": ".join([*map(str, each["loc"][:1]), each["msg"]]) for each in error.errors())
+    return "; ".join(problems).replace("Value error, ", "")
+
+
+def _listed(names: Any) -> Any:
+    """Python and TOML may give a list where an option has commas, and Python a class for its name."""
+    if not isinstance(names, list | tuple):
+        names = [names] if isinstance(names, type) else names
+    if isinstance(names, list | tuple):
+        names = ",".join(f"{n.__module__}:{n.__qualname__}" if isinstance(n, type) else str(n) for n in names)
+    return ",".join(names.replace(",", " ").split()) if isinstance(names, str) else names
+
+
+Names = Annotated[str, BeforeValidator(_listed)]
 
 
 class Section(BaseModel):
@@ -55,8 +75,7 @@ class Section(BaseModel):
         try:
             return cls(**saved | overrides)
         except ValidationError as error:
-            problems = (": ".join([*map(str, each["loc"][:1]), each["msg"]]) for each in error.errors())
-            raise UsageError("; ".join(problems).replace("Value error, ", "")) from None
+            raise UsageError(explained(error)) from None
 
     @classmethod
     def _read(cls, config: Path) -> dict[str, Any]:
@@ -69,12 +88,17 @@ class Section(BaseModel):
             raise UsageError(f"{config} is not UTF-8 text: save it as UTF-8") from None
         except (tomllib.TOMLDecodeError, OSError) as error:
             raise UsageError(f"cannot read {config}: {error}") from None
-        paths = {
-            name
-            for name in saved.keys() & cls.model_fields
-            if cls.model_fields[name].annotation == Path | None
-        }
+        paths = saved.keys() & cls.path_names()
         return saved | {name: config.parent / Path(str(saved[name])).expanduser() for name in paths}
+
+    @classmethod
+    def path_names(cls) -> set[str]:
+        return {name for name, field in cls.model_fields.items() if field.annotation == Path | None}
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The settings that someone chose. None is no choice."""
+        return {name: value for name, value in self if name in self.model_fields_set and value is not None}
 
     def only(self, section: type["Section"]) -> dict[str, Any]:
         """The values of one section, as JSON."""
@@ -91,7 +115,6 @@ class Downloading(Section):
     max_hours: float = Field(4, gt=0, le=24, description="Refuse videos that are longer.")
     creative_commons: bool = Field(False, description="Take only links with a Creative Commons licence.")
     keep_videos: bool = Field(False, description="Keep the downloads, in the dataset's folder.")
-    retry_failed: bool = Field(False, description="Also retry sources whose failure looked permanent.")
 
 
 class Detecting(Section):
@@ -140,17 +163,50 @@ class Curating(Thresholds):
     seed: int = Field(0, ge=0, le=2**32, description="Seeds the random selection.")
 
 
+class Extending(Section):
+    stages: Names = Field("", description="Your own stages, as package.module:Class, with commas between.")
+
+
+class Rerunning(Section):
+    reset: Names = Field("", description="Settings to return to their defaults, with commas between, or all.")
+    upgrade: bool = Field(False, description="Redo the work of stages that this handmill has newer ones of.")
+    retry_failed: bool = Field(False, description="Also retry sources whose failure looked permanent.")
+
+    @field_validator("reset")
+    @classmethod
+    def _names_remembered_settings(cls, names: str) -> str:
+        names = names.replace("-", "_").lower()
+        if unknown := set(names.split(",")) - {"", "all", *REMEMBERED}:
+            raise ValueError(f"{min(unknown)!r} is not remembered; use all, or {', '.join(REMEMBERED)}")
+        return names
+
+
 class Computing(Section):
-    device: str = Field("cpu", pattern=DEVICE_PATTERN, description="cpu, cuda or cuda:N.")
+    device: str = Field("cpu", description="cpu, cuda or cuda:N.")
+
+    @field_validator("device")
+    @classmethod
+    def _is_a_device(cls, name: str) -> str:
+        if not re.fullmatch(DEVICE_PATTERN, name):
+            raise ValueError(f"use cpu, cuda or cuda:N, not {name!r}")
+        return name
 
 
 class Running(Computing):
     scheduler: str | None = Field(None, description="A Dask scheduler's address, to run on its workers.")
-
-
-class Settings(Running, Downloading, Curating, Fitting, Detecting):
-    """How to collect."""
-
     train: Literal["off", "small", "paper"] = Field(
         "off", description="Train this preset when the collection ends, in a folder beside the dataset."
     )
+
+
+class Settings(Running, Rerunning, Downloading, Curating, Extending, Fitting, Detecting):
+    """How to collect. A setting that is left out keeps the value that the dataset has."""
+
+
+REMEMBERED = (
+    *Detecting.model_fields,
+    "solver",
+    *Extending.model_fields,
+    *Curating.model_fields,
+    *(name for name in Downloading.model_fields if name not in ("cookies", "proxy")),
+)

@@ -4,9 +4,14 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
+from handmill.hand.model import load_model
+from handmill.hand.synthetic import demo_clip
+from handmill.media.encoding import write_video
+from tests.loopback import serve
 from tests.web.browser import chromium
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
@@ -17,6 +22,7 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     for name in [name for name in os.environ if name.startswith(("PREFECT_", "AWS_"))]:
         del os.environ[name]
     os.environ["PREFECT_HOME"] = tempfile.mkdtemp(prefix="handmill-tests-")
+    os.environ["XDG_STATE_HOME"] = f"{os.environ['PREFECT_HOME']}/state"
     atexit.register(shutil.rmtree, os.environ["PREFECT_HOME"], ignore_errors=True)
     os.environ |= {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "AWS_EC2_METADATA_DISABLED": "true"}
 
@@ -37,3 +43,26 @@ def browser():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
     with chromium() as browser:
         yield browser
+
+
+@pytest.fixture(scope="session")
+def clip():
+    return demo_clip(load_model())
+
+
+@pytest.fixture(scope="session")
+def clips(clip, tmp_path_factory):
+    """Four different videos of the rendered hand, of 1.6 s each, and long.mp4 of two minutes."""
+    folder = tmp_path_factory.mktemp("clips")
+    for name, start in zip("abc", (0, 24, 48), strict=True):
+        write_video(folder / f"{name}.mp4", clip.frames[start : start + 24], clip.fps)
+    write_video(folder / "left.mp4", np.ascontiguousarray(clip.frames[:24, :, ::-1]), clip.fps)
+    small = np.ascontiguousarray(clip.frames[:, ::2, ::2])
+    write_video(folder / "long.mp4", (small[index % len(small)] for index in range(1800)), clip.fps)
+    return folder
+
+
+@pytest.fixture
+def site(clips):
+    with serve(clips) as server:
+        yield server

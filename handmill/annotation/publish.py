@@ -13,10 +13,8 @@ from handmill.annotation.inference.evidence import Evidence
 from handmill.annotation.inference.meshes import Mesher
 from handmill.annotation.progress import Progress, reported, silent
 from handmill.annotation.project import Project, Solution
-from handmill.collection.commit import commit, write_hands
 from handmill.collection.contact_sheet import write_contact_sheet
-from handmill.collection.detections import Row, detection_rows, detection_table
-from handmill.collection.fit import hands_table
+from handmill.collection.curate import commit
 from handmill.detection.protocol import Hand
 from handmill.detection.tracking import TrackedHand
 from handmill.errors import UsageError
@@ -25,10 +23,13 @@ from handmill.fitting.result import blank_invalid, described
 from handmill.hand.camera import project as to_pixels
 from handmill.media.frame import Frame
 from handmill.sharing.card import write_card
+from handmill.stages.detect import Row, detection_rows, detection_table
+from handmill.stages.fit import with_fit
 from handmill.storage.dataset import INFO, Dataset
+from handmill.storage.draft import Draft
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, SourceRecord
-from handmill.storage.schema import to_numpy
+from handmill.storage.schema import HANDS, to_numpy
 from handmill.threads import in_parallel, one_thread
 
 SKELETON = "joints.npz"
@@ -37,7 +38,7 @@ _EVEN_ODDS_MM = 15  # the uncertainty at which a joint's confidence is one half
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Publication:
     out: str
     frames: int
     annotated: int
@@ -57,38 +58,38 @@ def check_destination(project: Project, out: str) -> str:
     folder = Folder.at(out or project.folder / "dataset")
     if folder.exists(INFO):
         (dataset := Dataset.open(folder.uri)).require_model(project.model)
+        dataset.require_origin("annotate")
         if dataset.has_removed(project.info.id):
             raise UsageError(f"this sequence was removed from {folder.uri}; use another --out")
     return folder.uri
 
 
 @one_thread()
-def publish(evidence: Evidence, solution: Solution, out: str, progress: Progress = silent) -> Outcome:
+def publish(evidence: Evidence, solution: Solution, out: str, progress: Progress = silent) -> Publication:
     """Write the rows in place of any earlier ones of this sequence, and the skeleton into the project."""
     project = evidence.project
     source, mesher = _source(project, found=len(evidence)), Mesher(project.model, solution)
     _write_skeleton(project, solution, mesher)
-    with Dataset.create_or_edit(out, project.model.path) as dataset:
-        batch = Batch(
-            number=dataset.ledger.next_number, sources=[source], origin="annotate", fitted_with="depth"
-        )
+    with Dataset.create_or_edit(out, project.model, "annotate") as dataset:
+        draft = Draft(Batch(number=dataset.ledger.next_number, sources=[source], origin="annotate"))
         parts = np.array_split(np.arange(len(evidence)), len(evidence) // _ROWS_AT_ONCE + 1)
         tables = in_parallel(
             partial(_table, evidence, solution, mesher, source), reported(parts, "Writing", progress)
         )
-        batch.sha256[batch.hands] = write_hands(dataset.folder, batch, tables)
-        commit(dataset, batch)
+        draft.write(dataset.folder, "hands", HANDS, tables)
+        commit(dataset, draft)
         write_contact_sheet(dataset)
         write_card(dataset)
+        kept = dataset.ledger.batch_of(source.id).sources[0].kept
     doubtful = solution.least_certain(besides=evidence.frames[evidence.references].tolist())
-    return Outcome(dataset.folder.uri, project.info.frames, len(evidence.marks), source.kept, doubtful)
+    return Publication(dataset.folder.uri, project.info.frames, len(evidence.marks), kept, doubtful)
 
 
 def _source(project: Project, found: int) -> SourceRecord:
     info = project.info
     facts = info.model_dump(include={"id", "title", "width", "height", "fps", "frames"})
     return SourceRecord(
-        uri=str(project.folder), kind="depth", duration_s=info.frames / info.fps, found=found, **facts
+        uri=project.folder.name, kind="depth", duration_s=info.frames / info.fps, found=found, **facts
     )
 
 
@@ -117,7 +118,7 @@ def _table(
     fitted = described(project.model, cleaned(hands), mesher.parameters(poses), uncertainty_mm)
     fitted.valid[~solution.fits[rows]] = False
     blank_invalid(fitted)
-    return hands_table(seen, fitted)
+    return with_fit(seen, fitted)
 
 
 def _row(

@@ -71,12 +71,12 @@ def solve(project: Path, /, *, out: str = "") -> None:
         folder, out = str(opened.folder), check_destination(opened, out)
 
     from handmill.flows import annotate as flows
-    from handmill.flows.local import local_run
+    from handmill.launch.local import local_run, result_of
 
     with local_run(), _progress_bar() as progress:
         flows.watcher.set(progress)
-        outcome = flows.annotate(folder, out)
-    print(f"{outcome.headline}\nThe dataset is {outcome.out}")
+        written = result_of(flows.annotate(folder, out, return_state=True))
+    print(f"{written.headline}\nThe dataset is {written.out}")
 
 
 @contextmanager

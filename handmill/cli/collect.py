@@ -43,7 +43,7 @@ def demo(*, out: str, config: Config = None, settings: Options = None) -> int:
 
 
 def _collect(inputs: list[str], out: str, config: Path | None, settings: dict[str, Any]) -> int:
-    from handmill.flows import local
+    from handmill.launch import local
 
     summary = local.collect(inputs, out, config=config, **settings)
     print_summary(summary)

@@ -41,10 +41,15 @@ def train(
 
     locations = [Dataset.open(each).folder.uri for each in datasets]  # a mistake need not wait for Prefect
     from handmill.flows import train as flow
-    from handmill.flows.local import local_run
+    from handmill.launch.local import local_run, result_of
+    from handmill.launch.terminal import training_bar
 
-    with local_run([partial(import_module, "handmill.network.training.run")]), flow.training_progress():
-        print(flow.train("\n".join(locations), str(run), chosen, return_state=True).result())
+    with local_run([partial(import_module, "handmill.network.training.run")]), training_bar():
+        print(
+            result_of(
+                flow.train("\n".join(locations), str(run), flow.TrainForm(**chosen.given), return_state=True)
+            )
+        )
     print(f"The network, its curves and its predictions are in {run}")
 
 
@@ -91,9 +96,9 @@ def predict(
         out: The dataset to write: a folder, or s3://bucket/prefix.
     """
     from handmill.cli.status import print_summary
-    from handmill.network import prediction
+    from handmill.launch.predict import predict
 
-    summary = prediction.predict(run, inputs, out, chosen := Predicting.load(**given(settings)))
+    summary = predict(run, inputs, out, chosen := Predicting.load(**given(settings)))
     print_summary(summary)
     if summary.kept and chosen.overlays:
         print(f"Overlays: {summary.out}/overlays")

@@ -13,4 +13,4 @@ Json = Annotated[bool, Parameter(name="--json", negative=(), help="Print one JSO
 
 def given(settings: Section | None) -> dict[str, Any]:
     """The settings that were typed, without the defaults, which must not override a file's."""
-    return {name: getattr(settings, name) for name in settings.model_fields_set} if settings else {}
+    return settings.given if settings else {}

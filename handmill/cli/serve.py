@@ -17,7 +17,7 @@ def serve(
         port: The server's port, on loopback.
         api_url: Deploy to this Prefect server and work for it, in place of starting one.
     """
-    from handmill.flows import serve as service
+    from handmill.launch import serve as service
 
     def announce(address: str) -> None:
         print(f"handmill is ready. Start a run at {address}/deployments", flush=True)

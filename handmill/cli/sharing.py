@@ -8,7 +8,7 @@ from handmill.cli.options import given
 from handmill.sharing.options import Fetching, Format
 
 if TYPE_CHECKING:
-    from handmill.sharing.finder import Report
+    from handmill.sharing.locator import Report
 
 Options = Annotated[Fetching | None, Parameter(name="*")]
 Videos = Annotated[

@@ -1,1 +1,1 @@
-"""The steps of a collection as plain functions: extract, fit, curate, summarise."""
+"""A collection without Prefect: which sources need work, their detection, and the batches that they fill."""

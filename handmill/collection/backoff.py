@@ -1,7 +1,7 @@
 """How gently to download: the pace, the waits before retries, and when to leave a site alone."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Protocol, TypeVar
 from urllib.parse import urlsplit
@@ -67,7 +67,7 @@ class Refusals:
     def __init__(self, earlier: Iterable[SourceRecord]) -> None:
         self._failed_before = {record.id for record in earlier if record.state == "failed"}
         self._errors: dict[str | None, SourceError] = {}
-        self._streaks: dict[str, Counter[type]] = defaultdict(Counter)
+        self._streaks: dict[str, dict[type, list[Source]]] = defaultdict(lambda: defaultdict(list))
 
     def of(self, source: Source) -> SourceError | None:
         return self._errors.get(site_of(source))
@@ -76,16 +76,24 @@ class Refusals:
         """Take note of how a download ended. Returns whether that was a refusal."""
         if (site := site_of(source)) is None:
             return False
-        streak, kind = self._streaks[site], type(error)
+        streaks, kind = self._streaks[site], type(error)
         if error is None or kind not in _REFUSAL_AFTER:
-            streak.clear()
+            if site not in self._errors:
+                streaks.clear()
             return False
         if kind is not BotCheckError and source.id in self._failed_before:
             return False
-        streak[kind] += 1
-        if streak[kind] < _REFUSAL_AFTER[kind]:
+        streaks[kind].append(source)
+        if len(streaks[kind]) < _REFUSAL_AFTER[kind]:
             return False
         if site not in self._errors:
             log.warning("Leaving %s alone for now: %s", site, error)
             self._errors[site] = error
         return True
+
+    def lift(self) -> list[Source]:
+        """Give the sites another try. Returns the links whose failures led to their refusals."""
+        tried = [each for site in self._errors for own in self._streaks[site or ""].values() for each in own]
+        self._errors.clear()
+        self._streaks.clear()
+        return tried

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from handmill.collection import crops
 from handmill.hand.affine import moved
 from handmill.hand.arrays import Picture
 from handmill.hand.render import draw_mesh
+from handmill.stages import crops
 from handmill.storage.dataset import CONTACT_SHEET, Dataset
 from handmill.storage.schema import to_numpy
 from handmill.storage.tables import take_rows
@@ -39,7 +39,10 @@ def tile_sheet(tiles: Sequence[Picture]) -> Picture:
 
 
 def _spread(dataset: Dataset) -> Iterator[pa.Table]:
-    sizes = {batch.shard: sum(source.kept for source in batch.sources) for batch in dataset.ledger.batches}
+    sizes = {
+        batch.file("samples"): sum(source.kept for source in batch.sources)
+        for batch in dataset.ledger.batches
+    }
     total, start = sum(sizes.values()), 0
     picks = np.linspace(0, total - 1, min(total, _COLUMNS * _ROWS)).astype(int)
     for shard, size in sizes.items():

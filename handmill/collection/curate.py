@@ -1,158 +1,173 @@
-"""From a batch's fitted hands to its outcomes and its shard. Nothing is detected or fitted again."""
+"""From a batch's fitted hands to its outcomes, its shard and its entry in the ledger."""
 
 import time
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from handmill.collection.labels import corrected, label_vertices
-from handmill.detection.catalogue import read_description
-from handmill.filtering.coverage import pose_features, select_covering
-from handmill.filtering.thresholds import OVER_CAP, REASONS, REJECTED, judge, thresholds_for
-from handmill.hand.model import HandModel
-from handmill.settings import Curating
+from handmill.filtering.thresholds import REASON_CODES, REASONS, VERDICT_CODES, after_review
+from handmill.reviewing.labels import corrected, label_vertices
+from handmill.reviewing.retention import retain_reviewed
+from handmill.stages.filter import Filter
 from handmill.storage.dataset import EMPTY_SHARD, SHARDS, Dataset
-from handmill.storage.ledger import Batch
-from handmill.storage.reviews import Review, read_reviews, review_of
-from handmill.storage.schema import HANDS, OUTCOMES, SAMPLES, SCORES, to_numpy, to_table
-from handmill.storage.tables import read_table, stream_tables, take_rows, write_tables
+from handmill.storage.draft import Draft
+from handmill.storage.ledger import KINDS, Batch
+from handmill.storage.reviews import Review, lags, read_reviews, review_of, set_aside_file
+from handmill.storage.schema import HANDS, MESH, OUTCOMES, SAMPLES, extended, to_codes, to_numpy, to_table
+from handmill.storage.tables import (
+    is_empty_table,
+    read_schema,
+    read_table,
+    runs_of,
+    stream_tables,
+    take_rows,
+    write_tables,
+)
 
-_OUTCOME_ROW_GROUP = 1 << 16
+D = TypeVar("D", bound=Draft)
+_JUDGED = [*(name for name in OUTCOMES.names if name in HANDS.names), "valid", "joints_3d"]
 
 
-def settle(dataset: Dataset, batches: list[Batch] | None = None, *, refilter: bool = True) -> list[Batch]:
-    """Bring batches, by default all, in line with the dataset's settings and reviews.
+def filter_batch(dataset: Dataset, given: D) -> D:
+    """The draft with its outcomes and counts, under its own `filtered_with` and the latest reviews.
 
-    Without `refilter`, each keeps the thresholds that it has. Returns those that had to be curated again.
+    Stored outcomes stay for as long as all that they follow from does.
     """
-    settings = curation_settings(dataset)
-    batches = dataset.ledger.batches if batches is None else batches
-    reviews = read_reviews(dataset.folder, (source.id for batch in batches for source in batch.sources))
-    changed = []
-    for batch in batches:
-        if batch.has_evicted_rows:
-            _prune(dataset, batch)
-        if not batch.found:
-            continue
-        review = review_of(batch, reviews)
-        filters = _filters(batch, settings) if refilter or not batch.curated_with else batch.curated_with
-        if batch.curated_with != (recipe := filters | {"verdicts": review.digest}):
-            _curate(dataset, batch, recipe, review)
-            changed.append(batch)
+    started, draft, folder = time.perf_counter(), given.copy(), dataset.folder
+    batch, stored = draft.batch, dataset.ledger.batch(given.batch.number)
+    reviews = read_reviews(folder, batch.source_ids)
+    if stored is None and batch.origin in ("collect", "predict"):  # other origins keep their ids
+        retain_reviewed(dataset, draft, reviews)
+    if batch.has_evicted_rows:
+        _prune(dataset, draft)
+    batch.reviews_digest = (review := review_of(batch.source_ids, reviews)).digest
+    if "hands" in batch.files and (stored is None or _basis(stored) != _basis(batch)):
+        draft.write(folder, "outcomes", OUTCOMES, [_outcomes(dataset, draft, review)])
+        batch.seconds["filter"] = time.perf_counter() - started
+    for source in batch.sources:
+        if source.kept:
+            source.split = source.split or dataset.ledger.assign_split(source)
+    return draft
+
+
+def write_batch(dataset: Dataset, draft: Draft) -> None:
+    """Write the shard of a filtered draft, and enter it in place of any earlier rows of its sources."""
+    batch, folder = draft.batch, dataset.folder
+    stored, schema = dataset.ledger.batch(batch.number), _shard_schema(dataset, draft)
+    if not any(source.kept for source in batch.sources):
+        draft.drop("samples")
+    elif "outcomes" in draft.staged:
+        draft.write(folder, "samples", schema, _labelled(batch, schema, _kept_hands(dataset, draft)))
+    elif batch.shard_columns != schema.names or (stored and _names(stored) != _names(batch)):
+        rows = stream_tables(folder, draft.file("samples"))
+        draft.write(folder, "samples", schema, _labelled(batch, schema, rows))
+    batch.shard_columns = schema.names
+    draft.commit(folder, dataset.ledger)
+    for source_id in read_reviews(folder, batch.source_ids):
+        folder.delete(set_aside_file(source_id))
+
+
+def commit(dataset: Dataset, draft: Draft) -> None:
+    """Filter and write a batch, and bring the others in line with it."""
+    write_batch(dataset, filter_batch(dataset, draft))
+    settle(dataset)
+
+
+def settle(dataset: Dataset) -> None:
+    """Make the shards follow the ledger and the reviews, and have the same columns. No setting changes."""
+    for batch in unsettled(dataset):
+        write_batch(dataset, filter_batch(dataset, Draft(batch)))
     if not dataset.folder.entries(SHARDS):
         write_tables(dataset.folder, EMPTY_SHARD, SAMPLES, [])
-    return changed
-
-
-def curation_settings(dataset: Dataset) -> Curating:
-    stored = dataset.info.settings
-    return Curating(**{name: stored[name] for name in Curating.model_fields if name in stored})
-
-
-def _filters(batch: Batch, settings: Curating) -> dict[str, Any]:
-    """What a batch's outcomes depend on, besides reviews. Only collected hands are filtered and capped."""
-    if batch.origin != "collect":
-        return {}
-    thresholds = thresholds_for(read_description(batch.detector), settings)
-    return {"thresholds": thresholds} | settings.model_dump(include={"max_per_video", "selection", "seed"})
-
-
-def _curate(dataset: Dataset, batch: Batch, recipe: dict[str, Any], review: Review) -> None:
-    started = time.perf_counter()
-    # A network's meshes are stored, having no exact parameters. A missing model must fail before any change.
-    has_meshes = "vertices" in next(stream_tables(dataset.folder, batch.hands)).column_names
-    model = None if has_meshes else dataset.model
-    if batch.curated_with is not None:
-        batch.curated_with = None
-        dataset.ledger.save(batch)
-    outcomes = _outcomes(dataset, batch, recipe, review)
-    write_tables(dataset.folder, batch.outcomes, OUTCOMES, [outcomes], _OUTCOME_ROW_GROUP)
-    written = [batch.outcomes]
-    if pc.any(outcomes["kept"]).as_py():
-        write_tables(dataset.folder, batch.shard, SAMPLES, _samples(dataset, batch, outcomes, review, model))
+    elif dataset.ledger.shard_hashes and is_empty_table(dataset.folder, EMPTY_SHARD):
         dataset.folder.delete(EMPTY_SHARD)
-        written.append(batch.shard)
-    else:
-        dataset.folder.delete(batch.shard)
-    batch.sha256 = {batch.hands: batch.sha256[batch.hands]} | {
-        name: dataset.folder.sha256(name) for name in written
-    }
-    batch.curated_with = recipe
-    batch.seconds["curate"] = time.perf_counter() - started
-    dataset.ledger.save(batch)
 
 
-def _outcomes(dataset: Dataset, batch: Batch, recipe: dict[str, Any], review: Review) -> pa.Table:
+def unsettled(dataset: Dataset) -> list[Batch]:
+    reviews, names = read_reviews(dataset.folder), [*SAMPLES.names, *_added_columns(dataset.ledger.batches)]
+
+    def has_other_columns(batch: Batch) -> bool:
+        return "samples" in batch.files and batch.format_version > 1 and batch.shard_columns != names
+
+    batches = dataset.ledger.batches
+    return [
+        each for each in batches if each.has_evicted_rows or lags(each, reviews) or has_other_columns(each)
+    ]
+
+
+def _basis(batch: Batch) -> object:
+    """All that a batch's outcomes follow from."""
+    return batch.files.get("hands"), batch.filtered_with, batch.reviews_digest, "outcomes" in batch.files
+
+
+def _names(batch: Batch) -> dict[str, tuple[str, str | None]]:
+    return {source.id: (source.uri, source.split) for source in batch.sources if source.kept}
+
+
+def _prune(dataset: Dataset, draft: Draft) -> None:
+    """Take out the hands of sources that have left the batch."""
+    folder, hands = dataset.folder, draft.file("hands")
+    draft.batch.has_evicted_rows = False
+    if not draft.batch.found:
+        draft.drop(*KINDS)
+    elif len(read_table(folder, hands, ["source_id"])) != draft.batch.found:
+        is_staying = pc.field("source_id").isin(draft.batch.source_ids)
+        tables = (table.filter(is_staying) for table in stream_tables(folder, hands))
+        draft.write(folder, "hands", read_schema(folder, hands), tables)
+
+
+def _outcomes(dataset: Dataset, draft: Draft, review: Review) -> pa.Table:
     """Judge every hand, and count the result into its source's record."""
-    judged = [name for name in OUTCOMES.names if name in HANDS.names]
-    hands = corrected(read_table(dataset.folder, batch.hands, [*judged, "valid"]), review.corrections)
-    valid = to_numpy(hands, "valid")
-    scores = {name: to_numpy(hands, name) for name in SCORES} | {"valid": valid}
-    reasons = judge(scores, recipe.get("thresholds", {}))
-    stops = np.cumsum([source.found for source in batch.sources])
-    spans = [slice(stop - source.found, stop) for source, stop in zip(batch.sources, stops, strict=True)]
-    for source, span in zip(batch.sources, spans, strict=True):
-        passing = span.start + np.flatnonzero(~reasons[span].astype(bool))
-        if len(passing) > recipe.get("max_per_video", len(passing)):
-            chosen = _select(dataset, batch, source.id, passing, recipe)
-            reasons[np.delete(passing, chosen)] = OVER_CAP
-
-    verdicts = np.array([review.verdicts.get(sample) for sample in hands["sample_id"].to_pylist()], object)
-    kept = valid & (verdicts != "reject") & (~reasons.astype(bool) | (verdicts == "accept"))
-    causes = np.where(verdicts == "reject", REJECTED, reasons)
-    splits = np.full(len(hands), None, object)
-    for source, span in zip(batch.sources, spans, strict=True):
-        counts = Counter(causes[span][~kept[span]])
+    stage = Filter(**draft.batch.filtered_with.settings) if draft.batch.filtered_with else Filter()
+    hands = stage(corrected(read_table(dataset.folder, draft.file("hands"), _JUDGED), review.corrections))
+    verdicts = pa.array(map(review.verdicts.get, hands["sample_id"].to_pylist()), pa.string())
+    reasons = to_codes(hands["reason"], REASON_CODES)
+    causes = after_review(reasons, to_codes(verdicts, VERDICT_CODES), to_numpy(hands, "valid"))
+    sources = {source.id: source for source in draft.batch.sources}
+    for source_id, start, stop in runs_of(hands, "source_id"):
+        source, counts = sources[source_id], Counter(REASON_CODES[code] for code in causes[start:stop])
+        source.found, source.kept = stop - start, counts[None]
         source.dropped = {reason: counts[reason] for reason in REASONS if counts[reason]}
-        source.kept = int(kept[span].sum())
-        if source.kept:
-            source.split = dataset.ledger.assign_split(source)
-        splits[span] = source.split
-    columns = {"split": splits, "reason": reasons, "verdict": verdicts, "kept": kept}
-    return to_table(OUTCOMES, columns, base=hands)
+    draft.batch.filtered_with = stage.provenance
+    return to_table(OUTCOMES, {"verdict": verdicts, "kept": causes == 0}, base=hands)
 
 
-def _select(
-    dataset: Dataset, batch: Batch, source_id: str, rows: np.ndarray, recipe: dict[str, Any]
-) -> np.ndarray:
-    if recipe["selection"] == "random":
-        random = np.random.default_rng([recipe["seed"], *source_id.encode()])
-        return random.choice(len(rows), recipe["max_per_video"], replace=False)
-    tables = take_rows(dataset.folder, batch.hands, rows.tolist(), ["joints_3d"])
-    features = np.concatenate([pose_features(to_numpy(table, "joints_3d")) for table in tables])
-    # A hand that passes only by a correction may have had no fit before it.
-    return select_covering(np.nan_to_num(features), recipe["max_per_video"])
+def _kept_hands(dataset: Dataset, draft: Draft) -> Iterator[pa.Table]:
+    folder, ids = dataset.folder, draft.batch.source_ids
+    corrections = review_of(ids, read_reviews(folder, ids)).corrections
+    rows = np.flatnonzero(to_numpy(read_table(folder, draft.file("outcomes"), ["kept"]), "kept"))
+    for stored in take_rows(folder, draft.file("hands"), rows.tolist()):
+        hands = corrected(stored, corrections)
+        if "vertices" not in hands.column_names:  # a network's are stored, having no exact parameters
+            hands = to_table(
+                extended(hands.schema, MESH), {"vertices": label_vertices(dataset.model, hands)}, hands
+            )
+        yield hands
 
 
-def _samples(
-    dataset: Dataset, batch: Batch, outcomes: pa.Table, review: Review, model: HandModel | None
-) -> Iterator[pa.Table]:
-    rows = np.flatnonzero(to_numpy(outcomes, "kept"))
-    splits, done = outcomes["split"].take(rows), 0
-    for stored in take_rows(dataset.folder, batch.hands, rows.tolist()):
-        hands = corrected(stored, review.corrections)
-        columns = {"split": splits.slice(done, len(hands))}
-        if model:
-            columns["vertices"] = label_vertices(model, hands)
-        yield to_table(SAMPLES, columns, base=hands)
-        done += len(hands)
+def _labelled(batch: Batch, schema: pa.Schema, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    names = _names(batch)
+    for table in tables:
+        uris, splits = zip(*(names[each] for each in table["source_id"].to_pylist()), strict=True)
+        yield to_table(schema, {"source_uri": uris, "split": splits}, base=table)
 
 
-def _prune(dataset: Dataset, batch: Batch) -> None:
-    """Rewrite the hands without those of sources that have left the batch."""
-    if batch.found:
-        staying = pc.field("source_id").isin([source.id for source in batch.sources])
-        schema = next(stream_tables(dataset.folder, batch.hands)).schema
-        tables = (table.filter(staying) for table in stream_tables(dataset.folder, batch.hands))
-        write_tables(dataset.folder, batch.hands, schema, tables)
-        batch.sha256[batch.hands] = dataset.folder.sha256(batch.hands)
-    else:
-        for name in (batch.shard, batch.outcomes, batch.hands):
-            dataset.folder.delete(name)
-        batch.sha256 = {}
-    batch.has_evicted_rows = False
-    dataset.ledger.save(batch)
+def _added_columns(batches: Iterable[Batch]) -> dict[str, Batch]:
+    """The columns that users' stages have given, by name, each with a batch that has it."""
+    own = {*HANDS.names, *SAMPLES.names}
+    found = {name: each for each in batches if each.found for stage in each.stages for name in stage.columns}
+    return {name: found[name] for name in sorted(found.keys() - own)}
+
+
+def _shard_schema(dataset: Dataset, draft: Draft) -> pa.Schema:
+    """Every shard has every column, so that all read as one table."""
+    others = [batch for batch in dataset.ledger.batches if batch.number != draft.batch.number]
+    types = {}
+    for name, batch in _added_columns([*others, draft.batch]).items():
+        hands = draft.file("hands") if batch is draft.batch else batch.file("hands")
+        types[name] = read_schema(dataset.folder, hands).field(name).type
+    return extended(SAMPLES, types)

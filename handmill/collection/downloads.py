@@ -2,15 +2,51 @@
 
 import hashlib
 import shutil
+import time
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from handmill.collection.job import Job
-from handmill.media.download import DownloadOptions
+from handmill.collection.backoff import Pace, with_retries
+from handmill.collection.job import Job, record_of
+from handmill.media.download import Download, DownloadOptions, Playlist, download, expand
 from handmill.settings import Settings
 from handmill.storage.dataset import DOWNLOADS, VIDEOS
 from handmill.storage.folder import Folder
+from handmill.storage.ledger import SourceRecord
+
+
+@dataclass
+class Media:
+    """A source's video on this machine."""
+
+    record: SourceRecord
+    path: Path
+    seconds: dict[str, float] = field(default_factory=dict)
+    made_by: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_file(cls, job: Job) -> "Media":
+        return cls(record_of(job.source), Path(job.source.uri))
+
+
+def fetch(job: Job, pace: Pace) -> Media:
+    """Download a link, waiting out the failures that soon pass. Raises Playlist if it lists videos."""
+    started, source = time.perf_counter(), job.source
+    video = with_retries(source, partial(_download, job), pace)
+    if job.settings.keep_videos:
+        job.folder.copy_in(f"{VIDEOS}/{source.id}{video.path.suffix}", video.path)
+    record = record_of(source, title=video.title or "", uploader=video.uploader, licence=video.licence)
+    return Media(record, video.path, {"download": time.perf_counter() - started})
+
+
+def _download(job: Job) -> Download:
+    source, options = job.source, download_options(job.settings)
+    if source.kind == "playlist":
+        raise Playlist(expand(source, options))
+    return download(source, downloads_of(job.folder) / source.id, options, on_progress=job.check)
 
 
 def download_options(settings: Settings) -> DownloadOptions:
@@ -28,10 +64,6 @@ def downloads_of(folder: Folder) -> Path:
     if folder.is_local:
         return Path(folder.path(DOWNLOADS))
     return user_cache_path("handmill") / DOWNLOADS / hashlib.sha256(folder.uri.encode()).hexdigest()[:16]
-
-
-def keep_video(job: Job, source_id: str, path: Path) -> None:
-    job.folder.copy_in(f"{VIDEOS}/{source_id}{path.suffix}", path)
 
 
 def discard_download(folder: Folder, source_id: str) -> None:

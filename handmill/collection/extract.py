@@ -1,54 +1,53 @@
 """From a video or photos to files of detections, which a rerun picks up where a killed run left them."""
 
-import hashlib
 import io
-import os
-import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from pydantic import BaseModel
 
-from handmill.collection.detections import Row, detection_rows, detection_table
-from handmill.collection.job import Job, detector_of
-from handmill.detection.tracking import TrackedHand, track_hands
+from handmill.collection.downloads import Media
+from handmill.collection.job import Job, record_of
 from handmill.errors import PermanentError, SourceError, UsageError
+from handmill.local_paths import key_of
 from handmill.media.download import check_length
 from handmill.media.fingerprint import fingerprint, thumbnail
 from handmill.media.frame import Frame
 from handmill.media.links import redact
 from handmill.media.photos import read_photo
-from handmill.media.probing import Video
+from handmill.media.probing import Video, probe
 from handmill.media.sources import Source, content_digest
 from handmill.media.video import read_frames, sample
-from handmill.storage.dataset import PARTS
+from handmill.storage.draft import PARTS
+from handmill.storage.folder import Folder
 from handmill.storage.ledger import SourceRecord
+from handmill.storage.schema import DETECTIONS
 from handmill.storage.tables import write_tables
 from handmill.threads import CORES
 
 # A video is detected in parts of this length, side by side. No track crosses from one to the next.
 PART_S = 60
-TRACKS_A_PART = 100_000
 PHOTO_PARTS = f"{PARTS}/.photos"
-
-
-def _work_in_long_turns() -> None:
-    """Tell Linux that this thread and its ffmpeg need not interrupt each other, which empties the cache."""
-    if sys.platform == "linux":
-        with suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-
-
 # Shared by all sources in the process, so that detection takes each core once.
-_cores = ThreadPoolExecutor(CORES, "detect", initializer=_work_in_long_turns)
+_cores = ThreadPoolExecutor(CORES, "detect")
+
+
+@dataclass
+class Frames:
+    """The frames of a video to look at. `made_by` are the task runs that something comes from."""
+
+    media: Media
+    video: Video
+    indices: np.ndarray
+    made_by: list[str] = field(default_factory=list)
 
 
 class Extraction(BaseModel):
@@ -57,167 +56,141 @@ class Extraction(BaseModel):
     sources: list[SourceRecord]
     files: list[str] = []
     seconds: dict[str, float] = {}
-
-
-class Detected(NamedTuple):
-    frame: Frame
-    rows: list[Row]
-
-
-# From a photo, or the numbered part of a video, to its rows. It takes every frame, and may add `vertices`.
-Gather = Callable[[int, Iterable[Detected]], list[Row]]
-
-
-def all_rows(_: int, detected: Iterable[Detected]) -> list[Row]:
-    return [row for each in detected for row in each.rows]
+    made_by: list[str] = []
 
 
 @dataclass(frozen=True)
 class _Part:
-    """The note is written last, and so says that the part is done."""
+    """Its `.npz` note is written after its `.parquet` detections, and so says that it is done."""
 
     stem: str
     number: int
     indices: np.ndarray
 
-    @property
-    def detections(self) -> str:
-        return f"{self.stem}.parquet"
 
-    @property
-    def note(self) -> str:
-        return f"{self.stem}.npz"
+def sample_frames(job: Job, media: Media) -> Frames:
+    video = probe(media.path)
+    check_length(video.duration_s, job.settings.max_hours)
+    facts = {name: getattr(video, name) for name in ("width", "height", "fps", "duration_s")}
+    media.record = media.record.model_copy(update=facts | {"digest": content_digest(media.path)})
+    indices = sample(video, job.settings.fps)
+    job.meter.sources, job.meter.frames_planned = 1, len(indices)
+    return Frames(media, video, indices)
 
 
-def finished_extraction(job: Job, sources: Sequence[Source]) -> Extraction | None:
+def detect_video(job: Job, frames: Frames) -> Extraction:
+    """Detect the parts that are not stored yet, and complete the record."""
+    record, times = frames.media.record, frames.video.timestamps[frames.indices]
+    numbers, stem = (times // PART_S).astype(int), f"{PARTS}/{record.id}/{job.key}-{record.digest!s:.8}"
+    parts = [
+        _Part(f"{stem}-{each:04d}", int(each), frames.indices[numbers == each]) for each in np.unique(numbers)
+    ]
+    to_do = [part for part in parts if not job.folder.exists(f"{part.stem}.npz")]
+    job.meter.frames = len(times) - sum(len(part.indices) for part in to_do)
+    # A video that cannot seek is decoded once, from its start, for all its parts.
+    stretches = [[part] for part in to_do] if frames.video.seekable or not to_do else [to_do]
+    list(_cores.map(partial(_detect_stretch, job, frames), stretches))
+
+    notes = [dict(np.load(io.BytesIO(job.folder.read(f"{part.stem}.npz")))) for part in parts]
+    record.fingerprint = fingerprint(times, np.concatenate([note["thumbnails"] for note in notes]))
+    record.frames, record.found = len(times), sum(int(note["found"]) for note in notes)
+    seconds = {stage: sum(float(note[stage]) for note in notes) for stage in ("decode", "detect")}
+    files = [f"{part.stem}.parquet" for part in parts]
+    return _marked(job, Extraction(sources=[record], files=files, seconds=frames.media.seconds | seconds))
+
+
+def detect_photos(job: Job) -> Extraction:
+    """One file for all the photos. One that cannot be read fails alone."""
+    job.meter.sources = job.meter.frames_planned = len(job.sources)
+    records, tables, seconds = zip(*_cores.map(partial(_photo, job), job.sources), strict=True)
+    write_tables(job.folder, name := _marker(job).replace(".json", ".parquet"), DETECTIONS, tables)
+    return _marked(job, Extraction(sources=list(records), files=[name], seconds={"detect": sum(seconds)}))
+
+
+def finished_extraction(job: Job) -> Extraction | None:
     """What an earlier run extracted from these sources and did not get to fit."""
-    marker = _marker(job, sources)
+    marker = _marker(job)
     return Extraction.model_validate_json(job.folder.read(marker)) if job.folder.exists(marker) else None
 
 
-def mark_finished(job: Job, sources: Sequence[Source], extraction: Extraction) -> None:
-    job.folder.write(_marker(job, sources), extraction.model_dump_json().encode())
+def as_source_error(error: Exception) -> SourceError:
+    return error if isinstance(error, SourceError) else SourceError(f"{type(error).__name__}: {error}")
 
 
-def failure(job: Job, source: Source, error: BaseException) -> SourceRecord:
-    cause = str(error) if isinstance(error, SourceError) else f"{type(error).__name__}: {error}"
-    return job.record(
-        source,
-        state="failed",
-        cause=redact(cause),
-        permanent=isinstance(error, PermanentError),
-        key=job.failure_key(source.kind),
+def failure(source: Source, error: SourceError) -> SourceRecord:
+    return record_of(
+        source, state="failed", cause=redact(str(error)), permanent=isinstance(error, PermanentError)
     )
 
 
-def extract_video(job: Job, record: SourceRecord, video: Video, gather: Gather = all_rows) -> Extraction:
-    """Detect the parts that are not stored yet, and complete the record."""
-    digest = content_digest(video.path)
-    check_length(video.duration_s, job.settings.max_hours)
-    indices = sample(video, job.settings.fps)
-    numbers = (video.timestamps[indices] // PART_S).astype(int)
-    stem = f"{PARTS}/{record.id}/{record.key}-{digest[:8]}"
-    parts = [
-        _Part(f"{stem}-{number:04d}", int(number), indices[numbers == number])
-        for number in np.unique(numbers)
-    ]
-    to_do = [part for part in parts if not job.folder.exists(part.note)]
-    job.meter.frames_planned += sum(len(part.indices) for part in to_do)
-    # A video that cannot seek is decoded once, from its start, for all its parts.
-    stretches = [[part] for part in to_do] if video.seekable or not to_do else [to_do]
-    list(_cores.map(partial(_detect_stretch, job, record, video, gather), stretches))
-
-    notes = [dict(np.load(io.BytesIO(job.folder.read(part.note)))) for part in parts]
-    thumbnails = np.concatenate([note["thumbnails"] for note in notes])
-    facts = {name: getattr(video, name) for name in ("width", "height", "fps", "duration_s")} | {
-        "digest": digest,
-        "fingerprint": fingerprint(video.timestamps[indices], thumbnails),
-        "frames": len(indices),
-        "found": sum(int(note["found"]) for note in notes),
-    }
-    return Extraction(
-        sources=[record.model_copy(update=facts)],
-        files=[part.detections for part in parts],
-        seconds={stage: sum(float(note[stage]) for note in notes) for stage in ("decode", "detect")},
-    )
+def discard_parts(folder: Folder, files: Iterable[str]) -> None:
+    """Delete detections with the notes and markers beside them: markers first, so none outlives its files."""
+    for name in files:
+        if (own := name.rpartition("/")[0]) == PHOTO_PARTS:
+            folder.delete(name.replace(".parquet", ".json"))
+            folder.delete(name)
+            continue
+        for entry in sorted(folder.entries(own), key=lambda entry: entry.extension == "parquet"):
+            folder.delete(f"{own}/{entry.base_name}")
+        folder.delete(own)
 
 
-def extract_photos(job: Job, photos: Sequence[Source], gather: Gather = all_rows) -> Extraction:
-    """One file for all the photos. One that cannot be read fails alone."""
-    job.meter.frames_planned += len(photos)
-    records, rows, seconds = zip(*_cores.map(partial(_photo, job, gather), photos), strict=True)
-    name = _marker(job, photos).replace(".json", ".parquet")
-    _write_rows(job, name, [row for each in rows for row in each])
-    return Extraction(sources=list(records), files=[name], seconds={"detect": sum(seconds)})
+def _marker(job: Job) -> str:
+    if job.source.kind != "photo":
+        return f"{PARTS}/{job.source.id}/{job.key}.json"
+    return f"{PHOTO_PARTS}/{job.key}-{key_of(' '.join(source.id for source in job.sources))}.json"
 
 
-def _marker(job: Job, sources: Sequence[Source]) -> str:
-    key = job.detection_key(sources[0].kind)
-    if sources[0].kind != "photo":
-        return f"{PARTS}/{sources[0].id}/{key}.json"
-    group = hashlib.sha256(" ".join(source.id for source in sources).encode()).hexdigest()[:16]
-    return f"{PHOTO_PARTS}/{key}-{group}.json"
+def _marked(job: Job, extraction: Extraction) -> Extraction:
+    if all(record.state == "done" for record in extraction.sources):
+        job.folder.write(_marker(job), extraction.model_dump_json().encode())
+    return extraction
 
 
-def _write_rows(job: Job, name: str, rows: list[Row]) -> None:
-    table = detection_table(rows)
-    write_tables(job.folder, name, table.schema, [table])
-
-
-def _detect_stretch(job: Job, record: SourceRecord, video: Video, gather: Gather, parts: list[_Part]) -> None:
+def _detect_stretch(job: Job, frames: Frames, parts: list[_Part]) -> None:
     job.check()
-    with closing(read_frames(video, np.concatenate([part.indices for part in parts]))) as frames:
+    with closing(read_frames(frames.video, np.concatenate([part.indices for part in parts]))) as decoded:
         for part in parts:
             # The last part reads to the end, where the decoder reports any damage.
-            own = islice(frames, None if part is parts[-1] else len(part.indices))
-            _detect_part(job, record, part, track_hands(detector_of(job.settings), video.path, own), gather)
+            _detect_part(
+                job, frames.media, part, islice(decoded, None if part is parts[-1] else len(part.indices))
+            )
 
 
-def _detect_part(
-    job: Job,
-    record: SourceRecord,
-    part: _Part,
-    tracked: Iterable[tuple[Frame, list[TrackedHand]]],
-    gather: Gather,
-) -> None:
-    thumbnails, first_track = [], part.number * TRACKS_A_PART
+def _detect_part(job: Job, media: Media, part: _Part, decoded: Iterable[Frame]) -> None:
+    thumbnails = []
 
-    def detected() -> Iterator[Detected]:
-        for frame, hands in tracked:
+    def counted() -> Iterator[Frame]:
+        for frame in decoded:
             job.check()
             thumbnails.append(thumbnail(frame))
             job.meter.frames += 1
-            job.meter.hands += len(hands)
-            yield Detected(
-                frame, list(detection_rows(record, frame, hands, job.settings.focal_px, first_track))
-            )
+            yield frame
 
     wall_s, own_s = time.perf_counter(), time.thread_time()
-    _write_rows(job, part.detections, rows := gather(part.number, detected()))
+    table = job.detect(media.record, media.path, counted(), part.number)
+    write_tables(job.folder, f"{part.stem}.parquet", DETECTIONS, [table])
     wall_s, own_s = time.perf_counter() - wall_s, time.thread_time() - own_s
     np.savez(
         note := io.BytesIO(),
         thumbnails=thumbnails,
-        found=len(rows),
+        found=len(table),
         detect=own_s,
         decode=max(wall_s - own_s, 0),
     )
-    job.folder.write(part.note, note.getvalue())
+    job.folder.write(f"{part.stem}.npz", note.getvalue())
 
 
-def _photo(job: Job, gather: Gather, source: Source) -> tuple[SourceRecord, list[Row], float]:
+def _photo(job: Job, source: Source) -> tuple[SourceRecord, pa.Table, float]:
     job.check()
     started, path = time.perf_counter(), Path(source.uri)
     try:
-        [(frame, hands)] = track_hands(detector_of(job.settings), path, [read_photo(path)])
-        height, width = frame.bgr.shape[:2]
-        facts = {"title": path.name, "width": width, "height": height, "digest": content_digest(path)}
-        record = job.record(source, frames=1, found=len(hands), **facts)
-        rows = gather(0, [Detected(frame, list(detection_rows(record, frame, hands, job.settings.focal_px)))])
+        height, width = (photo := read_photo(path)).bgr.shape[:2]
+        record = record_of(source, frames=1, width=width, height=height, digest=content_digest(path))
+        record.found = len(table := job.detect(record, path, [photo]))
     except UsageError:
         raise
     except Exception as error:  # whatever one photo does to a detector, the rest of its group go on
-        record, rows = failure(job, source, error), []
+        record, table = failure(source, as_source_error(error)), DETECTIONS.empty_table()
     job.meter.frames += 1
-    job.meter.hands += len(rows)
-    return record, rows, time.perf_counter() - started
+    return record, table, time.perf_counter() - started

@@ -1,20 +1,20 @@
 """What a worker needs to know of the run that it works for."""
 
-import hashlib
-import json
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from handmill.detection.protocol import Detector
-from handmill.detection.registry import load_detector
-from handmill.media.links import redact
+from handmill.collection.progress import Meter
+from handmill.detection.description import DetectorInfo
+from handmill.local_paths import key_of
 from handmill.media.sources import Source
-from handmill.settings import Settings
+from handmill.settings import Detecting, Settings
+from handmill.stages.detect import Detect
 from handmill.storage.folder import Folder
-from handmill.storage.ledger import SourceRecord
+from handmill.storage.ledger import Provenance, SourceRecord
 
 _CHECK_EVERY_S = 0.5
 
@@ -24,24 +24,12 @@ class StoppedError(Exception):
 
 
 @dataclass
-class Meter:
-    """Counts for the progress bars. A worker on another machine counts on its own copy, unseen."""
-
-    frames_planned: int = 0
-    frames: int = 0
-    hands: int = 0
-
-
-@dataclass
-class Job:
-    """`detector` is the detector's description. `claim` is the run's claim on the dataset at `out`."""
+class Workspace:
+    """The dataset at `out`, for as long as the run has its `claim`."""
 
     out: str
     claim: str
-    settings: Settings
-    detector: dict[str, Any]
-    meter: Meter = field(default_factory=Meter)
-    _checked_at: float = 0
+    _checked_at: float = field(default=0, init=False)
 
     @cached_property
     def folder(self) -> Folder:
@@ -59,37 +47,46 @@ class Job:
                     raise StoppedError("the run has ended")
             self._checked_at = time.monotonic()
 
-    def detection_key(self, kind: str) -> str:
-        """Stands for the settings that change what is found in a source of that kind."""
-        fps = None if kind == "photo" else self.settings.fps
-        return _key(self.detector["name"], self.detector["sha256"], fps, self.settings.focal_px)
 
-    def failure_key(self, kind: str) -> str:
-        """Stands for the settings under which a permanent failure holds."""
-        settings = self.settings
-        login = self._login if kind in ("link", "playlist") else (False, False)
-        return _key(self.detection_key(kind), (*login, settings.creative_commons, settings.max_hours))
+@dataclass
+class Job(Workspace):
+    """One link or video, or a group of photos, with the settings and the detector to find its hands by."""
+
+    sources: list[Source]
+    settings: Settings
+    detector: DetectorInfo
+    meter: Meter = field(default_factory=Meter)
+
+    @property
+    def source(self) -> Source:
+        return self.sources[0]
+
+    @property
+    def label(self) -> str:
+        name = Path(self.source.public_uri).name if self.source.kind in ("video", "photo") else self.source.id
+        return name if len(self.sources) == 1 else f"{len(self.sources)} photos from {name}"
 
     @cached_property
-    def _login(self) -> tuple[object, object]:
-        """Fresh cookies or another proxy may be let in. No password enters the key, even hashed."""
-        cookies, proxy = self.settings.cookies, self.settings.proxy
-        saved_at = cookies.stat().st_mtime if cookies and cookies.exists() else False
-        return saved_at, redact(proxy.get_secret_value()) if proxy else False
+    def detect(self) -> Detect:
+        return detect_stage(self.settings)
 
-    def record(self, source: Source, **facts: Any) -> SourceRecord:
-        facts = {"key": self.detection_key(source.kind)} | facts
-        return SourceRecord(id=source.id, uri=source.public_uri, kind=source.kind, **facts)
+    @cached_property
+    def provenance(self) -> Provenance:
+        return self.detect.provenance
 
-
-def detector_of(settings: Settings) -> Detector:
-    return load_detector(
-        settings.detector,
-        device=settings.device,
-        weights=settings.weights,
-        openpose_json=settings.openpose_json,
-    )
+    @property
+    def key(self) -> str:
+        """Stands for all that the detections follow from, besides the source."""
+        return key_of(f"{self.provenance.key} {self.detector.sha256} {self.detector.version}")
 
 
-def _key(*values: object) -> str:
-    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:12]
+def detect_stage(settings: Settings) -> Detect:
+    return Detect(device=settings.device, **settings.only(Detecting))
+
+
+def record_of(source: Source, **facts: Any) -> SourceRecord:
+    if source.kind in ("video", "photo"):
+        facts = (
+            dict.fromkeys(("uri", "title"), Path(source.uri).name) | {"path_key": key_of(source.uri)} | facts
+        )
+    return SourceRecord(**{"id": source.id, "uri": source.public_uri, "kind": source.kind} | facts)

@@ -1,12 +1,9 @@
 """Meshes drawn over whole frames, as one video a source."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator
+from itertools import chain
 
-import numpy as np
-from jaxtyping import Float
+import pyarrow as pa
 
 from handmill.hand.arrays import Picture
 from handmill.hand.render import draw_mesh
@@ -14,35 +11,20 @@ from handmill.hand.topology import Faces
 from handmill.media.encoding import join_pieces, write_piece
 from handmill.storage.dataset import OVERLAYS
 from handmill.storage.folder import Folder
+from handmill.storage.schema import to_numpy
 
 
-def with_meshes(
-    bgr: Picture, hands: Iterable[tuple[Float[np.ndarray, "778 3"], bool]], faces: Faces
-) -> Picture:
-    """A copy with each hand's mesh, coloured by its side. Later hands cover earlier ones."""
-    picture = bgr.copy()
-    for vertices, is_left in hands:
-        draw_mesh(picture, vertices, faces, bool(is_left))
+def with_meshes(bgr: Picture, hands: pa.Table, faces: Faces) -> Picture:
+    """A copy with each hand's mesh, coloured by its side. Nearer hands cover the others."""
+    picture, meshes, sides = bgr.copy(), to_numpy(hands, "vertices"), to_numpy(hands, "is_left")
+    for hand in (-to_numpy(hands, "joints_3d")[:, 0, 2]).argsort():
+        draw_mesh(picture, meshes[hand], faces, bool(sides[hand]))
     return picture
 
 
-@dataclass(frozen=True)
-class OverlayVideo:
-    """Takes its numbered pieces in any order, from any thread."""
-
-    out: Folder
-    scratch: Path
-    fps: float
-
-    @classmethod
-    @contextmanager
-    def begin(cls, out: Folder, fps: float) -> Iterator["OverlayVideo"]:
+def write_overlay(out: Folder, stem: str, pictures: Iterator[Picture], fps: float) -> None:
+    if (first := next(pictures, None)) is not None:
         with out.scratch() as scratch:
-            yield cls(out, scratch, fps)
-
-    def add(self, number: int, pictures: Iterable[Picture]) -> None:
-        write_piece(self.scratch / f"{number:06d}.h264", pictures, self.fps)
-
-    def save(self, stem: str) -> None:
-        join_pieces(whole := self.scratch / "whole.mp4", sorted(self.scratch.glob("*.h264")), self.fps)
-        self.out.copy_in(f"{OVERLAYS}/{stem}.mp4", whole)
+            write_piece(piece := scratch / "piece.h264", chain([first], pictures), fps)
+            join_pieces(whole := scratch / "whole.mp4", [piece], fps)
+            out.copy_in(f"{OVERLAYS}/{stem}.mp4", whole)

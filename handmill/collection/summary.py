@@ -1,53 +1,67 @@
-"""What became of each source and of its hands."""
+"""What a dataset holds, and what became of the sources of a run."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from handmill.filtering.thresholds import REASONS
-from handmill.storage.dataset import Dataset
-from handmill.storage.ledger import SourceRecord
+from handmill.local_paths import without_key
+from handmill.settings import Settings
+from handmill.storage.dataset import Change, Dataset
+from handmill.storage.ledger import Batch, SourceRecord
 
 
 @dataclass(frozen=True)
 class Summary:
-    """`problems` are input lines that named no source. `seconds` are by stage, summed over workers.
+    """The counts are those of the whole dataset, whose ledger is `batches`. `sources` are the run's.
 
+    `problems` are input lines that named no source, and `changes` what the run did to earlier sources.
     `run` is the folder of the network that was trained afterwards, if one was.
     """
 
     out: str
-    sources: list[SourceRecord]
+    batches: list[Batch] = field(repr=False)
+    sources: list[SourceRecord] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
-    seconds: dict[str, float] = field(default_factory=dict)
+    changes: list[Change] = field(default_factory=list)
     run: Path | None = None
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Summary":
-        return cls(
-            dataset.folder.uri,
-            list(dataset.ledger),
-            seconds=_total(b.seconds for b in dataset.ledger.batches),
-        )
+        return cls(dataset.folder.uri, dataset.ledger.batches, list(dataset.ledger))
+
+    @cached_property
+    def collected(self) -> dict[str, tuple[SourceRecord, Batch]]:
+        """The dataset's sources that were detected, by id."""
+        homes = ((source, batch) for batch in self.batches for source in batch.sources)
+        return {
+            source.id: (source, batch) for source, batch in homes if source.state == "done" or source.found
+        }
 
     @property
     def frames(self) -> int:
-        return sum(source.frames for source in self.sources)
+        return sum(source.frames for source, _ in self.collected.values())
 
     @property
     def found(self) -> int:
-        return sum(source.found for source in self.sources)
+        return sum(source.found for source, _ in self.collected.values())
 
     @property
     def dropped(self) -> dict[str, int]:
-        counts = _total(source.dropped for source in self.sources)
+        counts = _total(source.dropped for source, _ in self.collected.values())
         return {reason: counts[reason] for reason in REASONS if reason in counts}
 
     @property
     def kept(self) -> int:
-        return sum(source.kept for source in self.sources)
+        return sum(source.kept for source, _ in self.collected.values())
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """By stage, summed over workers and runs."""
+        return _total(batch.seconds for batch in self.batches)
 
     @property
     def failed(self) -> list[SourceRecord]:
@@ -60,20 +74,52 @@ class Summary:
 
     @property
     def headline(self) -> str:
-        states = Counter(source.state for source in self.sources)
-        counts = [f"{count:,} {state}" for state, count in states.items()]
+        counts = [
+            f"{count:,} {state}" for state, count in Counter(each.state for each in self.sources).items()
+        ]
         counts += [f"{len(self.problems):,} unusable"] if self.problems else []
-        return (
-            f"Sources: {', '.join(counts) or 'none'}. "
-            f"{self.frames:,} frames, {self.found:,} hands found, {self.kept:,} kept."
-        )
+        totals = f"{self.frames:,} frames, {self.found:,} hands found, {self.kept:,} kept"
+        text = f"Sources: {', '.join(counts) or 'none'}. "
+        text += f"The dataset has {counted(len(self.collected), 'source')}: {totals}."
+        if not self.changes:
+            return text
+        before, after = sum(each.before for each in self.changes), sum(each.after for each in self.changes)
+        changed = counted(len(self.changes), "earlier source")
+        return f"{text} {changed} changed, from {before:,} samples to {after:,}."
+
+    def settings_of(self, source: SourceRecord) -> dict[str, Any]:
+        """Those that its hands were detected with."""
+        settings = self.collected[source.id][1].detection if source.id in self.collected else {}
+        return {name: value for name, value in settings.items() if (name, source.kind) != ("fps", "photo")}
 
     def as_json(self) -> dict[str, Any]:
         totals = {
             name: getattr(self, name) for name in ("out", "frames", "found", "dropped", "kept", "seconds")
         }
-        hidden = {"fingerprint", "key"}
-        return totals | {"sources": [source.model_dump(exclude=hidden) for source in self.sources]}
+        hidden = {"fingerprint", "failure_key", "path_key"}
+        sources = [
+            each.model_dump(exclude=hidden) | {"settings": self.settings_of(each)} for each in self.sources
+        ]
+        return totals | {"sources": sources}
+
+
+def settings_text(settings: Mapping[str, Any], always: bool = False) -> str:
+    """Those that are not the defaults, as in "fps 10, detector openpose". `always` names the rate anyway."""
+    fields = Settings.model_fields
+    return ", ".join(
+        f"{name} {value:g}" if isinstance(value, float) else f"{name} {without_key(str(value))}"
+        for name, value in settings.items()
+        if name in fields and (value != fields[name].default or (always and name == "fps"))
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def printable(text: str) -> str:
+    """A title or path without the control characters that a terminal would obey."""
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _total(counts: Iterable[dict[str, Any]]) -> dict[str, Any]:
@@ -81,8 +127,3 @@ def _total(counts: Iterable[dict[str, Any]]) -> dict[str, Any]:
     for each in counts:
         total.update(each)
     return dict(total)
-
-
-def printable(text: str) -> str:
-    """A title or path without the control characters that a terminal would obey."""
-    return "".join(character if character.isprintable() else " " for character in text)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Shaped
+from jaxtyping import Bool, Shaped, UInt8
 
 from handmill.detection.description import DetectorInfo
 from handmill.settings import Thresholds
@@ -39,6 +39,10 @@ FILTERS = (
     Filter("uncertain", "uncertainty_mm", "max_uncertainty_mm"),
 )
 REASONS = (NOT_FITTED, *(each.reason for each in FILTERS), OVER_CAP, REJECTED)
+# Arrays hold a reason, or a person's verdict, as its place in one of these.
+REASON_CODES = (None, *REASONS)
+VERDICT_CODES = (None, "accept", "reject")
+Codes = UInt8[np.ndarray, " hands"]
 
 
 def thresholds_for(detector: DetectorInfo, chosen: Thresholds) -> dict[str, float]:
@@ -47,11 +51,24 @@ def thresholds_for(detector: DetectorInfo, chosen: Thresholds) -> dict[str, floa
     return detector.thresholds | choices
 
 
-def judge(scores: Mapping[str, np.ndarray], thresholds: Mapping[str, float]) -> Shaped[np.ndarray, " hands"]:
-    """Each hand's reason to be dropped, or None. `scores` also holds `valid`."""
-    reasons = np.full(len(scores["valid"]), None, object)
+def first_failed(scores: Mapping[str, np.ndarray], thresholds: Mapping[str, float]) -> Codes:
+    """Each hand's reason to be dropped, or 0. `scores` also holds `valid`."""
+    reasons = np.zeros(len(scores["valid"]), np.uint8)
     for each in reversed(FILTERS):
         if each.setting in thresholds:
-            reasons[~each.passes(scores[each.score], thresholds[each.setting])] = each.reason
-    reasons[~scores["valid"]] = NOT_FITTED
+            passes = each.passes(scores[each.score], thresholds[each.setting])
+            reasons[~passes] = REASON_CODES.index(each.reason)
+    reasons[~scores["valid"]] = REASON_CODES.index(NOT_FITTED)
     return reasons
+
+
+def judge(scores: Mapping[str, np.ndarray], thresholds: Mapping[str, float]) -> Shaped[np.ndarray, " hands"]:
+    """The same reasons by name, or None."""
+    return np.array(REASON_CODES, object)[first_failed(scores, thresholds)]
+
+
+def after_review(reasons: Codes, verdicts: Codes, can_be_kept: Bool[np.ndarray, " hands"]) -> Codes:
+    """Why each hand is dropped in the end, or 0 if it is kept: a person's verdict overrides the filters."""
+    is_accepted = can_be_kept & (verdicts == VERDICT_CODES.index("accept"))
+    is_rejected = verdicts == VERDICT_CODES.index("reject")
+    return np.where(is_rejected, np.uint8(REASON_CODES.index(REJECTED)), reasons * ~is_accepted)

@@ -1,53 +1,49 @@
 """From shards to a trained mesh network (Kulon et al. 2020, section 4)."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
 
 from prefect import flow
 from prefect.states import Completed, State
 from pydantic import Field
-from rich import progress
 
+from handmill.collection.summary import Summary
 from handmill.errors import UsageError
-from handmill.flows.terminal import console
-from handmill.network.settings import Training
-from handmill.tasks.train import train_network, watcher
+from handmill.flows.form import TrainForm
+from handmill.settings import Settings
+from handmill.storage.dataset import Dataset
+from handmill.storage.folder import Folder
+from handmill.tasks.task import ends_in_a_line
+from handmill.tasks.train import train_network
 
-if TYPE_CHECKING:
-    from handmill.network.checkpoint import Description
+Datasets = Annotated[
+    str, Field(description="One a line: a dataset's folder on the worker, or s3://bucket/prefix.")
+]
+Out = Annotated[str, Field(description="The run's folder on the worker. A stopped run there resumes.")]
 
 
 @flow(name="train", persist_result=False)
-def train(
-    datasets: Annotated[
-        str, Field(description="One a line: a dataset's folder on the worker, or s3://bucket/prefix.")
-    ],
-    out: Annotated[str, Field(description="The run's folder on the worker. A stopped run there resumes.")],
-    settings: Training = Training(),  # noqa: B008  (it is frozen)
-) -> State[str]:
+@ends_in_a_line
+def train(datasets: Datasets, out: Out, settings: TrainForm = TrainForm()) -> State[str]:  # noqa: B008
     """Train the mesh network on the train splits of one or more datasets."""
     if "://" in out:
         raise UsageError("a run is a folder on disk")
     locations = [line.strip() for line in datasets.splitlines() if line.strip()]
-    headline = train_network(locations, out, settings)
+    headline = train_network(locations, Folder.at(out.strip()).root, settings.settings())
     return Completed(message=headline, data=headline)
 
 
-@contextmanager
-def training_progress() -> Iterator[None]:
-    """Around a local call of the flow: a bar in the terminal, and a line at each validation."""
-    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
-    with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        steps = bar.add_task("", total=None)
-
-        def show(state: "Description", is_check: bool) -> None:
-            bar.update(steps, completed=state.step, total=state.steps)
-            if is_check and not state.is_finished:
-                console.print(state.headline)
-
-        token = watcher.set(show)
-        try:
-            yield
-        finally:
-            watcher.reset(token)
+def train_if_asked(summary: Summary, settings: Settings) -> Summary:
+    """The run is named after the samples, so that the same ones resume it and new ones start another."""
+    if settings.train == "off" or not summary.kept:
+        return summary
+    dataset = Dataset.open(summary.out)
+    name = f"{settings.train}-{hashlib.sha256(dataset.ledger.shard_hashes.encode()).hexdigest()[:8]}"
+    beside = Path(f"{dataset.folder.root}-runs")
+    run = (beside if dataset.folder.is_local else Path(beside.name).absolute()) / name
+    train(
+        summary.out, str(run), TrainForm(preset=settings.train, device=settings.device), return_state=True
+    ).result()
+    return replace(summary, run=run)

@@ -93,7 +93,7 @@ class Checkpoint:
                 f"{run} was trained with {named.name} ({named.sha256[:12]}), "
                 f"not with {model.name} ({model.sha256[:12]}); name that model with --model"
             )
-        with safe_open(_file(run), "pt") as file:
+        with safe_open(checkpoint_file(run), "pt") as file:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         levels = [faces.numpy() for _, faces in sorted(_under("levels.", tensors).items())]
         network = MeshNetwork(description.recipe, model, levels)
@@ -122,7 +122,7 @@ class Checkpoint:
 
 
 def read_description(run: Path) -> Description:
-    file_path = _file(run)
+    file_path = checkpoint_file(run)
     try:
         with safe_open(file_path, "pt") as file:
             stored = json.loads(file.metadata()[_KEY])
@@ -147,7 +147,7 @@ def source_hashes(source_ids: Iterable[str]) -> Int64[np.ndarray, " sources"]:
     return np.frombuffer(b"".join(hashlib.sha256(each.encode()).digest()[:8] for each in source_ids), "<i8")
 
 
-def _file(run: Path) -> Path:
+def checkpoint_file(run: Path) -> Path:
     run = run.expanduser()
     if not (file := run if run.is_file() else run / CHECKPOINT).is_file():
         raise UsageError(f"{run} is not a training run: it has no {CHECKPOINT}")

@@ -4,18 +4,18 @@ import hashlib
 import json
 import logging
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import get_args
+from typing import Any, get_args
 from urllib.parse import quote
 
-from handmill.collection.summary import Summary, printable
-from handmill.sharing.public import public_info, public_source
+from handmill.collection.summary import Summary, counted, printable, settings_text
+from handmill.local_paths import without_key
 from handmill.storage.dataset import SHARDS, Dataset, Info
 from handmill.storage.ledger import Batch, SourceRecord, Split
 
 CARD = "README.md"
-_MOST_SOURCES, _MOST_LICENCES, _MOST_CHARACTERS = 200, 30, 120
+_MOST_SOURCES, _MOST_LICENCES, _MOST_CHANGES, _MOST_CHARACTERS = 200, 30, 30, 120
 _SEAL = "\n<!-- handmill rewrites this card for as long as nobody edits it. {} -->\n"
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~${}@]|:(?=\S)|(?<=www)\.")
 
@@ -56,22 +56,21 @@ def write_card(dataset: Dataset) -> None:
 
 
 def card(info: Info, batches: Sequence[Batch], has_images: bool) -> bytes:
-    info = public_info(info)
-    sources = [source for batch in batches for source in batch.sources if source.state == "done"]
-    kept = sorted((source for source in sources if source.kept), key=lambda source: -source.kept)
-    hands = sum(source.kept for source in kept)
+    summary = Summary("", list(batches))
+    kept = sorted(
+        (source for source, _ in summary.collected.values() if source.kept), key=lambda each: -each.kept
+    )
     origins = sorted({_LABELLED_BY[batch.origin] for batch in batches if batch.found})
     blocks = [
         _front_matter(kept),
         "# 3D hand meshes",
-        f"{hands:,} hands from {len(kept):,} source{'s' * (len(kept) != 1)}, made with handmill."
+        f"{summary.kept:,} hands from {counted(len(kept), 'source')}, made with handmill."
         + (f" The labels were {' or '.join(origins)}." if origins else ""),
         _USE if has_images else _RESTORE,
-        *_counts(Summary("", sources)),
-        *_terms(info, kept),
-        *_sources(kept, "`handmill status`" if has_images else "`labels.json`"),
-        "## Settings",
-        _table(["setting", "value"], ((f"`{name}`", _text(value)) for name, value in _chosen(info))),
+        *_counts(summary, kept),
+        *_terms(info, batches, kept),
+        *_sources(summary, kept, "`handmill status`" if has_images else "`labels.json`"),
+        *_settings(info, batches),
     ]
     return _sealed("\n\n".join(blocks).encode() + b"\n")
 
@@ -104,11 +103,8 @@ def _front_matter(sources: Sequence[SourceRecord]) -> str:
     return "\n".join(["---", *lines, "---"])
 
 
-def _counts(summary: Summary) -> Iterator[str]:
-    splits = (
-        [source for source in summary.sources if source.split == split and source.kept]
-        for split in get_args(Split)
-    )
+def _counts(summary: Summary, kept: Sequence[SourceRecord]) -> Iterator[str]:
+    splits = ([source for source in kept if source.split == split] for split in get_args(Split))
     yield "## Counts"
     yield _table(
         ["split", "sources", "hands"],
@@ -119,12 +115,12 @@ def _counts(summary: Summary) -> Iterator[str]:
     yield _table(["stage", "count"], [*funnel, ("hands kept", summary.kept)])
 
 
-def _terms(info: Info, sources: Sequence[SourceRecord]) -> Iterator[str]:
+def _terms(info: Info, batches: Sequence[Batch], sources: Sequence[SourceRecord]) -> Iterator[str]:
     tools = [(f"hand model: {info.model.name}", info.model.licence, info.model.sha256)]
-    tools += [
-        (f"detector: {each['name']}", each.get("licence") or "", each.get("sha256") or "")
-        for each in info.detectors
-    ]
+    detectors = (batch.detector for batch in batches if batch.detector and batch.found)
+    tools += dict.fromkeys(
+        (f"detector: {each.name}", each.licence or "", each.sha256 or "") for each in detectors
+    )
     yield "## Terms"
     yield _table(
         ["made with", "licence", "SHA-256"],
@@ -146,25 +142,41 @@ def _terms(info: Info, sources: Sequence[SourceRecord]) -> Iterator[str]:
     yield _table(["licence of the footage", "sources"], ((_text(name), count) for name, count in licences))
 
 
-def _sources(sources: Sequence[SourceRecord], full_list: str) -> Iterator[str]:
+def _sources(summary: Summary, sources: Sequence[SourceRecord], full_list: str) -> Iterator[str]:
     rows = (
         (
             f"<{quote(each.uri, safe=':/?=&%#')}>" if each.kind == "link" else _text(each.uri),
             *map(_text, (each.title, each.uploader or "", each.licence or "not stated", each.split)),
+            _text(settings_text(summary.settings_of(each), always=True)),
             each.kept,
         )
-        for each in map(public_source, sources[:_MOST_SOURCES])
+        for each in sources[:_MOST_SOURCES]
     )
     yield "## Sources"
-    yield _table(["source", "title", "uploader", "licence", "split", "hands"], rows)
+    yield _table(["source", "title", "uploader", "licence", "split", "detected with", "hands"], rows)
     if len(sources) > _MOST_SOURCES:
         yield f"These are the largest {_MOST_SOURCES} of {len(sources):,}. {full_list} lists them all."
 
 
-def _chosen(info: Info) -> list[tuple[str, object]]:
-    return [
-        (name, value) for name, value in info.settings.items() if value is not None and name.isidentifier()
-    ]
+def _settings(info: Info, batches: Sequence[Batch]) -> Iterator[str]:
+    """Thresholds may differ between batches, since each detector brings its own."""
+    used: dict[str, dict[str, None]] = defaultdict(dict)
+    for batch in (batch for batch in batches if batch.found):
+        for stage in filter(None, [batch.detected_with, *batch.stages, batch.filtered_with]):
+            settings: dict[str, Any] = dict(stage.settings)
+            for name, value in (settings.pop("thresholds", {}) | settings).items():
+                if value is not None and name.isidentifier():
+                    used[name][f"{value:g}" if isinstance(value, float) else without_key(str(value))] = None
+    yield "## Settings"
+    yield _table(
+        ["setting", "values"], ((f"`{name}`", _text(", ".join(values))) for name, values in used.items())
+    )
+    if changes := info.changes[:_MOST_CHANGES]:
+        yield "## The latest changes to earlier rows"
+        rows = ((_text(each.source_id), _text(each.what), each.before, each.after) for each in changes)
+        yield _table(["source", "change", "hands before", "hands after"], rows)
+        if len(info.changes) > len(changes):
+            yield f"These are the largest {len(changes)} of {len(info.changes):,}."
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from handmill.collection import crops
 from handmill.hand.affine import Affine
 from handmill.media.frame import Frame
 from handmill.sharing.fingerprint import Grid, fingerprint, hand_mask, with_fingerprints
 from handmill.sharing.footage import Footage, resized
 from handmill.sharing.shards import Samples, by_frame
+from handmill.stages import crops
 from handmill.storage.ledger import SourceRecord
 from handmill.storage.schema import to_numpy
 

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from handmill.collection.curate import settle
+from handmill.collection.curate import settle, unsettled
 from handmill.errors import UsageError
 from handmill.sharing import labels
-from handmill.sharing.finder import Finder, Report
 from handmill.sharing.formats import coco, obj, video, youtube3dhands
 from handmill.sharing.frames import frames_by_source
+from handmill.sharing.locator import FootageLocator, Report
 from handmill.sharing.options import Fetching, Format
 from handmill.sharing.shards import samples_by_source
-from handmill.sharing.verify import unfinished_batches
 from handmill.storage.dataset import INFO, SHARDS, Dataset
+from handmill.storage.draft import drafted
 from handmill.storage.folder import STAGING, Folder
 from handmill.threads import one_thread
 
@@ -44,7 +44,7 @@ def export(
         raise UsageError(f"{folder.uri} belongs to a dataset; use another --out")
     sources = samples_by_source(dataset.folder, batches)
     with _filling(folder, _NAMES[form]) as scratch:
-        finder = Finder(records, copies, options, scratch)
+        locator = FootageLocator(records, copies, options, scratch)
         if form == "labels":
             labels.write_labels(dataset, folder)
         elif form == "coco":
@@ -52,10 +52,10 @@ def export(
         elif form == "obj":
             obj.write(sources, folder, dataset.faces)
         elif form == "youtube3dhands":
-            youtube3dhands.write(frames_by_source(dataset.folder, sources, finder, on_source), folder)
+            youtube3dhands.write(frames_by_source(dataset.folder, sources, locator, on_source), folder)
         else:
             moving = (samples for samples in sources if samples.source.kind != "photo")
-            video.write(frames_by_source(dataset.folder, moving, finder, on_source), folder, dataset.faces)
+            video.write(frames_by_source(dataset.folder, moving, locator, on_source), folder, dataset.faces)
             if any(record.kind == "photo" for record in records):
                 again = samples_by_source(dataset.folder, batches)
                 video.write_photos(
@@ -66,9 +66,9 @@ def export(
 def _finished(location: str | Path) -> Dataset:
     """The dataset, once its shards follow the latest verdicts and removals."""
     dataset = Dataset.open(location)
-    if unfinished_batches(dataset):
+    if unsettled(dataset) or any(map(dataset.ledger.batch, drafted(dataset.folder))):
         with Dataset.edit(location) as dataset:
-            settle(dataset, unfinished_batches(dataset))
+            settle(dataset)
     return dataset
 
 

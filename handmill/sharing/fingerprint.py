@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Float, Float32
 
-from handmill.collection import crops
 from handmill.hand.affine import Affine, moved
 from handmill.hand.arrays import Picture
 from handmill.hand.skeleton import BONES
+from handmill.stages import crops
 from handmill.storage.schema import to_numpy
 
 LENGTH = 64

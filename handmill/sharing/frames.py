@@ -9,11 +9,12 @@ import cv2
 import numpy as np
 import pyarrow as pa
 
-from handmill.collection import crops
 from handmill.errors import SourceError
+from handmill.local_paths import recall
 from handmill.media.frame import Frame
-from handmill.sharing.finder import Finder, Report
+from handmill.sharing.locator import FootageLocator, Report
 from handmill.sharing.shards import Samples, by_frame
+from handmill.stages import crops
 from handmill.storage.dataset import VIDEOS
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import SourceRecord
@@ -24,13 +25,13 @@ Frames = Iterator[tuple[Frame, pa.Table]]
 
 
 def frames_by_source(
-    folder: Folder, sources: Iterable[Samples], finder: Finder, on_source: Callable[[Report], None]
+    folder: Folder, sources: Iterable[Samples], locator: FootageLocator, on_source: Callable[[Report], None]
 ) -> Iterator[tuple[SourceRecord, Frames]]:
     """A source's frames can be read until the next source is asked for."""
     kept = {PurePosixPath(entry.base_name).stem: entry.base_name for entry in folder.entries(VIDEOS)}
     for samples in sources:
         source = samples.source
-        with _own_copies(folder, source, kept.get(source.id)) as own, finder.find(samples, own) as found:
+        with _own_copies(folder, source, kept.get(source.id)) as own, locator.find(samples, own) as found:
             if isinstance(found, SourceError):
                 yield source, _from_crops(samples)
                 on_source(Report(source, error=found))
@@ -42,7 +43,7 @@ def frames_by_source(
 @contextmanager
 def _own_copies(folder: Folder, source: SourceRecord, kept: str | None) -> Iterator[list[Path]]:
     if kept is None:
-        yield [Path(source.uri)] if source.kind != "link" and Path(source.uri).is_file() else []
+        yield [path] if (path := recall(source.path_key)) else []
     elif folder.is_local:
         yield [Path(folder.path(f"{VIDEOS}/{kept}"))]
     else:

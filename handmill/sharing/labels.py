@@ -2,25 +2,26 @@
 
 import re
 from collections.abc import Iterator
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import pyarrow as pa
 from pydantic import BaseModel, model_validator
 
 from handmill.sharing.card import CARD, card
 from handmill.sharing.fingerprint import COLUMN, with_fingerprints
-from handmill.sharing.public import public_batch, public_info, public_source
+from handmill.sharing.public import public_batch, public_info
 from handmill.sharing.shards import samples_by_source
-from handmill.storage.dataset import FACES, FORMAT_VERSION, SHARDS, Dataset, Info
+from handmill.storage import version1
+from handmill.storage.dataset import FACES, SHARDS, Dataset, Info
 from handmill.storage.folder import Folder
-from handmill.storage.ledger import Batch
+from handmill.storage.ledger import FORMAT_VERSION, Batch, StoredFile
 from handmill.storage.records import read_description, write_record
-from handmill.storage.schema import SAMPLES, to_table
-from handmill.storage.tables import write_tables
+from handmill.storage.schema import to_table, types_of
+from handmill.storage.tables import read_schema, write_tables
 
 MANIFEST = "labels.json"
 NAMES = (MANIFEST, SHARDS, FACES, CARD)
-LABELS = pa.schema([*(field for field in SAMPLES if field.name != "image"), COLUMN])
 
 
 class Manifest(BaseModel):
@@ -39,25 +40,34 @@ class Manifest(BaseModel):
 
     @classmethod
     def read(cls, folder: Folder) -> "Manifest":
-        return read_description(folder, MANIFEST, cls, FORMAT_VERSION, of="a labels-only copy")
+        return read_description(
+            folder, MANIFEST, cls, FORMAT_VERSION, "a labels-only copy", partial(_upgraded, folder)
+        )
+
+
+def _upgraded(folder: Folder, manifest: dict[str, Any]) -> dict[str, Any]:
+    info = version1.upgraded_info(manifest["info"])
+    batches = [version1.upgraded_batch(folder, info["settings"], batch) for batch in manifest["batches"]]
+    return {"info": info, "batches": batches}
 
 
 def write_labels(dataset: Dataset, out: Folder) -> None:
     """The manifest comes last, so a copy that has one is whole."""
-    published = []
-    for batch in dataset.ledger.batches:
-        if (public := public_batch(batch)).sources:
-            write_tables(out, batch.shard, LABELS, _labels(dataset, batch))
-            public.sha256 = {batch.shard: out.sha256(batch.shard)}
-            published.append(public)
-    manifest = Manifest(info=public_info(dataset.info), batches=published)
+    published = [public for public in map(public_batch, dataset.ledger.batches) if public.sources]
+    for batch in published:
+        shard, stored = batch.file("samples"), dataset.ledger.batch_of(batch.sources[0].id)
+        columns = types_of(read_schema(dataset.folder, shard))
+        schema = pa.schema([*((name, kind) for name, kind in columns.items() if name != "image"), COLUMN])
+        write_tables(out, shard, schema, _labels(dataset, stored, schema))
+        batch.files = {"samples": StoredFile.of(out, shard)}
     out.write(FACES, dataset.folder.read(FACES))
-    out.write(CARD, card(dataset.info, dataset.ledger.batches, has_images=False))
-    write_record(out, MANIFEST, manifest)
+    out.write(CARD, card(public_info(dataset.info), dataset.ledger.batches, has_images=False))
+    write_record(out, MANIFEST, Manifest(info=public_info(dataset.info), batches=published))
 
 
-def _labels(dataset: Dataset, batch: Batch) -> Iterator[pa.Table]:
+def _labels(dataset: Dataset, batch: Batch, schema: pa.Schema) -> Iterator[pa.Table]:
     for samples in samples_by_source(dataset.folder, [batch]):
-        uri = public_source(samples.source).uri
         for table in samples.tables():
-            yield to_table(LABELS, {"source_uri": [uri] * len(table)}, base=with_fingerprints(table))
+            yield to_table(
+                schema, {"source_uri": [samples.source.uri] * len(table)}, base=with_fingerprints(table)
+            )

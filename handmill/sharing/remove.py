@@ -12,16 +12,17 @@ from pathlib import Path, PurePosixPath
 from handmill.collection.contact_sheet import write_contact_sheet
 from handmill.collection.curate import settle
 from handmill.collection.downloads import discard_download, downloads_of
-from handmill.collection.extract import PHOTO_PARTS, Extraction
-from handmill.collection.pool import discard_parts, discard_parts_of
+from handmill.collection.extract import PHOTO_PARTS, Extraction, discard_parts
 from handmill.errors import UsageError
+from handmill.local_paths import key_of
 from handmill.media.links import redact
 from handmill.media.sources import Source, content_digest, link_source, plan
 from handmill.sharing.card import write_card
 from handmill.sharing.restore import LOST
-from handmill.storage.dataset import CONTACT_SHEET, OVERLAYS, PARTS, VIDEOS, Dataset, tombstone
+from handmill.storage.dataset import CONTACT_SHEET, OVERLAYS, VIDEOS, Dataset, tombstone
+from handmill.storage.draft import DRAFTS, PARTS
 from handmill.storage.ledger import SourceRecord
-from handmill.storage.reviews import REVIEWS, carried_file, delete_review
+from handmill.storage.reviews import REVIEWS, delete_review, set_aside_file
 from handmill.storage.tables import read_table
 
 _ONE_FILE_A_SOURCE = (VIDEOS, LOST, OVERLAYS)
@@ -45,16 +46,18 @@ def remove(location: str | Path, named: str) -> list[SourceRecord]:
 
 def _identify(dataset: Dataset, named: str, known: list[SourceRecord]) -> tuple[set[str], list[SourceRecord]]:
     """The ids that the text stands for, with those of their duplicates, and the records among them."""
-    ids, uris, digest = {named}, {named}, None
+    ids, places, digest = {named}, set(), None
     with suppress(OSError, RuntimeError, ValueError):  # not every text can be a path
         path = Path(named).expanduser()
-        uris |= {str(path.resolve()), str(path.absolute().parent.resolve() / path.name)}
+        places = {key_of(path.resolve()), key_of(path.absolute().parent.resolve() / path.name)}
     if source := _source(named):
         ids.add(source.id)
         digest = content_digest(Path(source.uri)) if source.kind in ("video", "photo") else None
-    # Redaction can give two links one uri, so only a path is looked up by it.
-    own = [each for each in known if each.id in ids or (each.uri in uris and each.kind != "link")]
+    own = [each for each in known if each.id in ids or each.path_key in places]
     own = own or [each for each in known if digest and each.digest == digest]
+    # Redaction can give two links one uri, and two folders can hold files of one name.
+    namesakes = [each for each in known if each.uri == named and each.kind != "link"]
+    own = own or (namesakes if len(namesakes) == 1 and not digest else [])
     found = {each.id for each in own} | {each for each in ids if _is_traceable(dataset, each)}
     records = {each.id: each for each in known if each.id in found or each.duplicate_of in found}
     return found | set(records), list(records.values())
@@ -78,7 +81,7 @@ def _is_traceable(dataset: Dataset, source_id: str) -> bool:
 def _begun(dataset: Dataset) -> set[str]:
     """The sources that have parts or a download."""
     folder = dataset.folder
-    shared = {name.split("/")[1] for name in (PHOTO_PARTS, carried_file(""))}
+    shared = {name.split("/")[1] for name in (PHOTO_PARTS, DRAFTS, set_aside_file(""))}
     names = {entry.base_name for entry in folder.entries(PARTS)} - shared
     return names | {path.name for path in downloads_of(folder).glob("*")}
 
@@ -106,7 +109,8 @@ def _sweep(dataset: Dataset) -> None:
         if dataset.has_removed(source_id := entry.base_name.removesuffix(".json")):
             delete_review(folder, source_id)
     ledger.forget({source.id for source in ledger if dataset.has_removed(source.id)})
-    settle(dataset, [batch for batch in ledger.batches if batch.has_evicted_rows or not batch.curated_with])
+    settle(dataset)
+    dataset.update(changes=[each for each in dataset.info.changes if not dataset.has_removed(each.source_id)])
     write_card(dataset)
     write_contact_sheet(dataset)
 
@@ -124,5 +128,5 @@ def _sweep_unfinished(dataset: Dataset) -> None:
             if any(map(dataset.has_removed, ids.to_pylist())):
                 discard_parts(folder, [name])
     for source_id in filter(dataset.has_removed, _begun(dataset)):
-        discard_parts_of(folder, source_id)
+        discard_parts(folder, [f"{PARTS}/{source_id}/"])
         discard_download(folder, source_id)

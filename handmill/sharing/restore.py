@@ -6,28 +6,29 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from handmill.collection import crops
-from handmill.collection.commit import commit, write_hands
+from handmill import local_paths
 from handmill.collection.contact_sheet import write_contact_sheet
-from handmill.collection.curate import settle
+from handmill.collection.curate import commit, settle
 from handmill.errors import BotCheckError, RateLimitError, SourceError, UsageError
 from handmill.filtering.scores import sharpness
 from handmill.hand.model import load_model
 from handmill.media.frame import Frame
 from handmill.sharing.card import write_card
-from handmill.sharing.finder import Finder, Report
 from handmill.sharing.labels import Manifest
+from handmill.sharing.locator import FootageLocator, Report
 from handmill.sharing.matching import Match
 from handmill.sharing.options import Fetching
 from handmill.sharing.public import public_info
 from handmill.sharing.shards import samples_by_source
+from handmill.stages import crops
 from handmill.storage.dataset import FACES, Dataset
+from handmill.storage.draft import Draft
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, SourceRecord
-from handmill.storage.schema import HANDS, MESHED_HANDS, to_numpy, to_table
+from handmill.storage.schema import HANDS, MESH, extended, to_numpy, to_table, types_of
+from handmill.storage.tables import read_schema
 from handmill.threads import in_parallel, one_thread
 
 LOST = "lost_frames"
@@ -43,7 +44,7 @@ def restore(
     """Restore the sources that `out` does not have yet, and report on each of those."""
     published, folder = Folder.at(labels), Folder.at(out)
     manifest, faces = Manifest.read(published), published.read(FACES)
-    finder = Finder(
+    locator = FootageLocator(
         (source for batch in manifest.batches for source in batch.sources), copies, options, folder
     )
     Dataset.create(out, public_info(manifest.info))
@@ -52,7 +53,7 @@ def restore(
             raise UsageError(f"{folder.uri} holds meshes of another hand model; use another --out")
         folder.write(FACES, faces)
         settle(dataset)
-        restorer = _Restorer(dataset, published, finder, on_source)
+        restorer = _Restorer(dataset, published, locator, on_source)
         for batch in manifest.batches:
             restorer.restore(batch)
         write_card(dataset)
@@ -62,31 +63,36 @@ def restore(
 
 class _Restorer:
     def __init__(
-        self, dataset: Dataset, published: Folder, finder: Finder, on_source: Callable[[Report], None]
+        self,
+        dataset: Dataset,
+        published: Folder,
+        locator: FootageLocator,
+        on_source: Callable[[Report], None],
     ) -> None:
-        self._dataset, self._published, self._finder, self._on_source = dataset, published, finder, on_source
-        self._has_model = dataset.info.model.path or load_model().sha256 == dataset.info.model.sha256
+        self._dataset, self._published, self._locator, self._on_source = (
+            dataset,
+            published,
+            locator,
+            on_source,
+        )
+        self._has_model = load_model().sha256 == dataset.info.model.sha256
         self.reports: list[Report] = []
 
     def restore(self, published: Batch) -> None:
         """Meshes are stored where they cannot be made again: a network's, and those of an absent model."""
         if not any(map(self._is_wanted, published.sources)):
             return
-        dataset, is_predicted = self._dataset, published.origin == "predict"
-        batch = Batch(
-            number=dataset.ledger.next_number,
-            sources=[],
-            origin="restore" if published.origin == "collect" else published.origin,
-            detector=published.detector,
-            fitted_with=published.fitted_with,
-        )
-        schema = HANDS if self._has_model and not is_predicted else MESHED_HANDS
-        sha256 = write_hands(dataset.folder, batch, self._hands(published, batch, schema), schema)
-        if batch.found:
-            batch.sha256[batch.hands] = sha256
-        else:
-            dataset.folder.delete(batch.hands)
-        commit(dataset, batch)
+        dataset, origin = self._dataset, "restore" if published.origin == "collect" else published.origin
+        dataset.require_origin(published.origin)
+        facts = {"number": dataset.ledger.next_number, "sources": [], "origin": origin, "files": {}}
+        draft = Draft(published.model_copy(update=facts | {"filtered_with": None}))
+        types = types_of(read_schema(self._published, published.file("samples")))
+        added = {name: types[name] for stage in published.stages for name in stage.columns if name in types}
+        schema = extended(HANDS, added if self._has_model and origin != "predict" else MESH | added)
+        draft.write(dataset.folder, "hands", schema, self._hands(published, draft.batch, schema))
+        if not draft.batch.found:
+            draft.drop("hands")
+        commit(dataset, draft)
 
     def _is_wanted(self, source: SourceRecord) -> bool:
         known = self._dataset.ledger.get(source.id)
@@ -98,12 +104,12 @@ class _Restorer:
         for samples in samples_by_source(self._published, [published]):
             if not self._is_wanted(source := samples.source):
                 continue
-            with self._finder.find(samples) as found:
+            with self._locator.find(samples) as found:
                 if isinstance(found, SourceError):
                     report = Report(_failed(source, found), error=found)
                 else:
                     report = Report(_as_found(source, found), lost=found.lost)
-                    for table in in_parallel(partial(_cropped, report.source.uri, schema), found.frames()):
+                    for table in in_parallel(partial(_cropped, schema), found.frames()):
                         report.source.found += len(table)
                         yield table
                     self._note_lost(report)
@@ -121,9 +127,11 @@ def _as_found(source: SourceRecord, found: Match) -> SourceRecord:
     facts = {
         name: getattr(found.footage, name) for name in ("width", "height", "fps", "duration_s", "digest")
     }
-    uri = source.uri if source.kind == "link" else str(found.footage.path)
+    if source.kind != "link":
+        facts["path_key"] = local_paths.key_of(found.footage.path)
+        local_paths.remember({facts["path_key"]: found.footage.path})
     counts = {"found": 0, "kept": 0, "dropped": {}}
-    return source.model_copy(update=facts | counts | {"uri": uri})
+    return source.model_copy(update=facts | counts)
 
 
 def _failed(source: SourceRecord, error: SourceError) -> SourceRecord:
@@ -133,17 +141,14 @@ def _failed(source: SourceRecord, error: SourceError) -> SourceRecord:
     return source.model_copy(update=counts | {"state": state, "cause": str(error)})
 
 
-def _cropped(uri: str, schema: pa.Schema, labelled: tuple[Frame, pa.Table]) -> pa.Table:
+def _cropped(schema: pa.Schema, labelled: tuple[Frame, pa.Table]) -> pa.Table:
     """A frame's rows for the hands file."""
     frame, hands = labelled
     pictures, count = [crops.cut(frame.bgr, crop) for crop in to_numpy(hands, "crop")], len(hands)
     columns = {
-        "source_uri": [uri] * count,
         "image": list(map(crops.encode, pictures)),
         "sharpness": list(map(sharpness, pictures)),
         "valid": [True] * count,
         "detected_left": hands["is_left"],
-        "depth": np.full((count, 21), np.nan),
-        "world": np.full((count, 21, 3), np.nan),
     }
     return to_table(schema, columns, base=hands)

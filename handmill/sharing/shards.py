@@ -6,7 +6,6 @@ from functools import lru_cache, partial
 from itertools import accumulate, groupby, pairwise
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -14,6 +13,7 @@ from handmill.errors import UsageError
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, SourceRecord
 from handmill.storage.schema import to_numpy
+from handmill.storage.tables import rows_between, runs_of
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,15 @@ class Samples:
 def samples_by_source(folder: Folder, batches: Iterable[Batch]) -> Iterator[Samples]:
     """Each source that has samples. They can be read until the next batch's are asked for."""
     for batch in batches:
-        if not (sources := [source for source in batch.sources if source.kept]):
+        if not (sources := {source.id: source for source in batch.sources if source.kept}):
             continue
-        if not folder.exists(batch.shard) or folder.sha256(batch.shard) != batch.sha256.get(batch.shard):
-            raise UsageError(f"{folder.uri}/{batch.shard} is missing or damaged")
-        with folder.open(batch.shard) as file:
-            read = _row_reader(pq.ParquetFile(file))
-            for source, stop in zip(sources, accumulate(source.kept for source in sources), strict=True):
-                yield Samples(source, partial(read, stop - source.kept, stop))
+        shard = batch.file("samples")
+        if not folder.exists(shard) or folder.sha256(shard) != batch.files["samples"].sha256:
+            raise UsageError(f"{folder.uri}/{shard} is missing or damaged")
+        with folder.open(shard) as file:
+            read = _row_reader(parquet := pq.ParquetFile(file))
+            for source_id, start, stop in runs_of(parquet.read(["source_id"]), "source_id"):
+                yield Samples(sources[source_id], partial(read, start, stop))
 
 
 def rows(samples: Samples, names: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -46,15 +47,13 @@ def rows(samples: Samples, names: Sequence[str]) -> Iterator[dict[str, Any]]:
 
 def by_frame(tables: Iterable[pa.Table]) -> Iterator[tuple[int, pa.Table]]:
     """Each frame's index and its hands."""
-    pieces = (piece for table in tables for piece in _frame_pieces(table))
+    pieces = (
+        (index, rows_between(table, *span))
+        for table in tables
+        for index, *span in runs_of(table, "frame_index")
+    )
     for index, same_frame in groupby(pieces, lambda piece: piece[0]):
         yield index, pa.concat_tables(table for _, table in same_frame)
-
-
-def _frame_pieces(table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
-    indices, starts = np.unique(to_numpy(table, "frame_index"), return_index=True)
-    for index, (start, stop) in zip(indices.tolist(), pairwise([*starts, len(table)]), strict=True):
-        yield index, table.slice(start, stop - start)
 
 
 def _row_reader(parquet: pq.ParquetFile) -> Callable[[int, int], Iterator[pa.Table]]:
@@ -65,6 +64,6 @@ def _row_reader(parquet: pq.ParquetFile) -> Callable[[int, int], Iterator[pa.Tab
     def read(start: int, stop: int) -> Iterator[pa.Table]:
         for group, (first, end) in enumerate(bounds):
             if first < stop and start < end:
-                yield row_group(group).slice(0, stop - first).slice(max(start - first, 0))
+                yield rows_between(row_group(group), max(start, first) - first, min(stop, end) - first)
 
     return read

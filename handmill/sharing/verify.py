@@ -8,14 +8,15 @@ from typing import Literal
 
 import pyarrow as pa
 
-from handmill.collection.curate import settle
+from handmill.collection.curate import commit, settle, unsettled
 from handmill.errors import UsageError
 from handmill.sharing.card import write_card
 from handmill.storage.dataset import EMPTY_SHARD, FACES, SHARDS, Dataset
+from handmill.storage.draft import Draft, drafted
 from handmill.storage.folder import Folder
-from handmill.storage.ledger import LEDGER, Batch
-from handmill.storage.reviews import REVIEWS, lags, read_review, read_reviews, review_file
-from handmill.storage.tables import read_table
+from handmill.storage.ledger import KINDS, LEDGER, Batch, Kind
+from handmill.storage.reviews import REVIEWS, read_review, review_file
+from handmill.storage.tables import is_empty_table, read_table
 
 Fault = Literal["missing", "damaged", "foreign", "unfinished"]
 
@@ -42,98 +43,60 @@ def verify(dataset: Dataset) -> Iterator[Finding]:
     yield from _check_faces(dataset)
     damaged_reviews = list(_check_reviews(dataset.folder))
     yield from damaged_reviews
-    behind = set() if damaged_reviews else {batch.number for batch in unfinished_batches(dataset)}
+    changing = drafted(dataset.folder)
+    behind = changing | (set() if damaged_reviews else {batch.number for batch in unsettled(dataset)})
     for batch in batches:
-        yield from _check_batch(dataset.folder, batch)
+        faults = {} if batch.number in changing else _faults(dataset.folder, batch)
+        for kind, fault in faults.items():
+            yield Finding(batch.file(kind), fault, _BACKUP if "hands" in faults else _REBUILD)
         if batch.number in behind:
-            yield Finding(batch.shard, "unfinished", "run the stopped command again, or add --repair")
-    yield from _check_strangers(dataset)
+            yield Finding(
+                batch.file("samples"), "unfinished", "run the stopped command again, or add --repair"
+            )
+    yield from _check_strangers(dataset, changing)
 
 
 def repair(location: str | Path) -> None:
     """Finish what is unfinished, and rebuild shards and outcomes wherever their hands file is sound."""
     with Dataset.edit(location) as dataset:
-        folder, sound = dataset.folder, []
+        if len(dataset.folder.entries(SHARDS)) == 1:  # settling writes it anew
+            dataset.folder.delete(EMPTY_SHARD)
         for batch in dataset.ledger.batches:
-            faulty = {finding.name for finding in _check_batch(folder, batch)}
-            if batch.hands in faulty:
-                continue
-            if batch.found and _is_being_refitted(batch):
-                batch.sha256[batch.hands] = folder.sha256(batch.hands)
-            if faulty:
-                batch.curated_with = None
-                dataset.ledger.save(batch)
-            sound.append(batch)
-        if len(folder.entries(SHARDS)) == 1:  # settling writes it anew
-            folder.delete(EMPTY_SHARD)
-        settle(dataset, sound)
+            if (faults := _faults(dataset.folder, batch)) and "hands" not in faults:
+                (draft := Draft(batch)).drop("outcomes")
+                commit(dataset, draft)
+        settle(dataset)
         write_card(dataset)
 
 
-def unfinished_batches(dataset: Dataset) -> list[Batch]:
-    """Those whose shard does not yet follow the ledger and the reviews."""
-    reviews = read_reviews(dataset.folder)
-    return [batch for batch in dataset.ledger.batches if batch.has_evicted_rows or lags(batch, reviews)]
+def _faults(folder: Folder, batch: Batch) -> dict[Kind, Fault]:
+    """Version 1 replaced files before their hashes, and left `reviews_digest` empty meanwhile."""
+    kinds = () if batch.format_version == 1 and not batch.reviews_digest else batch.files
+    return {kind: fault for kind in KINDS if kind in kinds and (fault := _fault(folder, batch, kind))}
 
 
-def _is_being_refitted(batch: Batch) -> bool:
-    return batch.origin == "collect" and batch.fitted_with is None and batch.curated_with is None
-
-
-def _check_batch(folder: Folder, batch: Batch) -> Iterator[Finding]:
-    """A file that may have been replaced since the ledger was saved must at least be readable."""
-    if not batch.found:
-        return
-    is_rewritten = batch.has_evicted_rows or _is_being_refitted(batch)
-    hands_fault = _fault(folder, batch, batch.hands, None if is_rewritten else batch.sha256.get(batch.hands))
-    if hands_fault:
-        again = f"delete it with the other files numbered {batch.number:06d} and collect their sources again"
-        yield Finding(batch.hands, hands_fault, f"{_BACKUP}, or {again}")
-    for name in (batch.outcomes, batch.shard):
-        sha256 = batch.sha256.get(name) if batch.curated_with else None
-        if (sha256 or folder.exists(name)) and (fault := _fault(folder, batch, name, sha256)):
-            yield Finding(name, fault, _BACKUP if hands_fault else _REBUILD)
-
-
-def _fault(folder: Folder, batch: Batch, name: str, sha256: str | None) -> Fault | None:
-    if not folder.exists(name):
+def _fault(folder: Folder, batch: Batch, kind: Kind) -> Fault | None:
+    if not folder.exists(name := batch.file(kind)):
         return "missing"
     try:
-        if sha256 and folder.sha256(name) == sha256:
+        if folder.sha256(name) == batch.files[kind].sha256:
             return None
         sources = set(read_table(folder, name, ["source_id"])["source_id"].unique().to_pylist())
     except _UNREADABLE:
         return "damaged"
-    if batch.curated_with is None and sha256 is None:
-        return None
-    return "damaged" if sha256 and sources <= {source.id for source in batch.sources} else "foreign"
+    return "damaged" if sources <= set(batch.source_ids) else "foreign"
 
 
-def _check_strangers(dataset: Dataset) -> Iterator[Finding]:
+def _check_strangers(dataset: Dataset, changing: set[int]) -> Iterator[Finding]:
     """Files that no batch accounts for. Readers pass over hidden ones, unless they look like shards."""
     folder, batches = dataset.folder, dataset.ledger.batches
-    own = {
-        name
-        for batch in batches
-        if batch.found or batch.has_evicted_rows
-        for name in (batch.hands, batch.outcomes, batch.shard)
-    }
-    upcoming = Batch(number=dataset.ledger.next_number, sources=[])
-    for subfolder in (SHARDS, *(name.partition("/")[0] for name in (upcoming.hands, upcoming.outcomes))):
-        for entry in folder.entries(subfolder):
-            name = f"{subfolder}/{entry.base_name}"
-            if name == upcoming.hands:
-                yield Finding(name, "unfinished", "run the stopped command again")
-            elif name == EMPTY_SHARD and _is_empty_table(folder, name):
+    own = {each.file(kind) for each in batches for kind in (KINDS if each.number in changing else each.files)}
+    for kind in KINDS:
+        for entry in folder.entries(kind):
+            if (name := f"{kind}/{entry.base_name}") == EMPTY_SHARD and is_empty_table(folder, name):
                 continue
-            elif name not in own and (entry.extension == "parquet" or entry.base_name[0] != "."):
+            if name not in own and (entry.extension == "parquet" or entry.base_name[0] != "."):
                 yield Finding(name, "foreign", "the ledger does not list it; move it out of the dataset")
-
-
-def _is_empty_table(folder: Folder, name: str) -> bool:
-    with suppress(*_UNREADABLE):
-        return not len(read_table(folder, name, ["source_id"]))
-    return False
 
 
 def _check_faces(dataset: Dataset) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +13,19 @@ import numpy as np
 from pydantic import BaseModel
 
 from handmill.errors import UsageError
-from handmill.hand.model import HandModel, load_model
+from handmill.hand.model import HandModel, find_model, load_model
+from handmill.storage import version1
 from handmill.storage.claim import claim
+from handmill.storage.draft import PARTS, recover
 from handmill.storage.folder import STAGING, Folder
-from handmill.storage.ledger import LEDGER, Batch, Ledger
+from handmill.storage.ledger import FORMAT_VERSION, KINDS, LEDGER, Ledger, Origin
 from handmill.storage.records import read_description, write_record
 
-FORMAT_VERSION = 1
 INFO = "dataset.json"
 FACES = "faces.npy"
 SHARDS = "samples"
 # Stands in while there is no sample, so that readers still find the columns.
 EMPTY_SHARD = f"{SHARDS}/empty.parquet"
-PARTS = "parts"
 VIDEOS = "kept_videos"
 OVERLAYS = "overlays"
 DOWNLOADS = "downloads"
@@ -36,16 +36,31 @@ class ModelInfo(BaseModel):
     name: str
     sha256: str
     licence: str
-    path: Path | None = None
+
+    @classmethod
+    def of(cls, model: HandModel) -> "ModelInfo":
+        return cls(name=model.name, sha256=model.sha256, licence=model.licence)
+
+
+class Change(BaseModel):
+    """What a run did to a source that the dataset had already, and its samples before and after."""
+
+    source_id: str
+    what: str
+    before: int
+    after: int
 
 
 class Info(BaseModel):
-    """`settings` are those of the latest run. `removed` holds only hashes, which keep a source out."""
+    """`settings` are for sources to come, and `changes` those of the latest run that made any.
+
+    `removed` holds only hashes, which keep a source out.
+    """
 
     format_version: int = FORMAT_VERSION
     model: ModelInfo
-    detectors: list[dict[str, Any]] = []
     settings: dict[str, Any] = {}
+    changes: list[Change] = []
     removed: set[str] = set()
 
 
@@ -82,38 +97,35 @@ class Dataset:
     @classmethod
     @contextmanager
     def edit(cls, location: str | Path) -> Iterator["Dataset"]:
-        """Open to write, as the only writer, and clear away what a killed one left half-written."""
+        """Open to write, as the only writer: mend what a killed one left, and migrate an older format."""
         folder = cls.open(location).folder
         with claim(folder) as name:
             dataset = cls(folder, _read_info(folder), name)
             for entry in folder.entries(STAGING):
                 folder.delete(f"{STAGING}/{entry.base_name}")
-            folder.delete(Batch(number=dataset.ledger.next_number, sources=[]).hands)
+            recover(folder, dataset.ledger)
+            dataset.update(format_version=FORMAT_VERSION)  # first, so that an older handmill keeps out
+            version1.migrate(folder, dataset.ledger)
             yield dataset
 
     @classmethod
     @contextmanager
-    def create_or_edit(cls, location: str | Path, model_path: Path | None = None) -> Iterator["Dataset"]:
-        """Like `edit`, for hands of the given model. Creates the dataset if there is none."""
-        model = load_model(model_path)
-        described = ModelInfo(
-            name=model.name,
-            sha256=model.sha256,
-            licence=model.licence,
-            path=model_path and Path(model_path).expanduser().resolve(),
-        )
-        folder = cls.create(location, Info(model=described)).folder
+    def create_or_edit(
+        cls, location: str | Path, model: HandModel | None = None, origin: Origin = "collect"
+    ) -> Iterator["Dataset"]:
+        """Like `edit`, to add hands of that model and origin. Creates the dataset if there is none."""
+        model = model or load_model()
+        cls.create(location, Info(model=ModelInfo.of(model))).require_model(model)
         with cls.edit(location) as dataset:
-            dataset.require_model(model)
-            dataset.update(model=described)
-            if not folder.exists(FACES):
+            dataset.require_origin(origin)
+            if not dataset.folder.exists(FACES):
                 np.save(faces := io.BytesIO(), model.faces)
-                folder.write(FACES, faces.getvalue())
+                dataset.folder.write(FACES, faces.getvalue())
             yield dataset
 
     @cached_property
     def ledger(self) -> Ledger:
-        return Ledger(self.folder)
+        return Ledger(self.folder, partial(version1.upgraded_batch, self.folder, self.info.settings))
 
     @cached_property
     def faces(self) -> np.ndarray:
@@ -122,9 +134,7 @@ class Dataset:
     @cached_property
     def model(self) -> HandModel:
         """The model that the parameters belong to. MANO is not copied in, so it must still be in place."""
-        model = load_model(self.info.model.path)
-        self.require_model(model)
-        return model
+        return find_model(self.info.model.sha256)
 
     def owns(self, path: str) -> bool:
         """Whether a run wrote that picture or video, which is then no input even in a folder of inputs."""
@@ -141,6 +151,14 @@ class Dataset:
                 f"{model.name} ({model.sha256[:12]}); use the same --model as before, or another --out"
             )
 
+    def require_origin(self, origin: Origin) -> None:
+        """A network must not come to learn from its own predictions, as if they were labels."""
+        if any(
+            each.found and (each.origin == "predict") != (origin == "predict") for each in self.ledger.batches
+        ):
+            held, other = ("labels", "predictions") if origin == "predict" else ("predictions", "labels")
+            raise UsageError(f"{self.folder.uri} holds {held} and cannot mix in {other}; use another --out")
+
     def update(self, **changes: Any) -> None:
         if (info := self.info.model_copy(update=changes)) != self.info:
             write_record(self.folder, INFO, info)
@@ -148,12 +166,12 @@ class Dataset:
 
 
 def _read_info(folder: Folder) -> Info:
-    return read_description(folder, INFO, Info, FORMAT_VERSION, of="a handmill dataset")
+    return read_description(folder, INFO, Info, FORMAT_VERSION, "a handmill dataset", version1.upgraded_info)
 
 
 def _create(folder: Folder, info: Info) -> None:
     # Runs clear and overwrite these, so none may hold files of the user's.
-    for name in (SHARDS, LEDGER, PARTS, DOWNLOADS, STAGING, "hands", "outcomes"):
+    for name in (*KINDS, LEDGER, PARTS, DOWNLOADS, STAGING):
         names = [entry.base_name for entry in folder.entries(name)]
         if any(name != STAGING or len(each) != 32 for each in names) and not folder.exists(INFO):
             raise UsageError(

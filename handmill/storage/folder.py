@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -30,10 +31,13 @@ class Folder:
 
     @classmethod
     def at(cls, location: str | Path) -> "Folder":
-        if "://" not in str(location):
+        location = str(location).strip("\r\n")  # as Enter leaves them in a form
+        if not location.strip() or re.search(r"[\x00-\x1f]", location):
+            raise UsageError(f"{location!r} is no name for a folder: give one, on one line")
+        if "://" not in location:
             root = Path(location).expanduser().resolve().as_posix()
             return cls(root, fs.LocalFileSystem(), root)
-        parts = urlsplit(str(location))
+        parts = urlsplit(location)
         if parts.scheme != "s3" or not parts.netloc or "@" in parts.netloc or parts.query:
             raise UsageError(
                 "a dataset is a folder or s3://bucket/prefix; S3's credentials, region and endpoint come "
@@ -52,6 +56,9 @@ class Folder:
 
     def exists(self, name: str) -> bool:
         return bool(self.filesystem.get_file_info(self.path(name)).type != fs.FileType.NotFound)
+
+    def size(self, name: str) -> int:
+        return int(self.filesystem.get_file_info(self.path(name)).size)
 
     def entries(self, name: str = "") -> list[fs.FileInfo]:
         """What a subfolder holds, by name; nothing if it is absent."""
@@ -83,7 +90,7 @@ class Folder:
             if durable and self.is_local:
                 with Path(self.path(staged)).open("r+b") as file:
                     os.fsync(file)
-            self._move(staged, name)
+            self.move(staged, name)
         except BaseException:
             with suppress(OSError):
                 self.delete(staged)
@@ -119,7 +126,7 @@ class Folder:
             elif kind == fs.FileType.File:
                 self.filesystem.delete_file(self.path(name))
 
-    def _move(self, staged: str, name: str) -> None:
+    def move(self, staged: str, name: str) -> None:
         """S3 moves by copying, up to a limit. A larger file goes up again, and shows only when whole."""
         self.make(name.rpartition("/")[0])
         if self.is_local or self.filesystem.get_file_info(self.path(staged)).size <= _LARGEST_S3_COPY:

@@ -1,29 +1,61 @@
 """What has become of each source, in one small file for each batch of sources."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Literal
+from typing import Literal, get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue
 
+from handmill.detection.description import DetectorInfo
+from handmill.local_paths import without_key
 from handmill.storage.folder import Folder
-from handmill.storage.records import read_record, write_record
+from handmill.storage.records import Upgrade, read_record, write_record
 
+FORMAT_VERSION = 2
 LEDGER = "ledger"
 Split = Literal["train", "val", "test"]
+Origin = Literal["collect", "annotate", "predict", "restore"]
+# A batch has one file in each of these folders.
+Kind = Literal["hands", "outcomes", "samples"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+class Provenance(BaseModel):
+    """A stage as it ran. `columns` are those that it gave, with their types."""
+
+    name: str
+    version: int
+    settings: dict[str, JsonValue]
+    columns: dict[str, str] = {}
+
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:12]
+
+
+class StoredFile(BaseModel):
+    sha256: str
+    size: int | None = None
+
+    @classmethod
+    def of(cls, folder: Folder, name: str) -> "StoredFile":
+        return cls(sha256=folder.sha256(name), size=folder.size(name))
 
 
 class SourceRecord(BaseModel):
-    """`key` stands for the settings under which the source reached its state."""
+    """`uri` may be published, and `path_key` stands for a file's whole path.
+
+    `failure_key` stands for the settings under which a permanent failure holds.
+    """
 
     id: str
     uri: str
     kind: str
     state: Literal["done", "duplicate", "failed", "postponed"] = "done"
-    key: str = ""
     cause: str | None = None
     permanent: bool = False
+    failure_key: str | None = None
     duplicate_of: str | None = None
 
     title: str = ""
@@ -33,6 +65,7 @@ class SourceRecord(BaseModel):
     height: int = 0
     fps: float = 0
     duration_s: float = 0
+    path_key: str | None = None
     digest: str | None = None
     fingerprint: str | None = None
 
@@ -49,33 +82,40 @@ class SourceRecord(BaseModel):
 
 
 class Batch(BaseModel):
-    """Sources whose hands share one file in each of hands/, outcomes/ and samples/.
+    """Sources that one detector saw under the same settings, and whose hands share their files.
 
-    A change first clears `fitted_with` or `curated_with`, then replaces the files, then sets them again.
-    A run that finds them cleared, or different from its settings, does that step again.
+    `stages` ran between detection and the filter. `has_evicted_rows` says that the files still hold rows of
+    sources that have left.
     """
 
+    format_version: int = FORMAT_VERSION
     number: int
     sources: list[SourceRecord]
-    origin: Literal["collect", "annotate", "predict", "restore"] = "collect"
-    detector: dict[str, Any] = {}
-    fitted_with: str | None = None
-    curated_with: dict[str, Any] | None = None
+    origin: Origin = "collect"
+    detector: DetectorInfo | None = None
+    detected_with: Provenance | None = None
+    stages: list[Provenance] = []
+    filtered_with: Provenance | None = None
+    reviews_digest: str | None = None
     has_evicted_rows: bool = False
-    sha256: dict[str, str] = {}
+    files: dict[Kind, StoredFile] = {}
+    shard_columns: list[str] = []
     seconds: dict[str, float] = {}
 
-    @property
-    def hands(self) -> str:
-        return f"hands/{self.number:06d}.parquet"
+    def file(self, kind: Kind) -> str:
+        return f"{kind}/{self.number:06d}.parquet"
 
     @property
-    def outcomes(self) -> str:
-        return f"outcomes/{self.number:06d}.parquet"
+    def detection(self) -> dict[str, JsonValue]:
+        """The settings that its sources were detected with, without any path's key."""
+        settings = self.detected_with.settings if self.detected_with else {}
+        return {
+            name: without_key(value) if isinstance(value, str) else value for name, value in settings.items()
+        }
 
     @property
-    def shard(self) -> str:
-        return f"samples/{self.number:06d}.parquet"
+    def source_ids(self) -> list[str]:
+        return [source.id for source in self.sources]
 
     @property
     def found(self) -> int:
@@ -83,60 +123,63 @@ class Batch(BaseModel):
 
 
 class Ledger:
-    """Read once; after that, a source costs the same however many there are."""
+    """Read once; after that, a source costs the same however many there are.
 
-    def __init__(self, folder: Folder) -> None:
+    A source that two entries list belongs to the later one, so that saving one entry moves it.
+    """
+
+    def __init__(self, folder: Folder, upgrade: Upgrade = dict) -> None:
         self._folder = folder
-        self.batches: list[Batch] = []
-        self._homes: dict[str, tuple[Batch, SourceRecord]] = {}
+        self._batches: dict[int, Batch] = {}
+        self._homes: dict[str, tuple[int, SourceRecord]] = {}
         self._splits: dict[str, Split] = {}
         self._used_splits: set[Split] = set()
-        names = [entry.base_name for entry in folder.entries(LEDGER)]
+        names = [
+            f"{LEDGER}/{each.base_name}" for each in folder.entries(LEDGER) if each.base_name[0].isdigit()
+        ]
         with ThreadPoolExecutor(1 if folder.is_local else 16) as pool:
-            for batch in pool.map(self._read, filter(lambda name: name[0].isdigit(), names)):
+            for batch in pool.map(lambda name: read_record(folder, name, Batch, upgrade), names):
                 self._index(batch)
 
     def __iter__(self) -> Iterator[SourceRecord]:
         return (source for batch in self.batches for source in batch.sources)
 
+    @property
+    def batches(self) -> list[Batch]:
+        return list(self._batches.values())
+
+    def batch(self, number: int) -> Batch | None:
+        return self._batches.get(number)
+
     def get(self, source_id: str) -> SourceRecord | None:
         return self._homes[source_id][1] if source_id in self._homes else None
 
     def batch_of(self, source_id: str) -> Batch:
-        return self._homes[source_id][0]
+        return self._batches[self._homes[source_id][0]]
 
     @property
     def next_number(self) -> int:
-        return self.batches[-1].number + 1 if self.batches else 0
+        return next(reversed(self._batches), -1) + 1
 
     @property
     def shard_hashes(self) -> str:
         """Changes whenever the samples do."""
-        return "".join(batch.sha256.get(batch.shard, "") for batch in self.batches)
+        return "".join(batch.files["samples"].sha256 for batch in self.batches if "samples" in batch.files)
 
     def save(self, batch: Batch) -> None:
         write_record(self._folder, f"{LEDGER}/{batch.number:06d}.json", batch)
         self._index(batch)
 
-    def forget(self, source_ids: set[str]) -> list[Batch]:
-        """Take sources out of their batches. Returns the batches that still hold rows of theirs."""
-        homes = [self._homes.pop(source_id) for source_id in source_ids & self._homes.keys()]
-        for batch, source in homes:
-            if source.found:
-                batch.has_evicted_rows, batch.curated_with = True, None
-        changed = {batch.number: batch for batch, _ in homes}.values()
-        for batch in changed:
-            batch.sources = [source for source in batch.sources if source.id not in source_ids]
+    def forget(self, source_ids: Iterable[str]) -> None:
+        """Take sources out of their batches, whose rows of theirs remain to be pruned."""
+        for batch in self._evict(source_ids):
             self.save(batch)
-        return [batch for batch in changed if batch.has_evicted_rows]
 
     def assign_split(self, source: SourceRecord) -> Split:
         """A group keeps its first split. The first three fill all splits; later ones go 8:1:1 by hash."""
         if source.group not in self._splits:
             tenth = int(hashlib.sha256(source.group.encode()).hexdigest(), 16) % 10
-            choices: list[Split] = [
-                split for split in ("train", "val", "test") if split not in self._used_splits
-            ]
+            choices: list[Split] = [split for split in get_args(Split) if split not in self._used_splits]
             choices.append("train" if tenth < 8 else "val" if tenth == 8 else "test")
             self._note_split(source.group, choices[0])
         return self._splits[source.group]
@@ -145,13 +188,19 @@ class Ledger:
         self._splits[group] = split
         self._used_splits.add(split)
 
+    def _evict(self, source_ids: Iterable[str]) -> list[Batch]:
+        leaving = {each: self._homes.pop(each)[0] for each in set(source_ids) if each in self._homes}
+        changed = [self._batches[number] for number in set(leaving.values())]
+        for batch in changed:
+            batch.sources = [source for source in batch.sources if source.id not in leaving]
+            batch.has_evicted_rows = True
+        return changed
+
     def _index(self, batch: Batch) -> None:
-        if batch.number >= self.next_number:
-            self.batches.append(batch)
+        if batch.number not in self._batches:
+            self._evict(batch.source_ids)
+        self._batches[batch.number] = batch
         for source in batch.sources:
-            self._homes[source.id] = (batch, source)
+            self._homes[source.id] = (batch.number, source)
             if source.split:
                 self._note_split(source.group, source.split)
-
-    def _read(self, name: str) -> Batch:
-        return read_record(self._folder, f"{LEDGER}/{name}", Batch)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from handmill.storage.dataset import PARTS
+from handmill.storage.draft import PARTS
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch
 from handmill.storage.records import read_record
@@ -56,24 +56,22 @@ class Review(BaseModel):
         return hashlib.sha256(repr(content).encode()).hexdigest()[:12]
 
 
-def review_of(batch: Batch, reviews: Mapping[str, Review]) -> Review:
-    """The work on all of a batch's sources, from the reviews by source."""
-    return Review.merged(reviews[source.id] for source in batch.sources if source.id in reviews)
+def review_of(source_ids: Iterable[str], reviews: Mapping[str, Review]) -> Review:
+    """The work on all of these sources, from the reviews by source."""
+    return Review.merged(reviews[each] for each in source_ids if each in reviews)
 
 
 def lags(batch: Batch, reviews: Mapping[str, Review]) -> bool:
     """Whether the batch has hands, and its shard does not follow their reviews yet."""
-    return (
-        bool(batch.found) and (batch.curated_with or {}).get("verdicts") != review_of(batch, reviews).digest
-    )
+    return bool(batch.found) and batch.reviews_digest != review_of(batch.source_ids, reviews).digest
 
 
 def review_file(source_id: str) -> str:
     return f"{REVIEWS}/{source_id}.json"
 
 
-def carried_file(source_id: str) -> str:
-    """Holds a source's reviewed hands while its rows are being replaced."""
+def set_aside_file(source_id: str) -> str:
+    """Where format version 1 held a source's reviewed hands, if it was killed while replacing its rows."""
     return f"{PARTS}/reviewed/{source_id}.parquet"
 
 
@@ -102,5 +100,5 @@ def write_review(folder: Folder, source_id: str, review: Review) -> None:
 
 
 def delete_review(folder: Folder, source_id: str) -> None:
-    folder.delete(carried_file(source_id))
+    folder.delete(set_aside_file(source_id))
     folder.delete(review_file(source_id))

@@ -2,8 +2,12 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from handmill.storage.folder import Folder
@@ -29,9 +33,32 @@ def write_tables(
             waiting = pa.concat_tables([waiting, table])
             if whole := len(waiting) // row_group * row_group:
                 writer.write_table(waiting.slice(0, whole), row_group)
-                waiting = waiting.slice(whole)
+                waiting = rows_between(waiting, whole, len(waiting))
         if len(waiting):
             writer.write_table(waiting)
+
+
+def rows_between(table: pa.Table, start: int, stop: int) -> pa.Table:
+    """A copy of the rows. From a `slice`, PyArrow 27's `take` and `filter` give other rows' nested arrays."""
+    return table.take(np.arange(start, stop))
+
+
+def runs_of(table: pa.Table, name: str) -> Iterator[tuple[Any, int, int]]:
+    """Each stretch of rows with one value in the column: that value, and the stretch's start and stop."""
+    runs = pc.run_end_encode(table[name].combine_chunks())
+    stops = runs.run_ends.to_pylist()
+    return zip(runs.values.to_pylist(), [0, *stops], stops, strict=False)
+
+
+def is_empty_table(folder: Folder, name: str) -> bool:
+    with suppress(OSError, pa.ArrowException), folder.open(name) as file:
+        return not pq.read_metadata(file).num_rows
+    return False
+
+
+def read_schema(folder: Folder, name: str) -> pa.Schema:
+    with folder.open(name) as file:
+        return pq.read_schema(file)
 
 
 def read_table(folder: Folder, name: str, columns: Sequence[str] | None = None) -> pa.Table:

@@ -6,28 +6,28 @@ from handmill.annotation.inference.evidence import Evidence
 from handmill.annotation.inference.solve import solve
 from handmill.annotation.progress import Progress
 from handmill.annotation.project import Solution
-from handmill.annotation.publish import Outcome, publish
+from handmill.annotation.publish import Publication, publish
 from handmill.storage.dataset import CONTACT_SHEET
 from handmill.storage.folder import Folder
 from handmill.tasks.report import ProgressArtifact, show_picture
-from handmill.tasks.stage import stage
+from handmill.tasks.task import task
 
 log = logging.getLogger(__name__)
 
 
-@stage("solve")
+@task("Solve all frames")
 def solve_frames(evidence: Evidence, progress: Progress) -> Solution:
     solution = solve(evidence, _also_in_prefect(progress))
     evidence.project.save_solution(solution)
     return solution
 
 
-@stage("write")
-def write_dataset(evidence: Evidence, solution: Solution, out: str, progress: Progress) -> Outcome:
-    outcome = publish(evidence, solution, out, progress)
+@task("Write the dataset")
+def write_dataset(evidence: Evidence, solution: Solution, out: str, progress: Progress) -> Publication:
+    publication = publish(evidence, solution, out, progress)
     if (folder := Folder.at(out)).exists(CONTACT_SHEET):
         show_picture("contact-sheet", "Meshes over their frames.", folder.read(CONTACT_SHEET))
-    return outcome
+    return publication
 
 
 def _also_in_prefect(progress: Progress) -> Progress:

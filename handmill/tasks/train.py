@@ -9,7 +9,7 @@ from prefect.artifacts import create_table_artifact
 
 from handmill.network.settings import Training
 from handmill.tasks.report import ProgressArtifact, show_picture
-from handmill.tasks.stage import stage
+from handmill.tasks.task import task
 
 if TYPE_CHECKING:
     from handmill.network.checkpoint import Description
@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 watcher: ContextVar[Callable[["Description", bool], None]] = ContextVar("watcher", default=lambda *_: None)
 
 
-@stage("train the {settings.preset} preset")
+@task("Train the {settings.preset} preset")
 def train_network(datasets: list[str], out: str, settings: Training) -> str:
     """Returns a line on how the run ended. Only this task loads torch."""
     from handmill.network.training import monitor
     from handmill.network.training import run as training
 
-    run, progress = Path(out).expanduser().resolve(), ProgressArtifact("training-progress", "Steps done")
+    run, progress = Path(out), ProgressArtifact("training-progress", "Steps done")
 
     def show(state: "Description") -> None:
         progress.show(state.step / state.steps)

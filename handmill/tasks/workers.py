@@ -3,15 +3,16 @@
 import ipaddress
 import logging
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from contextvars import copy_context
+from functools import partial
 from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
 
-from prefect import Task
+from prefect.context import hydrated_context, serialize_context
 from prefect.settings import get_current_settings
-from prefect.task_runners import ThreadPoolTaskRunner
-from prefect.utilities.annotations import opaque
 
 from handmill.errors import UsageError
 from handmill.settings import Running
@@ -24,19 +25,21 @@ log = logging.getLogger(__name__)
 
 
 class Threads:
-    def __init__(self, runner: Any) -> None:
-        self._runner = runner
+    """Functions run in the flow's context, so that the tasks that they call belong to its run."""
+
+    def __init__(self, pool: ThreadPoolExecutor) -> None:
+        self._pool = pool
 
     def width(self) -> int:
         """How many sources to have in hand at once. This bounds the scratch disk too."""
         return CORES + _AHEAD
 
-    def submit(self, task: Task[..., Any], **arguments: Any) -> Any:
-        """A future of the task's final state, with the methods of `concurrent.futures.Future`."""
-        return self._runner.submit(task, unvisited(**arguments)).wrapped_future
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """A future with the methods of `concurrent.futures.Future`."""
+        return self._pool.submit(copy_context().run, function, *arguments)
 
-    def run(self, task: Task[..., R], **arguments: Any) -> R:
-        return cast(R, task(**unvisited(**arguments)))
+    def run(self, function: Callable[..., R], *arguments: Any) -> R:
+        return function(*arguments)
 
 
 class Cluster(Threads):
@@ -57,12 +60,12 @@ class Cluster(Threads):
         self._workers = set(workers)
         return sum(workers.values()) + _AHEAD
 
-    def submit(self, task: Task[..., Any], **arguments: Any) -> Any:
-        options = {"return_type": "state", "resources": self._resources, "pure": False}
-        return self._client.submit(task, parameters=arguments, **options)
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        call = partial(_in_context, serialize_context(), function, *arguments)
+        return self._client.submit(call, resources=self._resources, pure=False)
 
-    def run(self, task: Task[..., R], **arguments: Any) -> R:
-        return cast(R, self.submit(task, **arguments).result().result())
+    def run(self, function: Callable[..., R], *arguments: Any) -> R:
+        return cast(R, self.submit(function, *arguments).result())
 
     def _suitable(self) -> dict[str, int]:
         workers = self._client.scheduler_info(n_workers=-1)["workers"]
@@ -70,20 +73,24 @@ class Cluster(Threads):
         return {name: each["nthreads"] for name, each in workers.items() if needed <= set(each["resources"])}
 
 
+def _in_context(context: dict[str, Any], function: Callable[..., R], *arguments: Any) -> R:
+    with hydrated_context(context):
+        return function(*arguments)
+
+
 @contextmanager
 def workers_for(settings: Running) -> Iterator[Threads]:
     if settings.scheduler is None:
-        with ThreadPoolTaskRunner[Any](max_workers=CORES + _AHEAD) as threads:
+        with ThreadPoolExecutor(CORES + _AHEAD) as threads:
             yield Threads(threads)
         return
     try:
-        from prefect_dask.client import PrefectDaskClient
+        from distributed import Client
     except ImportError:
-        raise UsageError("--scheduler needs prefect-dask: install handmill's dask extra") from None
+        raise UsageError("--scheduler needs Dask: install handmill's dask extra") from None
     try:
         _require_reachable_server(settings.scheduler)
-        # DaskTaskRunner would prefer any client that the caller has open, as notebooks do.
-        client = PrefectDaskClient(settings.scheduler, set_as_default=False)
+        client = Client(settings.scheduler, set_as_default=False)
     except OSError as error:
         raise UsageError(f"cannot reach the Dask scheduler at {settings.scheduler}: {error}") from None
     with closing(client):
@@ -100,8 +107,3 @@ def _require_reachable_server(scheduler: str) -> None:
 def _is_loopback(address: str) -> bool:
     host = urlsplit(address if "://" in address else f"//{address}").hostname or "localhost"
     return ipaddress.ip_address(socket.getaddrinfo(host, None)[0][4][0]).is_loopback
-
-
-def unvisited(**arguments: Any) -> dict[str, Any]:
-    """Prefect would otherwise walk through every record of every argument, in search of futures."""
-    return {name: opaque(value) for name, value in arguments.items()}

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from handmill.collection.labels import corrected, label_vertices
 from handmill.errors import UsageError
+from handmill.filtering.thresholds import REASON_CODES, VERDICT_CODES
 from handmill.hand.affine import moved
 from handmill.hand.model import HandModel
+from handmill.reviewing.labels import corrected, label_vertices
 from handmill.storage.reviews import Edit, Review
 from handmill.storage.schema import SCORES, to_numpy
 from handmill.storage.tables import take_rows
-from handmill.web.index import REASON, VERDICT, Index
+from handmill.web.index import Index
 
 _FACTS = ["sample_id", "frame_index", "timestamp", "track_id", "is_left", "origin", "valid", *SCORES]
 _ARRAYS = ("image", "crop", "K", "keypoints", "confidence", "joints_2d", "joints_3d")
@@ -25,9 +26,9 @@ def read_hands(index: Index, rows: np.ndarray) -> Iterator[tuple[np.ndarray, pa.
     """The uncorrected rows of each batch in turn, ascending."""
     for batch, own, places in index.by_batch(rows):
         try:
-            hands = pa.concat_tables(take_rows(index.dataset.folder, batch.hands, places))
+            hands = pa.concat_tables(take_rows(index.dataset.folder, batch.file("hands"), places))
         except (OSError, pa.ArrowInvalid) as error:
-            raise UsageError(f"cannot read {batch.hands} ({error}); run handmill verify") from None
+            raise UsageError(f"cannot read {batch.file('hands')} ({error}); run handmill verify") from None
         if hands["sample_id"].to_pylist() != index.ids_of(own):
             raise UsageError("a run is changing these hands; try again in a moment")
         yield own, hands
@@ -46,8 +47,8 @@ def described(
         source = index.sources[index.source[row]]
         yield facts | {
             "source": source.model_dump(include=_OF_SOURCE),
-            "reason": REASON[index.reason[row]],
-            "verdict": VERDICT[index.verdict[row]],
+            "reason": REASON_CODES[index.reason[row]],
+            "verdict": VERDICT_CODES[index.verdict[row]],
             "can_correct": bool(jpeg and model) and source.kind != "depth",
             "edit": correction.edit if correction else Edit(),
             "image": jpeg and f"data:image/jpeg;base64,{_base64(jpeg)}",

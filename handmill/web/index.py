@@ -2,27 +2,26 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from handmill.errors import UsageError
-from handmill.filtering.thresholds import FILTERS, REASONS
+from handmill.filtering.thresholds import FILTERS, REASON_CODES, VERDICT_CODES
 from handmill.storage.dataset import Dataset
+from handmill.storage.draft import drafted
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, Split
-from handmill.storage.reviews import CORRECTED, PROPAGATED, Review, Verdict, lags, read_reviews
-from handmill.storage.schema import OUTCOMES, SCORES, to_numpy
+from handmill.storage.reviews import CORRECTED, PROPAGATED, Review, lags, read_reviews
+from handmill.storage.schema import OUTCOMES, SCORES, to_codes, to_numpy
 from handmill.storage.tables import read_table
 
 # A text column is held as each value's place in one of these.
-REASON = (None, *REASONS)
-VERDICT = (None, *get_args(Verdict))
 SPLIT = (None, *get_args(Split))
 ORIGIN = (None, CORRECTED, PROPAGATED)
-_COLUMNS = ["sample_id", "timestamp", "track_id", "is_left", "origin", "reason", *SCORES]
+_COLUMNS = ["sample_id", "timestamp", "track_id", "is_left", "source_id", "origin", "reason", *SCORES]
 
 
 class Index:
@@ -32,15 +31,15 @@ class Index:
         self.dataset = dataset
         self.batches, table = _read_outcomes(dataset)
         self.sources = [source for batch in self.batches for source in batch.sources if source.found]
-        self.source_starts = np.cumsum([0, *(source.found for source in self.sources)])
-        self._batch_starts = np.cumsum([0, *(batch.found for batch in self.batches)])
         self.ids = table["sample_id"].combine_chunks()
-        self.source = np.repeat(np.arange(len(self.sources), dtype=np.int32), np.diff(self.source_starts))
-        self.batch = np.repeat(np.arange(len(self.batches), dtype=np.int32), np.diff(self._batch_starts))
+        self.source = to_codes(table["source_id"], [source.id for source in self.sources], np.int32)
+        self.batch = np.asarray(table["batch"])
+        self.source_starts = np.searchsorted(self.source, range(len(self.sources) + 1))
+        self._batch_starts = np.searchsorted(self.batch, range(len(self.batches)))
         self.split = np.array([SPLIT.index(source.split) for source in self.sources], np.uint8)[self.source]
         self.timestamp, self.track, self.is_left = (to_numpy(table, name) for name in _COLUMNS[1:4])
         self.scores = {name: to_numpy(table, name) for name in SCORES}
-        self.reason, self.origin = _codes(table["reason"], REASON), _codes(table["origin"], ORIGIN)
+        self.reason, self.origin = to_codes(table["reason"], REASON_CODES), to_codes(table["origin"], ORIGIN)
         self.verdict = np.zeros(len(table), np.uint8)
         self.reviews: dict[str, Review] = {}
         self.note(read_reviews(dataset.folder, (source.id for source in self.sources)))
@@ -51,10 +50,8 @@ class Index:
     @property
     def thresholds(self) -> dict[str, float]:
         """Those of the latest batch that was filtered."""
-        recipes = (batch.curated_with or {} for batch in reversed(self.batches))
-        found: dict[str, float] = next(
-            (recipe["thresholds"] for recipe in recipes if "thresholds" in recipe), {}
-        )
+        recipes = (filter_settings(batch).get("thresholds") for batch in reversed(self.batches))
+        found: dict[str, float] = next(filter(None, recipes), {})
         return {each.setting: found[each.setting] for each in FILTERS if each.setting in found}
 
     def note(self, reviews: Mapping[str, Review]) -> None:
@@ -63,7 +60,7 @@ class Index:
         after = Review.merged(reviews.values())
         self.reviews = self.reviews | dict(reviews)
         origins = {name: each.columns["origin"] for name, each in after.corrections.items()}
-        self._assign(self.verdict, VERDICT, dict.fromkeys(before.verdicts) | after.verdicts)
+        self._assign(self.verdict, VERDICT_CODES, dict.fromkeys(before.verdicts) | after.verdicts)
         self._assign(self.origin, ORIGIN, dict.fromkeys(before.corrections) | origins)
 
     def rows_of(self, sample_ids: Sequence[str]) -> np.ndarray:
@@ -96,9 +93,6 @@ class Index:
         """The numbers of the batches whose shards do not follow the reviews yet."""
         return {batch.number for batch in self.batches if lags(batch, self.reviews)}
 
-    def review_of(self, source_ids: Iterable[str]) -> Review:
-        return Review.merged(self.reviews[each] for each in source_ids if each in self.reviews)
-
     def _find(self, sample_ids: Iterable[str]) -> tuple[np.ndarray, list[str]]:
         rows = np.flatnonzero(pc.is_in(self.ids, pa.array(list(sample_ids), pa.string())))
         return rows, self.ids_of(rows)
@@ -111,10 +105,6 @@ class Index:
             codes[rows] = [names.index(values[name]) for name in sample_ids]
 
 
-def _codes(column: pa.ChunkedArray, names: Sequence[str | None]) -> np.ndarray:
-    return np.array(pc.index_in(column, pa.array(names)).fill_null(0), np.uint8)
-
-
 def _read_outcomes(dataset: Dataset) -> tuple[list[Batch], pa.Table]:
     """A batch that a run is still writing is left out."""
     batches = [batch for batch in dataset.ledger.batches if batch.found]
@@ -123,16 +113,22 @@ def _read_outcomes(dataset: Dataset) -> tuple[list[Batch], pa.Table]:
         ready = [
             (batch, table) for batch, table in zip(batches, tables, strict=True) if len(table) == batch.found
         ]
-    nothing = OUTCOMES.empty_table().select(_COLUMNS)
-    return [batch for batch, _ in ready], pa.concat_tables([nothing, *(table for _, table in ready)])
+    numbered = (
+        table.append_column("batch", [np.full(len(table), at, np.int32)])
+        for at, (_, table) in enumerate(ready)
+    )
+    nothing = OUTCOMES.empty_table().select(_COLUMNS).append_column("batch", pa.array([], pa.int32()))
+    return [batch for batch, _ in ready], pa.concat_tables([nothing, *numbered])
 
 
 def _outcomes(folder: Folder, batch: Batch) -> pa.Table:
     try:
-        return read_table(folder, batch.outcomes, _COLUMNS)
+        return read_table(folder, name := batch.file("outcomes"), _COLUMNS)
     except (OSError, pa.ArrowInvalid):
-        if batch.curated_with is None or batch.outcomes not in batch.sha256:
+        if "outcomes" not in batch.files or batch.number in drafted(folder):
             return OUTCOMES.empty_table()
-        raise UsageError(
-            f"{folder.uri}/{batch.outcomes} is missing or damaged; run handmill verify"
-        ) from None
+        raise UsageError(f"{folder.uri}/{name} is missing or damaged; run handmill verify") from None
+
+
+def filter_settings(batch: Batch) -> dict[str, Any]:
+    return batch.filtered_with.settings if batch.filtered_with else {}

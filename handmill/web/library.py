@@ -96,10 +96,8 @@ class Library:
         from handmill.collection.curate import settle
         from handmill.sharing.card import CARD, write_card
 
-        numbers = self.index.unsettled()
         with Dataset.edit(self._folder.uri) as dataset:
-            lagging = [batch for batch in dataset.ledger.batches if batch.number in numbers]
-            settle(dataset, lagging, refilter=False)
+            settle(dataset)
             for name, renew in ((CARD, write_card), (CONTACT_SHEET, write_contact_sheet)):
                 if self._folder.exists(name):
                     renew(dataset)

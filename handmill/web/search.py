@@ -8,10 +8,19 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from handmill.filtering.thresholds import FILTERS, NOT_FITTED, OVER_CAP, REASONS, REJECTED
+from handmill.filtering.thresholds import (
+    FILTERS,
+    NOT_FITTED,
+    OVER_CAP,
+    REASON_CODES,
+    REASONS,
+    VERDICT_CODES,
+    after_review,
+    first_failed,
+)
 from handmill.storage.ledger import Split
 from handmill.storage.schema import SCORES
-from handmill.web.index import REASON, SPLIT, VERDICT, Index
+from handmill.web.index import SPLIT, Index, filter_settings
 
 BINS = 32
 _SOURCES_LISTED = 200
@@ -97,7 +106,7 @@ class Search:
         groups = {"all": True, "kept": kept, "dropped": ~kept}
         groups |= {"lost": (now == 0) & ~kept, "gained": (now != 0) & kept}
         in_outcome = (
-            causes == REASON.index(query.outcome) if query.outcome in REASONS else groups[query.outcome]
+            causes == REASON_CODES.index(query.outcome) if query.outcome in REASONS else groups[query.outcome]
         )
         in_traits, in_ranges = self._has_traits(query), self._in_ranges(query)
         titled = np.array([query.title.casefold() in title for title in self._titles], bool)
@@ -105,7 +114,7 @@ class Search:
         scope = in_traits & chosen[index.source]
         counted = scope & in_ranges
         rows = np.flatnonzero(counted & in_outcome)
-        funnel = np.bincount(causes[counted], minlength=len(REASON))
+        funnel = np.bincount(causes[counted], minlength=len(REASON_CODES))
         summary = {
             "count": len(rows),
             "funnel": dict(zip(("kept", *REASONS), funnel, strict=True)),
@@ -117,29 +126,24 @@ class Search:
         return Selection(rows, index.ids, causes, summary)
 
     def _causes(self, thresholds: dict[str, float]) -> np.ndarray:
-        """Why each hand is dropped, as its place in REASON; 0 if it is kept."""
+        """Why each hand is dropped, as its place in REASON_CODES; 0 if it is kept."""
         reasons = self._previewed(thresholds) if thresholds else self.index.reason
-        verdicts = self.index.verdict
-        has_fit = (reasons != REASON.index(NOT_FITTED)) | (self.index.origin != 0)
-        is_rescued = has_fit & (verdicts == VERDICT.index("accept"))
-        return np.where(verdicts == VERDICT.index("reject"), REASON.index(REJECTED), reasons * ~is_rescued)
+        has_fit = (reasons != REASON_CODES.index(NOT_FITTED)) | (self.index.origin != 0)
+        return after_review(reasons, self.index.verdict, has_fit)
 
     def _previewed(self, changes: dict[str, float]) -> np.ndarray:
         index = self.index
-        thresholds, reasons = index.thresholds | changes, np.zeros(len(index), np.uint8)
-        for each in reversed(FILTERS):
-            if each.setting in thresholds:
-                passes = each.passes(index.scores[each.score], thresholds[each.setting])
-                reasons[~passes] = REASON.index(each.reason)
-        caps = np.array([(batch.curated_with or {}).get("max_per_video", 0) for batch in index.batches], int)
-        is_fixed = (caps == 0)[index.batch] | (index.reason == REASON.index(NOT_FITTED))
+        has_fit = index.reason != REASON_CODES.index(NOT_FITTED)
+        reasons = first_failed(index.scores | {"valid": has_fit}, index.thresholds | changes)
+        caps = np.array([filter_settings(batch).get("max_per_video") or 0 for batch in index.batches], int)
+        is_fixed = (caps == 0)[index.batch] | ~has_fit
         reasons[is_fixed] = index.reason[is_fixed]
         # A run would choose afresh within the cap. Here the present choice stays and is topped up.
         starts, passing = index.source_starts[:-1], (reasons == 0) & ~is_fixed
         spare = passing & (index.reason != 0)
         room = caps[index.batch[starts]] - np.bincount(index.source[passing & ~spare], minlength=len(starts))
         before = np.cumsum(spare) - spare
-        reasons[spare & (before >= (before[starts] + room)[index.source])] = REASON.index(OVER_CAP)
+        reasons[spare & (before >= (before[starts] + room)[index.source])] = REASON_CODES.index(OVER_CAP)
         return reasons
 
     def _has_traits(self, query: Query) -> np.ndarray:
@@ -152,7 +156,7 @@ class Search:
         if query.review == "corrected":
             mask &= index.origin != 0
         elif query.review:
-            mask &= index.verdict == VERDICT.index(None if query.review == "none" else query.review)
+            mask &= index.verdict == VERDICT_CODES.index(None if query.review == "none" else query.review)
         return mask
 
     def _in_ranges(self, query: Query) -> np.ndarray:

@@ -9,12 +9,12 @@ from pydantic import BaseModel, Field
 from starlette.routing import Route
 
 from handmill.errors import UsageError
-from handmill.filtering.thresholds import FILTERS, REASONS
+from handmill.filtering.thresholds import FILTERS, REASON_CODES, REASONS, VERDICT_CODES
 from handmill.hand.model import HandModel
 from handmill.settings import Thresholds
-from handmill.storage.reviews import Edit, Review, Verdict
+from handmill.storage.reviews import Edit, Review, Verdict, review_of
 from handmill.web.hands import described, read_hands
-from handmill.web.index import ORIGIN, REASON, VERDICT, Index
+from handmill.web.index import ORIGIN, Index
 from handmill.web.library import Library
 from handmill.web.search import Query, Selection
 from handmill.web.server import route
@@ -108,7 +108,7 @@ class Viewer:
     def page(self, page: Page) -> dict[str, Any]:
         selection = self._selection(page.query.model_dump_json(), page.visit, self._library.edition)
         rows = selection.rows[page.start : page.start + page.size]
-        causes = [REASON[cause] for cause in selection.causes[rows]]
+        causes = [REASON_CODES[cause] for cause in selection.causes[rows]]
         return selection.summary | {"ids": selection.ids.take(rows).to_pylist(), "causes": causes}
 
     def hands(self, wanted: Several) -> list[dict[str, Any]]:
@@ -116,7 +116,9 @@ class Viewer:
         hands = {
             hand["sample_id"]: hand
             for rows, table in read_hands(index, index.rows_of(wanted.ids))
-            for hand in described(index, self._model, rows, table, index.review_of(_sources(index, rows)))
+            for hand in described(
+                index, self._model, rows, table, review_of(_sources(index, rows), index.reviews)
+            )
         }
         return [hands[name] for name in wanted.ids]
 
@@ -124,8 +126,8 @@ class Viewer:
         index = self._library.index
         rows = index.track_around(index.rows_of([hand.id])[0], _TRACK_REACH)
         return [
-            {"sample_id": name, "timestamp": index.timestamp[row], "reason": REASON[index.reason[row]]}
-            | {"verdict": VERDICT[index.verdict[row]], "origin": ORIGIN[index.origin[row]]}
+            {"sample_id": name, "timestamp": index.timestamp[row], "reason": REASON_CODES[index.reason[row]]}
+            | {"verdict": VERDICT_CODES[index.verdict[row]], "origin": ORIGIN[index.origin[row]]}
             for name, row in zip(index.ids_of(rows), rows, strict=True)
         ]
 
@@ -151,7 +153,7 @@ class Viewer:
 
     def correct(self, asked: Correcting) -> list[dict[str, Any]]:
         """The hand and its neighbours in the track, as the correction leaves them."""
-        from handmill.collection.corrections import REACH_FRAMES, correct, reach  # loads the solver
+        from handmill.reviewing.corrections import REACH_FRAMES, correct, reach  # loads the solver
 
         index, model = self._library.index, self._model
         if not model or not self.hands(Several(ids=[asked.id]))[0]["can_correct"]:
@@ -163,9 +165,9 @@ class Viewer:
             self._library.revise(
                 source_ids, lambda _, review: correct(model, track, place, asked.edit, review)
             )
-            review = self._library.index.review_of(source_ids)
+            review = review_of(source_ids, self._library.index.reviews)
         else:
-            review = correct(model, track, place, asked.edit, index.review_of(source_ids))
+            review = correct(model, track, place, asked.edit, review_of(source_ids, index.reviews))
         near = reach(track, place)
         return list(described(index, model, rows[near], track.take(near), review))
 

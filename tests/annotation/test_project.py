@@ -17,8 +17,8 @@ from handmill.annotation.inference.evidence import Evidence
 from handmill.annotation.inference.solve import solve
 from handmill.annotation.project import Project
 from handmill.annotation.publish import check_destination, publish
-from handmill.collection.labels import label_vertices
 from handmill.errors import UsageError
+from handmill.reviewing.labels import label_vertices
 from handmill.sharing.export import export
 from handmill.sharing.verify import verify
 from handmill.storage.dataset import Dataset

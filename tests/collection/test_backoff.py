@@ -3,10 +3,14 @@ import os
 import pytest
 
 from handmill.collection.backoff import Refusals
-from handmill.collection.job import Job
+from handmill.collection.choices import Choices
+from handmill.collection.run import describe_detector
+from handmill.collection.worklist import Worklist
 from handmill.errors import PermanentError, RateLimitError, SourceError
-from handmill.media.sources import link_source
+from handmill.hand.model import load_model
+from handmill.media.sources import Source, link_source
 from handmill.settings import Settings
+from handmill.storage.dataset import Dataset, Info, ModelInfo
 from handmill.storage.ledger import SourceRecord
 
 LINKS = [link_source(f"https://a.example/{number}.mp4") for number in range(12)]
@@ -33,8 +37,10 @@ def test_links_that_always_fail_cannot_hold_up_the_rest_in_every_run():
 
 def test_fresh_cookies_or_another_proxy_give_refused_links_another_try(tmp_path):
     def key(kind="link", **settings):
-        return Job("", "", Settings(**settings), {"name": "builtin", "sha256": None}).failure_key(kind)
+        worklist = Worklist(dataset, Choices(Settings(**settings)), describe_detector, afresh=False)
+        return worklist.failure_key(Source("a", "a", kind))
 
+    dataset = Dataset.create(tmp_path / "out", Info(model=ModelInfo.of(load_model())))
     (cookies := tmp_path / "cookies.txt").touch()
     before = key(cookies=cookies)
     assert key() != before == key(cookies=cookies)

@@ -3,8 +3,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from handmill.collection import crops
 from handmill.hand.affine import moved
+from handmill.stages import crops
 
 
 @given(

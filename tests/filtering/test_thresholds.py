@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from handmill.collection import crops
 from handmill.detection.catalogue import BUILTIN, OPENPOSE
 from handmill.detection.description import DetectorInfo
 from handmill.filtering.scores import keypoint_scores, sharpness
 from handmill.filtering.thresholds import FILTERS, NOT_FITTED, judge, thresholds_for
 from handmill.media.photos import read_photo
 from handmill.settings import Thresholds
+from handmill.stages import crops
 
 DEFAULTS = thresholds_for(BUILTIN, Thresholds())
 

@@ -57,9 +57,9 @@ def collect_in_small_steps(links, out, api_url, started):
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     import handmill
-    from handmill.collection import extract, pool
+    from handmill.collection import batches, extract
 
-    extract.PART_S, pool.BATCH_HANDS = 1, 8
+    extract.PART_S, batches.BATCH_HANDS = 1, 8
     with temporary_settings({PREFECT_API_URL: api_url}):
         started.set()
         sys.exit(not handmill.collect(links, out).ok)

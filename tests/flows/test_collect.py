@@ -115,9 +115,9 @@ def test_new_thresholds_and_caps_reuse_the_fits(site, tmp_path):
     for selection in ("coverage", "random"):
         capped = handmill.collect(link, tmp_path, max_per_video=3, selection=selection)
         assert len(samples(tmp_path)) == 3 and capped.dropped["over_cap"] == len(whole) - 3
-    strict = handmill.collect(link, tmp_path, min_size_px=5000)
+    strict = handmill.collect(link, tmp_path, min_size_px=5000, reset="max-per-video")
     assert strict.dropped == {"too_small": strict.found} and samples(tmp_path).schema == whole.schema
-    handmill.collect(link, tmp_path)
+    handmill.collect(link, tmp_path, reset="all")
     assert samples(tmp_path).equals(whole)
     assert (site.requests, hands.stat().st_mtime_ns) == (requests, fitted_at)
 
@@ -127,9 +127,9 @@ def test_a_new_rate_replaces_the_rows_of_the_listed_source_only(clips, tmp_path)
     before = samples(tmp_path)
     summary = handmill.collect(clips / "a.mp4", tmp_path, fps=15)
     after = samples(tmp_path)
-    assert summary.frames == 24 and len(rows_of(after, "a.mp4")) == summary.kept > len(
-        rows_of(before, "a.mp4")
-    )
+    [source], [change] = summary.sources, summary.changes
+    assert source.frames == 24 and len(rows_of(after, "a.mp4")) == source.kept == change.after
+    assert source.kept > change.before == len(rows_of(before, "a.mp4")) and summary.kept == len(after)
     assert rows_of(after, "b.mp4").equals(rows_of(before, "b.mp4"))
     assert set(rows_of(after, "a.mp4")["split"].to_pylist()) == {"train"}
 
@@ -174,10 +174,12 @@ def test_a_dataset_refuses_a_second_hand_model(data, clips, tmp_path):
     stand_in = data / "mano_layout" / "stand_in_right.pkl"
     assert handmill.collect(clips / "a.mp4", tmp_path, model=stand_in).kept
     assert Dataset.open(tmp_path).info.model.name == "MANO"
-    before = snapshot(tmp_path)
+    assert handmill.collect(clips / "b.mp4", tmp_path).sources[0].kept, "it remembers its model"
+    handmill.collect(clips / "a.mp4", other := tmp_path / "open-hand")
+    before = snapshot(other)
     with pytest.raises(handmill.UsageError, match="cannot mix"):
-        handmill.collect(clips / "b.mp4", tmp_path)
-    assert snapshot(tmp_path) == before
+        handmill.collect(clips / "b.mp4", other, model=stand_in)
+    assert snapshot(other) == before
 
 
 def test_another_solver_refits_the_stored_detections(site, tmp_path):

@@ -3,15 +3,14 @@ import os
 import sqlite3
 import subprocess
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 
 from benchmarks.harness import free_port
-from handmill.flows.server import own_server
-from handmill.flows.server_process import _database_setup
-from tests.flows.runs import cli, samples
+from handmill.launch.server import SERVER_MODULE, own_server
+from tests.flows.runs import cli, samples, wait_for
 
 
 def test_demo_says_that_it_is_synthetic_and_status_agrees(tmp_path):
@@ -38,7 +37,7 @@ def test_a_run_without_a_server_keeps_its_records_and_no_credentials(site, tmp_p
     database = sqlite3.connect(tmp_path / "prefect" / "prefect.db")
     assert database.execute("select state_type from flow_run").fetchall() == [("FAILED",)]
     tasks = dict(database.execute("select name, state_type from task_run"))
-    assert tasks["filter and write batch 0"] == tasks["detect a"] == "COMPLETED"
+    assert tasks["Write batch 0"] == tasks["Detect hands in a"] == "COMPLETED"
     assert database.execute("select count(*) from log where message like 'Kept 2 of%'").fetchone() == (1,)
     written = [path.read_bytes() for name in ("out", "prefect") for path in (tmp_path / name).rglob("*.*")]
     assert not any(b"hunter2" in content for content in [*written, (run.stdout + run.stderr).encode()])
@@ -86,15 +85,14 @@ def test_the_own_server_is_reached_without_the_proxy(clips, tmp_path, scheme):
     assert (run.returncode, run.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("has_flows", [False, True])
-def test_a_database_whose_setup_was_killed_is_made_anew_unless_it_holds_work(tmp_path, has_flows):
-    with closing(sqlite3.connect(database := tmp_path / "prefect.db")) as connection:
-        connection.executescript(
-            "CREATE TABLE flow (name);" + "INSERT INTO flow VALUES ('mine');" * has_flows
-        )
-    (tmp_path / "prefect.db.unfinished").touch()
-    with _database_setup(tmp_path):
-        assert database.exists() == has_flows
+def test_a_first_start_that_is_killed_leaves_no_half_made_database(tmp_path):
+    command = [sys.executable, "-m", SERVER_MODULE, "0", "api"]
+    with subprocess.Popen(
+        command, env=os.environ | {"PREFECT_HOME": str(tmp_path)}, stdin=subprocess.PIPE
+    ) as server:
+        wait_for(lambda: list(tmp_path.glob("*/migrated.db")))
+        server.kill()
+    assert not (tmp_path / "prefect.db").exists()
 
 
 def test_fit_writes_a_row_for_each_row(clip, tmp_path):

@@ -8,10 +8,9 @@ import imageio_ffmpeg
 import pytest
 
 import handmill
-from handmill.collection import backoff
+from handmill.collection import backoff, downloads
 from handmill.media import process
 from handmill.storage.dataset import Dataset
-from handmill.tasks import extract
 from tests import loopback
 from tests.flows.runs import samples
 
@@ -65,9 +64,9 @@ def test_a_brief_rate_limit_is_waited_out(site, tmp_path):
 
 
 def test_downloads_from_one_site_keep_their_pace(site, tmp_path, monkeypatch):
-    starts, download = [], extract.download
+    starts, download = [], downloads.download
     monkeypatch.setattr(
-        extract, "download", lambda *a, **k: starts.append(time.monotonic()) or download(*a, **k)
+        downloads, "download", lambda *a, **k: starts.append(time.monotonic()) or download(*a, **k)
     )
     handmill.collect([site.url(f"{name}.mp4") for name in "abc"], tmp_path, pace_s=1.5)
     assert len(starts) == 3 and starts[2] - starts[0] > 2

@@ -59,12 +59,12 @@ def test_a_kill_at_any_moment_and_a_rerun_give_the_rows_of_an_undisturbed_run(si
 def test_finished_parts_of_a_long_video_are_not_detected_again(clips, prefect_url, tmp_path, monkeypatch):
     detected, detect_part = [], extract._detect_part
 
-    def failing_once(job, record, part, *rest):
+    def failing_once(job, media, part, *rest):
         detected.append(part.number)
         if detected.count(1) == 1 == part.number:
             wait_for(lambda: list(tmp_path.glob("parts/*/*-0000.npz")))
             raise SourceError("the disk hiccuped")
-        detect_part(job, record, part, *rest)
+        detect_part(job, media, part, *rest)
 
     monkeypatch.setattr(extract, "_detect_part", failing_once)
     assert not handmill.collect(clips / "long.mp4", tmp_path, fps=0.5).ok

@@ -4,18 +4,18 @@ from functools import cache
 
 import numpy as np
 
-from handmill.collection.commit import commit, write_hands
-from handmill.collection.detections import detection_rows, detection_table
-from handmill.collection.fit import hands_table
 from handmill.detection.protocol import Hand
 from handmill.detection.tracking import TrackedHand
 from handmill.fitting.api import fit
 from handmill.hand.model import load_model
 from handmill.hand.synthetic import demo_clip
 from handmill.media.frame import Frame
+from handmill.stages.detect import detection_rows, detection_table
+from handmill.stages.fit import with_fit
 from handmill.storage.dataset import Dataset
-from handmill.storage.ledger import Batch, SourceRecord
+from handmill.storage.ledger import SourceRecord
 from handmill.storage.schema import to_numpy
+from tests.collecting import add_batch
 
 TINY = {"encoder": "test_resnet", "pretrained": False, "batch_size": 8, "max_steps": 6}
 
@@ -33,9 +33,7 @@ def build(out, **sources):
             rows = [_row(source, index) for index in indices]
             detections = detection_table([row | {"sample_id": f"{name}-{n}"} for n, row in enumerate(rows)])
             fitted = fit(*(to_numpy(detections, column) for column in ("keypoints", "is_left", "K")))
-            batch = Batch(number=dataset.ledger.next_number, sources=[source], origin="annotate")
-            batch.sha256[batch.hands] = write_hands(dataset.folder, batch, [hands_table(detections, fitted)])
-            commit(dataset, batch)
+            add_batch(dataset, [source], with_fit(detections, fitted), origin="annotate")
     return str(out)
 
 

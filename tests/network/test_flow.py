@@ -3,7 +3,7 @@
 from prefect.artifacts import Artifact
 
 from handmill.cli import app
-from handmill.flows.server import own_server
+from handmill.launch.server import own_server
 from handmill.network.checkpoint import read_description
 
 

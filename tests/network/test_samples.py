@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 import handmill
-from handmill.collection import crops
 from handmill.errors import UsageError
 from handmill.hand.affine import compose, inverse, moved
 from handmill.hand.camera import project
@@ -22,6 +21,7 @@ from handmill.network.data import samples as reader
 from handmill.network.data import views
 from handmill.network.data.rendered import WithRendered, chances_to_stay
 from handmill.network.data.samples import Draw, HandDataset, training_batches
+from handmill.stages import crops
 from tests.network.building import build
 
 

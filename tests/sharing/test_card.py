@@ -32,6 +32,7 @@ def test_the_card_has_counts_sources_licences_and_settings_but_no_path(made):
         "Creative Commons Attribution",
         "Apache-2.0",
         "`max_per_video` | 500",
+        "fps 5",
     ):
         assert fact in text
     assert "private-folder" not in text and "<script" not in text and "Non-commercial" not in text

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from pycocotools.coco import COCO
 
-from handmill.collection import crops
 from handmill.errors import UsageError
 from handmill.hand.affine import moved
 from handmill.hand.skinning import pose_hand
 from handmill.media.probing import probe
 from handmill.media.video import read_frames
 from handmill.sharing.export import export
+from handmill.stages import crops
 from handmill.storage.dataset import Dataset
 from handmill.storage.reviews import Review, write_review
 from handmill.storage.schema import PARAMETERS, to_numpy

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from handmill.collection.labels import label_vertices
 from handmill.hand.skinning import pose_hand
+from handmill.reviewing.labels import label_vertices
 from handmill.sharing.export import export
 from handmill.sharing.fingerprint import with_fingerprints
 from handmill.sharing.labels import Manifest

@@ -9,13 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from handmill.collection import crops
-from handmill.collection.labels import label_vertices
 from handmill.errors import BotCheckError, UsageError
 from handmill.hand.camera import project
 from handmill.media.probing import probe
 from handmill.media.sources import content_digest, link_source
 from handmill.media.video import read_frames
+from handmill.reviewing.labels import label_vertices
 from handmill.sharing import downloader
 from handmill.sharing.comparison import Look
 from handmill.sharing.export import export
@@ -23,6 +22,7 @@ from handmill.sharing.matching import pair_in_order
 from handmill.sharing.options import Fetching
 from handmill.sharing.restore import restore
 from handmill.sharing.verify import verify
+from handmill.stages import crops
 from handmill.storage.dataset import Dataset
 from handmill.storage.schema import to_numpy
 from tests.loopback import serve

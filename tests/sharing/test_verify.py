@@ -1,8 +1,13 @@
 import shutil
 
+import pyarrow.compute as pc
 import pytest
 
+from handmill.collection.curate import settle
 from handmill.storage.dataset import Dataset
+from handmill.storage.folder import Folder
+from handmill.storage.reviews import Review, write_review
+from tests.collecting import killed_after
 from tests.sharing.building import samples_of
 
 
@@ -70,13 +75,16 @@ def test_repair_keeps_a_shard_whose_hands_are_damaged_and_files_that_are_not_its
     ).read_bytes()
 
 
-def test_an_unfinished_batch_is_no_damage(made, copy, run):
-    ledger = Dataset.open(copy).ledger
-    ledger.batches[1].curated_with = None
-    ledger.save(ledger.batches[1])
-    delete(copy / "samples/000001.parquet")
-    shutil.copy(copy / "hands/000001.parquet", copy / "hands/000002.parquet")
+@pytest.mark.parametrize("survived", range(3))
+def test_a_change_that_is_killed_is_no_damage_and_the_next_writer_finishes_it(made, copy, run, survived):
+    write_review(Folder.at(copy), "-aB3_dEfGh0", Review(verdicts={rejected(made): "reject"}))
+    with Dataset.edit(copy) as dataset, killed_after(survived, ("ledger/", "outcomes/", "samples/")):
+        settle(dataset)
     status, said = run("verify", copy)
-    assert status == 0 and "unfinished: samples/000001.parquet" in said and "unfinished: hands/000002" in said
+    assert status == 0 and "unfinished: samples/000001.parquet" in said
     assert "Sound" in run("verify", copy, "--repair")[1]
-    assert samples_of(copy).equals(samples_of(made.folder))
+    assert samples_of(copy).equals(samples_of(made.folder).filter(pc.field("sample_id") != rejected(made)))
+
+
+def rejected(made):
+    return samples_of(made.folder)["sample_id"][-1].as_py()

@@ -1,6 +1,7 @@
 import json
 import multiprocessing
 import os
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -8,13 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import handmill
 from handmill.errors import UsageError
 from handmill.storage.claim import BusyError, claim
 from handmill.storage.dataset import Dataset
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, Ledger, SourceRecord
 from handmill.storage.schema import HANDS, to_numpy, to_table
-from handmill.storage.tables import read_table, stream_tables, take_rows, write_tables
+from handmill.storage.tables import read_table, rows_between, stream_tables, take_rows, write_tables
 
 NUMBERS = pa.schema({"n": pa.int64()})
 
@@ -114,3 +116,25 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "dataset.json").write_text('{"format_version": 99}')
     with pytest.raises(UsageError, match="newer handmill"):
         Dataset.open(tmp_path)
+
+
+@given(start=st.integers(0, 8), seed=st.integers(0, 99))
+def test_rows_taken_from_a_stretch_are_its_own(start, seed):
+    joints = np.random.default_rng(seed).random((10, 21, 3), np.float32)
+    chosen = np.arange(10 - start) % 2 == 1
+    table = to_table(pa.schema([HANDS.field("joints_3d")]), {"joints_3d": joints})
+    stretch = rows_between(table, start, 10)
+    for taken in (stretch.filter(chosen), stretch.take(np.flatnonzero(chosen))):
+        np.testing.assert_array_equal(to_numpy(taken, "joints_3d"), joints[start:][chosen])
+
+
+def test_only_the_table_module_slices_a_table():
+    modules = Path(handmill.__file__).parent.rglob("*.py")
+    assert [path.name for path in modules if ".slice(" in path.read_text("utf-8")] == ["tables.py"]
+
+
+@pytest.mark.parametrize("location", ["", " ", "two\nlines"])
+def test_a_folder_is_named_on_one_line(location):
+    assert Folder.at("hands\n").uri == Folder.at("hands").uri
+    with pytest.raises(UsageError, match="on one line"):
+        Folder.at(location)

@@ -5,9 +5,6 @@ from functools import cache
 import numpy as np
 import pyarrow.dataset
 
-from handmill.collection.commit import commit, write_hands
-from handmill.collection.detections import detection_rows, detection_table
-from handmill.collection.fit import fit_detections
 from handmill.detection.description import DetectorInfo
 from handmill.detection.protocol import Hand
 from handmill.detection.tracking import TrackedHand
@@ -15,9 +12,12 @@ from handmill.filtering.thresholds import FILTERS
 from handmill.hand.model import load_model
 from handmill.hand.synthetic import demo_clip
 from handmill.media.frame import Frame
+from handmill.stages.detect import detection_rows, detection_table
+from handmill.stages.filter import Filter
+from handmill.stages.fit import FitHands
 from handmill.storage.dataset import Dataset
-from handmill.storage.ledger import Batch, SourceRecord
-from handmill.storage.schema import HANDS
+from handmill.storage.ledger import SourceRecord
+from tests.collecting import add_batch
 
 HOSTILE = '<img src=x onerror="document.title=1"> **bold** [a](b) </button>'
 # Only confidence drops hands, whatever the defaults are.
@@ -33,7 +33,7 @@ def clip():
 def detections(source_id, frames, *, is_left=False, confidence=lambda frame: 0.9, hands=None, **facts):
     """A source's record and rows. `hands` turns a frame and its true joints into each track's joints."""
     source = SourceRecord(
-        id=source_id, uri=f"/videos/{source_id}.mp4", kind="video", frames=len(frames), **facts
+        id=source_id, uri=f"videos/{source_id}.mp4", kind="video", frames=len(frames), **facts
     )
     rows = []
     for index in frames:
@@ -49,18 +49,16 @@ def detections(source_id, frames, *, is_left=False, confidence=lambda frame: 0.9
     return source, rows
 
 
-def add(out, *sources, origin="collect", schema=HANDS, change=lambda table: table, **settings):
+def add(out, *sources, origin="collect", change=lambda table: table, **thresholds):
     """Commit the sources as one batch, in place of any earlier rows of theirs."""
-    with Dataset.create_or_edit(out) as dataset:
-        dataset.update(settings=LENIENT | {"min_confidence": 0.5} | settings)
-        records, rows = [source for source, _ in sources], [row for _, own in sources for row in own]
-        batch = Batch(
-            number=dataset.ledger.next_number, sources=records, origin=origin, detector={"name": "true"}
-        )
-        if rows:
-            hands = fit_detections([detection_table(rows)], dataset.model, "fast", DetectorInfo(name="true"))
-            batch.sha256[batch.hands] = write_hands(dataset.folder, batch, map(change, hands), schema)
-        commit(dataset, batch)
+    thresholds = LENIENT | {"min_confidence": 0.5} | thresholds
+    stage = Filter(thresholds=thresholds, max_per_video=500) if origin == "collect" else Filter()
+    records, rows = [source for source, _ in sources], [row for _, own in sources for row in own]
+    made = {"detector": DetectorInfo(name="true"), "stages": [FitHands().provenance]}
+    with Dataset.create_or_edit(out, origin=origin) as dataset:
+        dataset.update(settings=thresholds)
+        hands = change(FitHands()(detection_table(rows))) if rows else None
+        add_batch(dataset, records, hands, origin=origin, filtered_with=stage.provenance, **made)
     return out
 
 

@@ -1,22 +1,21 @@
 """A correction, its spread, and people's work under later runs."""
 
-from unittest.mock import patch
-
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from handmill.collection.commit import write_hands
-from handmill.collection.curate import settle
-from handmill.collection.labels import label_vertices
+from handmill.collection.curate import commit
 from handmill.hand.model import load_model
+from handmill.reviewing.labels import label_vertices
+from handmill.sharing.verify import verify
 from handmill.storage.dataset import Dataset
-from handmill.storage.ledger import Ledger
-from handmill.storage.reviews import Edit, carried_file
+from handmill.storage.draft import Draft
+from handmill.storage.reviews import Edit
 from handmill.storage.schema import HANDS, SAMPLES, to_numpy, to_table
 from handmill.storage.tables import read_table
 from handmill.web.library import Library
 from handmill.web.viewer import Correcting, Verdicts, Viewer
+from tests.collecting import killed_after
 from tests.web.datasets import INDEX_TIP, add, bent, clip, detections, samples
 
 
@@ -83,10 +82,10 @@ def test_a_refit_leaves_a_correction_alone(out):
     before = review(out, {"bent-000009-0": "reject"}, at_4=true_tip(4))
     with Dataset.edit(out) as dataset:
         batch = dataset.ledger.batch_of("bent")
-        hands = read_table(dataset.folder, batch.hands)
+        hands = read_table(dataset.folder, batch.file("hands"))
         refitted = to_table(HANDS, {"betas": to_numpy(hands, "betas") + 1}, base=hands)
-        batch.sha256[batch.hands], batch.curated_with = write_hands(dataset.folder, batch, [refitted]), None
-        settle(dataset)
+        (draft := Draft(batch)).write(dataset.folder, "hands", HANDS, [refitted])
+        commit(dataset, draft)
     after = samples(out)
     assert after["mirror-000000-0"] != before["mirror-000000-0"]
     assert after["bent-000004-0"] == before["bent-000004-0"]
@@ -103,12 +102,12 @@ def test_work_outlasts_detection_at_another_rate(out, frames):
     assert "bent-000008-0" not in after
     dataset = Dataset.open(out)
     batch = dataset.ledger.batch_of("bent")
-    hands = read_table(dataset.folder, batch.hands).to_pylist()
+    hands = read_table(dataset.folder, batch.file("hands")).to_pylist()
     places = [(row["source_id"] == "bent", row["frame_index"]) for row in hands]
     assert places == sorted(set(places))
     assert len(hands) == batch.found
     assert len({(row["source_id"], row["track_id"]) for row in hands}) == 2
-    assert batch.sha256[batch.hands] == dataset.folder.sha256(batch.hands)
+    assert batch.files["hands"].sha256 == dataset.folder.sha256(batch.file("hands"))
 
 
 def test_a_verdict_stays_with_its_hand_when_another_takes_its_number(out):
@@ -118,17 +117,12 @@ def test_a_verdict_stays_with_its_hand_when_another_takes_its_number(out):
     assert np.allclose(kept["keypoints"], clip().joints_2d[4] - (200, 0))
 
 
-def test_work_outlasts_a_run_that_dies_between_the_old_rows_and_the_new(out):
-    before, save = review(out, at_4=true_tip(4)), Ledger.save
-
-    def die_at_the_new_batch(ledger, batch):
-        if batch.number == 2:
-            raise KeyboardInterrupt
-        save(ledger, batch)
-
-    with patch.object(Ledger, "save", die_at_the_new_batch), pytest.raises(KeyboardInterrupt):
+@pytest.mark.parametrize("survived", range(8))
+def test_work_outlasts_a_run_that_dies_between_the_old_rows_and_the_new(out, survived):
+    before = review(out, at_4=true_tip(4))
+    with killed_after(survived, ("ledger/", "hands/", "outcomes/", "samples/")) as stopped:
         add(out, detections("bent", [20]))
-    assert "bent-000004-0" not in samples(out)
+    assert stopped and label(samples(out)["bent-000004-0"]) == label(before["bent-000004-0"])
     add(out, detections("bent", [20]))
     assert label(samples(out)["bent-000004-0"]) == label(before["bent-000004-0"])
-    assert not (out / carried_file("bent")).exists()
+    assert not list(verify(Dataset.open(out)))

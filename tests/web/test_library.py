@@ -10,11 +10,13 @@ from hypothesis import strategies as st
 from moto.server import ThreadedMotoServer
 from pyarrow import fs
 
-from handmill.collection.curate import settle
-from handmill.collection.labels import label_vertices
+from handmill.collection.batches import Pending, Recipe
+from handmill.collection.curate import commit
 from handmill.collection.summary import Summary
 from handmill.errors import UsageError
 from handmill.hand.model import load_model
+from handmill.reviewing.labels import label_vertices
+from handmill.settings import Settings
 from handmill.storage.dataset import Dataset
 from handmill.storage.reviews import Edit
 from handmill.storage.schema import HANDS, SAMPLES, to_table
@@ -28,12 +30,18 @@ def reject(viewer, *ids):
     viewer.judge(Verdicts(verdicts=dict.fromkeys(ids, "reject")))
 
 
+def filter_again(dataset, **changes):
+    dataset.update(settings=dataset.info.settings | changes)
+    for batch in dataset.ledger.batches:
+        Recipe(Settings(**dataset.info.settings), []).apply(pending := Pending(batch))
+        commit(dataset, pending)
+
+
 @pytest.fixture(scope="module")
 def capped(standard_dataset, tmp_path_factory):
     out = shutil.copytree(standard_dataset, tmp_path_factory.mktemp("capped") / "hands")
     with Dataset.edit(out) as dataset:
-        dataset.update(settings=dataset.info.settings | {"max_per_video": 30, "selection": "random"})
-        settle(dataset)
+        filter_again(dataset, max_per_video=30, selection="random")
     return out, Viewer(Library(out))
 
 
@@ -42,8 +50,7 @@ def test_a_preview_counts_what_a_run_would_keep(capped, thresholds):
     out, viewer = capped
     funnel = viewer.search(Query(thresholds=thresholds))["funnel"]
     with Dataset.edit(out) as dataset:
-        dataset.update(settings=dataset.info.settings | thresholds)
-        settle(dataset)
+        filter_again(dataset, **thresholds)
         summary = Summary.of(dataset)
     assert {name: count for name, count in funnel.items() if count or name == "kept"} == {
         "kept": summary.kept
@@ -101,14 +108,14 @@ def test_a_networks_own_mesh_can_be_corrected_for_good(tmp_path):
     def with_meshes(table):
         return to_table(schema, {"vertices": label_vertices(load_model(), table) + 50}, base=table)
 
-    out = add(tmp_path, detections("wave", [0]), origin="predict", schema=schema, change=with_meshes)
+    out = add(tmp_path, detections("wave", [0]), origin="predict", change=with_meshes)
     with Library(out).kept_current() as library:
         viewer, before = Viewer(library), samples(out)["wave-000000-0"]
         assert not viewer.dataset()["is_filtered"]
         assert viewer.search(Query(thresholds={"min_confidence": 1}))["count"] == 1
         edit = Edit(pins={0: before["joints_2d"][0]})
         viewer.correct(Correcting(id="wave-000000-0", edit=edit, save=True))
-    add(out, detections("wave", [1]), origin="predict", schema=schema, change=with_meshes)
+    add(out, detections("wave", [1]), origin="predict", change=with_meshes)
     after = samples(out)["wave-000000-0"]
     assert np.allclose(
         after["vertices"], label_vertices(load_model(), pa.Table.from_pylist([after], SAMPLES))[0], atol=0.01
@@ -117,15 +124,15 @@ def test_a_networks_own_mesh_can_be_corrected_for_good(tmp_path):
 
 def test_without_its_hand_model_a_dataset_shows_joints(out):
     with Dataset.edit(out) as dataset:
-        dataset.update(model=dataset.info.model.model_copy(update={"path": out / "MANO_RIGHT.pkl"}))
+        dataset.update(model=dataset.info.model.model_copy(update={"sha256": "0" * 64}))
     viewer = Viewer(Library(out))
     (hand,) = viewer.hands(Several(ids=["wave-000020-0"]))
     assert hand["vertices"] is None
     assert np.isfinite(hand["joints"]).all()
-    assert "MANO_RIGHT.pkl" in viewer.dataset()["notice"]
+    assert "cannot find the MANO model" in viewer.dataset()["notice"]
     with Library(out).kept_current() as library:
         reject(Viewer(library), "wave-000020-0")
-    assert "MANO_RIGHT.pkl" in library.problem
+    assert "cannot find the MANO model" in library.problem
     assert Library(out).index.thresholds["min_confidence"] == 0.5
 
 

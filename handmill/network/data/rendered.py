@@ -13,7 +13,6 @@ from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 from torch.utils import data
 
-from handmill.collection.crops import CROP_PX, MARGIN
 from handmill.hand.affine import compose, moved
 from handmill.hand.arrays import Picture
 from handmill.hand.forearm import Forearm
@@ -23,6 +22,7 @@ from handmill.hand.render import paint, vertex_normals
 from handmill.hand.skinning import Mesh, pose_hand
 from handmill.network.data import views
 from handmill.network.data.samples import Draw, HandDataset, evenly_spaced
+from handmill.stages.crops import CROP_PX, MARGIN
 
 Points = Float[np.ndarray, "points 3"]
 

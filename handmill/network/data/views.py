@@ -4,10 +4,10 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 
-from handmill.collection.crops import CROP_PX, MARGIN
 from handmill.errors import UsageError
 from handmill.hand.affine import Affine, compose, scale_of
 from handmill.hand.arrays import Picture
+from handmill.stages.crops import CROP_PX, MARGIN
 
 VIEW_MARGIN = 1.4  # a view's side over the keypoints' extent
 _MAX_TURN_DEGREES = 90

@@ -8,8 +8,6 @@ import numpy as np
 from jaxtyping import Float
 from scipy.optimize import linear_sum_assignment
 
-from handmill.collection.detections import detection_rows, detection_table
-from handmill.collection.fit import fit_table, hands_table
 from handmill.detection.catalogue import BUILTIN
 from handmill.detection.registry import load_detector
 from handmill.detection.tracking import track_hands
@@ -19,6 +17,8 @@ from handmill.media.frame import Frame
 from handmill.network.evaluation.ground_truth import LabelledHand
 from handmill.network.evaluation.metrics import distances
 from handmill.settings import Thresholds
+from handmill.stages.detect import detection_rows, detection_table
+from handmill.stages.fit import FitHands, with_fit
 from handmill.storage.ledger import SourceRecord
 from handmill.storage.schema import SCORES, to_numpy
 
@@ -42,8 +42,8 @@ def fitted_hands(
         return {}
     source = SourceRecord(id="photo", uri="", kind="photo")
     detections = detection_table(list(detection_rows(source, photo, found)))
-    fit = fit_table(detections, model, "fast", BUILTIN, device)
-    hands = hands_table(detections, fit)
+    fit = FitHands(calibration=BUILTIN.calibration, model=model.path, device=device).solve(detections)
+    hands = with_fit(detections, fit)
     scores = {name: to_numpy(hands, name) for name in (*SCORES, "valid")}
     reasons = judge(scores, thresholds_for(BUILTIN, Thresholds()))
     gaps = np.fmin([_gaps(hand, fit.joints_2d) for hand in labelled], _FARTHEST)

@@ -7,7 +7,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from handmill.collection import crops
 from handmill.devices import torch_device
 from handmill.errors import PermanentError, UsageError
 from handmill.media.photos import read_photo
@@ -19,6 +18,7 @@ from handmill.network.evaluation.metrics import Space, Tally, Truth, measure
 from handmill.network.lifting import to_camera
 from handmill.network.model.network import Crops, MeshNetwork
 from handmill.network.settings import Evaluating
+from handmill.stages import crops
 from handmill.storage.ledger import Split
 
 NETWORK, MEAN_MESH, FITTING = "network", "mean mesh", "fitting"

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from handmill.collection import crops
 from handmill.collection.contact_sheet import tile_sheet
 from handmill.hand.arrays import Picture
 from handmill.hand.metrics import mpjpe
@@ -17,6 +16,7 @@ from handmill.hand.render import draw_mesh
 from handmill.network.checkpoint import Checkpoint, Description, Point
 from handmill.network.data.samples import HandDataset, evenly_spaced
 from handmill.network.plots import curves_plot
+from handmill.stages import crops
 
 CURVES, PREDICTIONS, TENSORBOARD = "curves.png", "predictions.jpg", "tensorboard"
 _POINTS, _CHECKS = 100, 10  # in a run

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from handmill.collection import crops
 from handmill.hand.affine import moved
 from handmill.hand.skeleton import BONES, JOINT_NAMES
 from handmill.sharing.formats.json_lists import split_files
 from handmill.sharing.shards import Samples, rows
+from handmill.stages import crops
 from handmill.storage.folder import Folder
 
 NAMES = ("images", "annotations")

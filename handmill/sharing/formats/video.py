@@ -1,13 +1,12 @@
 """The labelled frames with their meshes drawn over them: one video a source, and one for all photos."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
-from itertools import chain
 
 import pyarrow as pa
 
 from handmill.collection.contact_sheet import overlays
-from handmill.collection.overlays import OverlayVideo, with_meshes
+from handmill.collection.overlays import with_meshes, write_overlay
 from handmill.hand.arrays import Picture
 from handmill.hand.topology import Faces
 from handmill.media.frame import Frame
@@ -16,7 +15,6 @@ from handmill.sharing.shards import Samples
 from handmill.storage.dataset import OVERLAYS
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import SourceRecord
-from handmill.storage.schema import to_numpy
 from handmill.threads import in_parallel
 
 NAMES = (OVERLAYS,)
@@ -25,13 +23,15 @@ _PHOTOS_FPS = 2
 
 def write(sources: Iterable[tuple[SourceRecord, Frames]], out: Folder, faces: Faces) -> None:
     for source, frames in sources:
-        _write(out, source.id, in_parallel(partial(_drawn, faces), frames), _labelled_fps(source))
+        write_overlay(out, source.id, in_parallel(partial(_drawn, faces), frames), _labelled_fps(source))
 
 
 def write_photos(photos: Iterable[Samples], out: Folder, faces: Faces) -> None:
     """Photos differ in size, so their crops are shown."""
     tables = (table for samples in photos for table in samples.tables())
-    _write(out, "photos", (picture for table in tables for picture in overlays(table, faces)), _PHOTOS_FPS)
+    write_overlay(
+        out, "photos", (picture for table in tables for picture in overlays(table, faces)), _PHOTOS_FPS
+    )
 
 
 def _labelled_fps(source: SourceRecord) -> float:
@@ -42,14 +42,4 @@ def _labelled_fps(source: SourceRecord) -> float:
 
 
 def _drawn(faces: Faces, labelled: tuple[Frame, pa.Table]) -> Picture:
-    frame, hands = labelled
-    meshes, sides = to_numpy(hands, "vertices"), to_numpy(hands, "is_left")
-    farthest_first = (-to_numpy(hands, "joints_3d")[:, 0, 2]).argsort()
-    return with_meshes(frame.bgr, ((meshes[hand], sides[hand]) for hand in farthest_first), faces)
-
-
-def _write(out: Folder, stem: str, pictures: Iterator[Picture], fps: float) -> None:
-    if (first := next(pictures, None)) is not None:
-        with OverlayVideo.begin(out, fps) as video:
-            video.add(0, chain([first], pictures))
-            video.save(stem)
+    return with_meshes(labelled[0].bgr, labelled[1], faces)

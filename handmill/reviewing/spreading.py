@@ -14,8 +14,8 @@ import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from handmill.collection import crops
 from handmill.hand.affine import Affine, inverse, moved
+from handmill.stages import crops
 from handmill.storage.reviews import Pins
 
 # In crop pixels, where a hand is about 128 across.

@@ -17,7 +17,7 @@ from pathlib import Path
 from handmill.errors import UsageError
 from handmill.media.links import redact
 
-SERVER_MODULE = "handmill.flows.server_process"
+SERVER_MODULE = "handmill.launch.server_process"
 Steps = Sequence[Callable[[], object]]
 
 

@@ -3,15 +3,16 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from prefect.logging.configuration import setup_logging
 from prefect.logging.handlers import PrefectConsoleHandler
 from rich import progress
 from rich.console import Console
 
-from handmill.collection.job import Meter
-from handmill.collection.roster import Roster
+from handmill.collection.progress import Progress
 from handmill.collection.summary import printable
+from handmill.tasks.train import watcher
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -39,7 +40,7 @@ def quiet_prefect() -> Iterator[None]:
 
 
 @contextmanager
-def progress_bars() -> Iterator[Callable[[Roster, Meter], None]]:
+def collection_bars() -> Iterator[Callable[[Progress], None]]:
     columns = (
         progress.TextColumn("{task.description:8}"),
         progress.BarColumn(),
@@ -52,13 +53,29 @@ def progress_bars() -> Iterator[Callable[[Roster, Meter], None]]:
     ) as bars:
         sources, frames = (bars.add_task(name, total=None, note="") for name in ("Sources", "Frames"))
 
-        def show(roster: Roster, meter: Meter) -> None:
-            bars.update(sources, completed=roster.done, total=roster.to_do)
+        def show(now: Progress) -> None:
             bars.update(
-                frames,
-                completed=meter.frames,
-                total=meter.frames_planned or None,
-                note=f"{meter.hands:,} hands",
+                sources, completed=now.sources_done, total=now.sources_to_do, note=f"{now.hands:,} hands"
             )
+            bars.update(frames, completed=now.frames, total=now.frames_expected or None)
 
         yield show
+
+
+@contextmanager
+def training_bar() -> Iterator[None]:
+    """Around a local call of the train flow: a bar, and a line at each validation."""
+    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
+    with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        steps = bar.add_task("", total=None)
+
+        def show(state: Any, is_check: bool) -> None:
+            bar.update(steps, completed=state.step, total=state.steps)
+            if is_check and not state.is_finished:
+                console.print(state.headline)
+
+        token = watcher.set(show)
+        try:
+            yield
+        finally:
+            watcher.reset(token)

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Float
 
-from handmill.collection.spreading import View, spread
 from handmill.errors import UsageError
 from handmill.filtering.scores import keypoint_scores
 from handmill.fitting.api import fit
 from handmill.hand.model import HandModel
+from handmill.reviewing.spreading import View, spread
 from handmill.storage.reviews import CORRECTED, PROPAGATED, Correction, Edit, Pins, Review
 from handmill.storage.schema import to_numpy
 

@@ -30,7 +30,7 @@ class Report:
     lost: list[int] = field(default_factory=list)
 
 
-class Finder:
+class FootageLocator:
     """`copies` are the files and folders that the user names. Downloads wait beside `out` while in use."""
 
     def __init__(

@@ -1,20 +1,46 @@
-"""A frame's hands as rows of the detections table."""
+"""The first stage: from frames to a table with one row for each hand."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from handmill.collection import crops
-from handmill.detection.tracking import TrackedHand
+from handmill.detection.protocol import Detector
+from handmill.detection.registry import load_detector
+from handmill.detection.tracking import TrackedHand, track_hands
 from handmill.filtering.scores import sharpness
 from handmill.hand.camera import default_intrinsics
 from handmill.media.frame import Frame
+from handmill.settings import Detecting
+from handmill.stages import crops, versions
+from handmill.stages.stage import Declaration, Resource
 from handmill.storage.ledger import SourceRecord
-from handmill.storage.schema import DETECTIONS, MESHED_DETECTIONS, to_table
+from handmill.storage.schema import DETECTED, DETECTIONS, to_table
 
+# A video is detected in parts, and each numbers its tracks from a multiple of this.
+TRACKS_A_PART = 100_000
 Row = dict[str, Any]
+
+
+class Detect(Declaration, Detecting):
+    """It takes its frames as a stream, since a table of a minute's pictures would fill the memory."""
+
+    version = versions.DETECT
+    columns = DETECTED
+    device: Resource[str] = "cpu"
+
+    def load_detector(self) -> Detector:
+        return load_detector(
+            self.detector, device=self.device, weights=self.weights, openpose_json=self.openpose_json
+        )
+
+    def __call__(self, source: SourceRecord, path: Path, frames: Iterable[Frame], part: int = 0) -> pa.Table:
+        """`frames` are those of the photo at `path`, or of one part of the video there."""
+        found = track_hands(self.load_detector(), path, frames)
+        rows = (detection_rows(source, *each, self.focal_px, part * TRACKS_A_PART) for each in found)
+        return detection_table([row for own in rows for row in own])
 
 
 def detection_rows(
@@ -36,7 +62,6 @@ def detection_rows(
         yield {
             "sample_id": f"{source.id}-{frame.index:06d}-{rank}",
             "source_id": source.id,
-            "source_uri": source.uri,
             "frame_index": frame.index,
             "timestamp": frame.timestamp,
             "width": width,
@@ -57,5 +82,4 @@ def detection_rows(
 
 
 def detection_table(rows: Sequence[Row]) -> pa.Table:
-    schema = MESHED_DETECTIONS if rows and "vertices" in rows[0] else DETECTIONS
-    return to_table(schema, {name: [row[name] for row in rows] for name in schema.names})
+    return to_table(DETECTIONS, {name: [row[name] for row in rows] for name in DETECTIONS.names})

@@ -1,4 +1,4 @@
-"""A Prefect server on loopback: `python -m handmill.flows.server_process PORT ui|api`.
+"""A Prefect server on loopback: `python -m handmill.launch.server_process PORT ui|api`.
 
 It prints its address when it is ready. It stops, with every record written, when its standard input gives
 a line or closes, so it cannot outlive its parent, however that ends.
@@ -12,13 +12,13 @@ import sqlite3
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
-_USERS_TABLES = {"flow", "block_document", "variable", "automation", "work_pool", "concurrency_limit_v2"}
+_SQLITE = "sqlite+aiosqlite:///"
 
 
 def main(port: int, has_ui: bool) -> None:
@@ -30,7 +30,6 @@ def main(port: int, has_ui: bool) -> None:
     gc.disable()  # the start makes a million lasting objects, which it would scan again and again
     import uvicorn
     from prefect.server.api.server import create_app
-    from prefect.settings import get_current_settings
 
     listener = socket.create_server(("127.0.0.1", port))
     app = create_app(ephemeral=not has_ui)
@@ -38,12 +37,12 @@ def main(port: int, has_ui: bool) -> None:
         uvicorn.Config(app, log_level="error", lifespan="on", timeout_graceful_shutdown=3)
     )
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-    with _database_setup(get_current_settings().home):
-        thread.start()
-        while not server.started:
-            if not thread.is_alive():
-                sys.exit(1)
-            time.sleep(0.01)
+    _create_database()
+    thread.start()
+    while not server.started:
+        if not thread.is_alive():
+            sys.exit(1)
+        time.sleep(0.01)
     gc.freeze()
     gc.enable()
     with suppress(BrokenPipeError):
@@ -55,26 +54,26 @@ def main(port: int, has_ui: bool) -> None:
     os._exit(0)  # all is written, and taking Prefect's modules apart is slow
 
 
-@contextmanager
-def _database_setup(home: Path) -> Iterator[None]:
-    """A first migration that was killed half way cannot go on, so it starts again."""
-    home.mkdir(parents=True, exist_ok=True)
-    database, unfinished = home / "prefect.db", home / "prefect.db.unfinished"
-    with FileLock(home / "handmill.lock"):
-        if unfinished.exists() and not _is_in_use(database):
-            for suffix in ("", "-wal", "-shm"):
-                Path(f"{database}{suffix}").unlink(missing_ok=True)
+def _create_database() -> None:
+    """A first migration that is killed half way cannot go on, so it works on a file of its own."""
+    import anyio
+    from prefect.server.database import alembic_commands, configurations, dependencies
+    from prefect.settings import PREFECT_API_DATABASE_CONNECTION_URL, get_current_settings
+
+    database = get_current_settings().home / "prefect.db"
+    if database.exists() or PREFECT_API_DATABASE_CONNECTION_URL.value() != f"{_SQLITE}{database}":
+        return
+    database.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(database.with_name("handmill.lock")), TemporaryDirectory(dir=database.parent) as scratch:
+        migrated, whole = Path(scratch, "migrated.db"), Path(scratch, "whole.db")
+        with dependencies.temporary_database_config(
+            configurations.AioSqliteConfiguration(f"{_SQLITE}{migrated}")
+        ):
+            anyio.run(lambda: anyio.to_thread.run_sync(alembic_commands.alembic_upgrade))
+        with closing(sqlite3.connect(migrated)) as connection:
+            connection.execute("VACUUM INTO ?", [str(whole)])
         if not database.exists():
-            unfinished.touch()
-        yield
-        unfinished.unlink(missing_ok=True)
-
-
-def _is_in_use(database: Path) -> bool:
-    """Prefect itself may have finished it since, and stored the user's work there."""
-    with closing(sqlite3.connect(database)) as connection:
-        tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
-        return any(connection.execute(f"SELECT 1 FROM {name}").fetchone() for name in tables & _USERS_TABLES)
+            whole.rename(database)
 
 
 if __name__ == "__main__":

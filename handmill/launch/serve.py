@@ -1,6 +1,7 @@
 """handmill as a service: a Prefect server, the work pool, the deployments and a worker."""
 
 import asyncio
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -9,14 +10,16 @@ import psutil
 from prefect import Flow, get_client, settings
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentUpdate, WorkPoolCreate
+from prefect.client.schemas.filters import FlowRunFilter, WorkPoolFilter
 from prefect.deployments.runner import EntrypointType, RunnerDeployment
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
+from prefect.states import Crashed
 from prefect.workers.process import ProcessWorker
 
 from handmill.flows.annotate import annotate
 from handmill.flows.collect import collect
-from handmill.flows.server import SERVER_MODULE, own_server, require_server
 from handmill.flows.train import train
+from handmill.launch.server import SERVER_MODULE, own_server, require_server
 from handmill.media.links import redact
 
 NAME = "handmill"
@@ -38,11 +41,13 @@ def serve(port: int, api_url: str | None, on_ready: Callable[[str], None]) -> No
     server = _their_server(api_url) if api_url else own_server(port, has_ui=True)
     with settings.temporary_settings(chosen), server as address:
         deploy()
+        _mark_dead_runs()
         on_ready(address)
         try:
             asyncio.run(_work())
         finally:
             _stop_runs()
+            _mark_dead_runs()
 
 
 @contextmanager
@@ -91,6 +96,31 @@ def _stop_runs() -> None:
             with suppress(psutil.NoSuchProcess):
                 stop(run)
         _, runs = psutil.wait_procs(runs, _GRACE_S)
+
+
+def _mark_dead_runs() -> None:
+    """A run of this machine whose process has gone would stay Running. Crashed, it can be retried."""
+    unfinished = FlowRunFilter(state={"type": {"any_": ["PENDING", "RUNNING", "PAUSED", "CANCELLING"]}})
+    with get_client(sync_client=True) as client:
+        for run in client.read_flow_runs(
+            flow_run_filter=unfinished, work_pool_filter=WorkPoolFilter(name={"any_": [NAME]})
+        ):
+            host, _, pid = (run.infrastructure_pid or "").rpartition(":")
+            if host in ("", socket.gethostname()) and pid.isdigit() and not _works_on(int(pid), str(run.id)):
+                crashed: Any = Crashed(
+                    message="Its worker was stopped. Retry it, and it goes on where it was."
+                )
+                client.set_flow_run_state(run.id, crashed, force=True)
+
+
+def _works_on(pid: int, run_id: str) -> bool:
+    """The number may have gone to another process since. Another user's is taken to be the run."""
+    try:
+        return psutil.Process(pid).environ().get("PREFECT__FLOW_RUN_ID", "").replace(
+            "-", ""
+        ) == run_id.replace("-", "")
+    except psutil.Error as error:
+        return isinstance(error, psutil.AccessDenied)
 
 
 def _is_server(process: psutil.Process) -> bool:

@@ -1,0 +1,139 @@
+"""The batches that a run has to make or to make again, and the stages that each must go through."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from handmill.collection.job import Workspace
+from handmill.errors import UsageError
+from handmill.filtering.thresholds import thresholds_for
+from handmill.settings import Settings
+from handmill.stages.detect import TRACKS_A_PART
+from handmill.stages.filter import Filter
+from handmill.stages.fit import FitHands
+from handmill.stages.stage import Stage
+from handmill.storage.draft import Draft
+from handmill.storage.ledger import Batch, Provenance
+from handmill.storage.schema import DETECTIONS, extended, to_numpy, to_table
+from handmill.storage.tables import rows_between, stream_tables
+
+BATCH_HANDS = 4000
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Pending(Draft):
+    """`stages` are still to run: on the files of `detections`, or on the stored hands if there are none."""
+
+    detections: list[str] = field(default_factory=list)
+    stages: list[Stage] = field(default_factory=list)
+    made_by: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a run wants of every batch. `added` stages follow the fit, and `renewed` are to be up to date."""
+
+    settings: Settings
+    added: Sequence[Stage]
+    renewed: frozenset[str] = frozenset()
+
+    def apply(self, pending: Pending) -> bool:
+        """Set the stages that the batch lacks, and its filter. Returns whether there is any to run."""
+        batch, wanted = pending.batch, self._stages(pending.batch)
+        before = [each for each in batch.stages if each.name != "fit" or _is_detected(batch)]
+        done = 0
+        while done < min(len(wanted), len(before)) and self._stands(before[done], wanted[done]):
+            done += 1
+        pending.stages = wanted[done:]
+        if pending.stages:
+            batch.stages = [
+                *batch.stages[: done + len(batch.stages) - len(before)],
+                *(s.provenance for s in pending.stages),
+            ]
+        stage = self._filter(batch)
+        if is_new := batch.origin == "collect" and not self._stands(batch.filtered_with, stage):
+            batch.filtered_with = stage.provenance
+        return bool(batch.found) and (is_new or bool(pending.stages))
+
+    def _stages(self, batch: Batch) -> list[Stage]:
+        if not (batch.detector and _is_detected(batch)):
+            return list(self.added)
+        needs = self.settings.model_dump(include={"solver", "model", "device"})
+        return [FitHands(calibration=batch.detector.calibration, **needs), *self.added]
+
+    def _filter(self, batch: Batch) -> Filter:
+        thresholds = thresholds_for(batch.detector, self.settings) if batch.detector else {}
+        cap = self.settings.model_dump(include={"max_per_video", "selection", "seed"})
+        return Filter(thresholds=thresholds, **cap)
+
+    def _stands(self, then: Provenance | None, stage: Stage) -> bool:
+        """A newer version replaces stored work only on request. So does a setting that it has gained."""
+        now = stage.provenance
+        if then is None or then.name != now.name:
+            return False
+        if then.version != now.version and (self.settings.upgrade or now.name in self.renewed):
+            return False
+        return all(now.settings.get(name) == value for name, value in then.settings.items())
+
+
+def _is_detected(batch: Batch) -> bool:
+    """Annotated and restored hands come with their fit."""
+    return batch.origin in ("collect", "predict")
+
+
+def run_stages(workspace: Workspace, given: Pending) -> Pending:
+    """The batch with its new hands, after its stages have taken about 4,000 at a time."""
+    pending, started = given.copy(), time.perf_counter()
+    batch, folder = pending.batch, workspace.folder
+    if not (batch.found and pending.stages):
+        return pending
+    is_own = pc.field("source_id").isin([source.id for source in batch.sources if source.found])
+    files = pending.detections or [pending.file("hands")]
+
+    def staged(table: pa.Table) -> pa.Table:
+        workspace.check()
+        if isinstance(pending.stages[0], FitHands):  # all later columns followed from the earlier fit
+            table = to_table(DETECTIONS, {}, base=table)
+        for stage in pending.stages:
+            table = _checked(stage, table)
+        return table
+
+    stored = (table.filter(is_own) for name in files for table in stream_tables(folder, name))
+    first = next(tables := map(staged, _whole_tracks(stored)))
+    pending.write(folder, "hands", first.schema, chain([first], tables))
+    seconds = batch.seconds["fit"] = time.perf_counter() - started
+    names = " and ".join(stage.name for stage in pending.stages)
+    log.info(
+        "Ran %s on %d hands in %.1f s (%.0f hands/s).", names, batch.found, seconds, batch.found / seconds
+    )
+    return pending
+
+
+def _checked(stage: Stage, hands: pa.Table) -> pa.Table:
+    result, schema = stage(hands), extended(hands.schema, stage.columns)
+    if missing := set(schema.names) - set(result.column_names):
+        raise UsageError(f"the stage {stage.name} must give the column {min(missing)}")
+    if not result["sample_id"].equals(hands["sample_id"]):
+        raise UsageError(f"the stage {stage.name} must give the rows that it takes, in their order")
+    return to_table(schema, {}, base=result)
+
+
+def _whole_tracks(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    waiting = None
+    for table in tables:
+        waiting = table if waiting is None else pa.concat_tables([waiting, table])
+        if len(waiting) > BATCH_HANDS:
+            sources = waiting["source_id"].combine_chunks().dictionary_encode().indices
+            parts = np.stack([sources, to_numpy(waiting, "track_id") // TRACKS_A_PART])
+            if len(starts := np.flatnonzero(np.diff(parts).any(axis=0)) + 1):
+                yield rows_between(waiting, 0, starts[-1])
+                waiting = rows_between(waiting, starts[-1], len(waiting))
+    if waiting:
+        yield waiting

@@ -1,0 +1,200 @@
+"""One run on a dataset: the jobs that it hands out, the batches that come of them, and its summary."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from handmill import local_paths
+from handmill.collection.backoff import Refusals
+from handmill.collection.batches import Pending, Recipe
+from handmill.collection.changes import Snapshot
+from handmill.collection.choices import Choices, stored_at
+from handmill.collection.curate import settle, write_batch
+from handmill.collection.extract import Extraction, discard_parts, failure
+from handmill.collection.job import Job, Workspace, detect_stage, record_of
+from handmill.collection.pool import Pool
+from handmill.collection.progress import Progress
+from handmill.collection.summary import Summary, settings_text
+from handmill.collection.worklist import Worklist
+from handmill.detection.description import DetectorInfo
+from handmill.detection.registry import describe
+from handmill.errors import SourceError, UsageError
+from handmill.fitting.devices import check_device
+from handmill.hand.model import load_model
+from handmill.media.download import Playlist
+from handmill.media.sources import Plan
+from handmill.settings import Detecting, Settings
+from handmill.stages.stage import Stage, load_stages
+from handmill.storage.dataset import Dataset
+from handmill.storage.ledger import Origin, SourceRecord
+
+# What a job ends with.
+Result = Extraction | Playlist | SourceError
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    """With a `network`, its meshes take the place of the fit's, and nothing is filtered."""
+
+    plan: Plan
+    out: str
+    given: Settings
+    network: Stage | None = None
+
+    @property
+    def origin(self) -> Origin:
+        return "predict" if self.network else "collect"
+
+
+def describe_detector(settings: Settings) -> DetectorInfo:
+    check_device(settings.solver, settings.device)  # or the first fit would fail, hours into the run
+    return describe(detect_stage(settings).load_detector()).model_copy(update={"name": settings.detector})
+
+
+@contextmanager
+def open_run(
+    request: Request, describe: Callable[[Settings], DetectorInfo] = describe_detector
+) -> Iterator["Run"]:
+    """Claim the dataset. A setting that cannot work is refused before the dataset remembers it."""
+    choices, stored = Choices(request.given), stored_at(request.out)
+    load_stages(choices.over(stored)["stages"])
+    if not stored or choices.chosen.keys() & Detecting.model_fields or request.given.device != "cpu":
+        describe(choices.settings(stored))
+    is_known = stored and not request.given.model
+    model = Dataset.open(request.out).model if is_known else load_model(request.given.model)
+    with Dataset.create_or_edit(request.out, model, request.origin) as dataset:
+        yield Run(dataset, request, choices, describe)
+
+
+class Run:
+    """`jobs` wait to be started. `postponed` are those that a site's refusal has kept from it."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        request: Request,
+        choices: Choices,
+        describe: Callable[[Settings], DetectorInfo],
+    ) -> None:
+        self.dataset, self.workspace = dataset, Workspace(dataset.folder.uri, dataset.claim)
+        self.jobs, self.postponed, self.progress = deque[Job](), dict[str, Job](), Progress()
+        self._request, self._before = request, Snapshot(dataset.ledger)
+        self._recipe = _recipe(dataset, request, choices)
+        dataset.update(settings=choices.over(dataset.info.settings))
+        self._worklist = Worklist(dataset, choices, describe, afresh=bool(request.network))
+        self._pool, self._refusals = Pool(dataset, request.origin), Refusals(dataset.ledger)
+        self._failures: dict[str, SourceRecord] = {}
+        self._tried: dict[str, Job] = {}
+        files = (source.uri for source in request.plan.sources if source.kind in ("video", "photo"))
+        local_paths.remember({local_paths.key_of(path): Path(path) for path in files})
+        for problem in request.plan.problems:
+            log.warning("%s", problem)
+        self._enqueue(self._worklist.jobs(request.plan.sources))
+        log.info("%d of %d sources need work.", self.progress.sources_to_do, len(request.plan.sources))
+        log.info(
+            "New sources get these settings: %s.", settings_text(dataset.info.settings) or "the defaults"
+        )
+
+    def outdated_batches(self) -> Iterator[Pending]:
+        """Another solver or stage takes stored detections again, and other thresholds stored fits."""
+        settle(self.dataset)
+        for number in [batch.number for batch in self.dataset.ledger.batches if batch.origin != "predict"]:
+            if (batch := self.dataset.ledger.batch(number)) and self._recipe.apply(pending := Pending(batch)):
+                yield pending
+
+    def start(self, job: Job) -> SourceError | None:
+        """Returns the refusal of the job's site, if that is to be left alone."""
+        self.progress.running.add(job.meter)
+        if refusal := self._refusals.of(job.source):
+            self.postponed[job.source.id] = job
+        return refusal
+
+    def end(self, job: Job, result: Result) -> None:
+        """Call as soon as a job that was started ends, so that a refusing site gets no more links."""
+        if self._refusals.note(job.source, result if isinstance(result, SourceError) else None):
+            self.postponed[job.source.id] = job
+        if isinstance(result, SourceError):
+            self._tried[job.source.id] = job
+
+    def add(self, job: Job, result: Result) -> Iterator[Pending]:
+        """Call in the jobs' order. Yields the batches that the result fills."""
+        extraction = self._extraction(job, result)
+        self.progress.finish(job.meter, len(job.sources), extraction.sources)
+        sources = {source.id: source for source in job.sources}
+        for record in extraction.sources:
+            self._failures.pop(record.id, None)
+            if record.state != "done":
+                record.failure_key = self._worklist.failure_key(sources[record.id])
+                self._failures[record.id] = record
+        yield from self._prepared(self._pool.add(job, extraction))
+
+    def drain(self) -> Iterator[Pending]:
+        return self._prepared(self._pool.drain())
+
+    def resume(self) -> None:
+        """Enqueue the postponed jobs again, after those whose failures led to the refusal."""
+        tried = {source.id: self._tried[source.id] for source in self._refusals.lift()}
+        self._enqueue((tried | self.postponed).values())
+        self.postponed.clear()
+
+    def write(self, pending: Pending) -> None:
+        if pending.batch.sources:
+            write_batch(self.dataset, pending)
+        discard_parts(self.dataset.folder, pending.detections)
+        settle(self.dataset)
+
+    def finish(self) -> Summary:
+        if changes := self._before.changes(self.dataset.ledger):
+            self.dataset.update(changes=changes)
+        ledger, listed = self.dataset.ledger, self._worklist.listed
+        records = [record for each in listed if (record := self._failures.get(each) or ledger.get(each))]
+        return replace(
+            Summary.of(self.dataset), sources=records, problems=self._request.plan.problems, changes=changes
+        )
+
+    def _enqueue(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            self.jobs.append(job)
+            self.progress.sources_to_do += len(job.sources)
+
+    def _extraction(self, job: Job, result: Result) -> Extraction:
+        if isinstance(
+            result, Playlist
+        ):  # it has no record of its own, so every run looks for new videos in it
+            self._failures.pop(job.source.id, None)
+            self.dataset.ledger.forget([job.source.id])
+            self._enqueue(self._worklist.jobs(result.sources))
+            return Extraction(sources=[])
+        if isinstance(result, Extraction):
+            return result
+        if job.source.id in self.postponed:
+            return Extraction(sources=[record_of(job.source, state="postponed", cause=str(result))])
+        return Extraction(sources=[failure(source, result) for source in job.sources])
+
+    def _prepared(self, batches: Iterable[Pending]) -> Iterator[Pending]:
+        for pending in batches:
+            self._recipe.apply(pending)
+            yield pending
+
+
+def _recipe(dataset: Dataset, request: Request, choices: Choices) -> Recipe:
+    settings = choices.settings(dataset.info.settings, with_paths=False)
+    own = load_stages(settings.stages)
+    stored = {
+        name: kind
+        for batch in dataset.ledger.batches
+        for s in batch.stages
+        for name, kind in s.columns.items()
+    }
+    for name, kind in (column for stage in own for column in stage.provenance.columns.items()):
+        if stored.get(name, kind) != kind:
+            raise UsageError(
+                f"the dataset's column {name} holds {stored[name]}: give the new one another name"
+            )
+    named = frozenset(stage.name for stage in own if "stages" in choices.chosen)
+    added = [request.network, *own] if request.network else own
+    return Recipe(settings.model_copy(update={"model": dataset.model.path}), added, named)

@@ -1,0 +1,134 @@
+"""Format version 1: its records as version 2 has them, and the migration of its files."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import pyarrow as pa
+
+from handmill import local_paths
+from handmill.detection.catalogue import read_description
+from handmill.storage.draft import PARTS, Draft
+from handmill.storage.folder import Folder
+from handmill.storage.ledger import FORMAT_VERSION, KINDS, Batch, Kind, Ledger, StoredFile
+from handmill.storage.schema import SAMPLES, to_numpy, to_table
+from handmill.storage.tables import read_schema, stream_tables
+
+Record = dict[str, Any]
+_PATHS = ("weights", "openpose_json")
+
+
+def upgraded_info(info: Record) -> Record:
+    if info["format_version"] > 1:
+        return info
+    if (path := info["model"].get("path")) and Path(path).exists():
+        local_paths.remember({info["model"]["sha256"]: Path(path)})
+    settings = {name: value for name, value in info["settings"].items() if name != "model"}
+    settings |= {name: local_paths.concealed(Path(settings[name])) for name in _PATHS if settings.get(name)}
+    return info | {"settings": settings}
+
+
+def upgraded_batch(folder: Folder, settings: Record, batch: Record) -> Record:
+    """`settings` are the dataset's. The entry still says version 1, until its files are migrated."""
+    if "format_version" in batch:
+        return batch
+    files = {name.partition("/")[0]: {"sha256": sha256} for name, sha256 in batch["sha256"].items()}
+    paths = [each["uri"] for each in batch["sources"] if PureWindowsPath(each["uri"]).root]
+    local_paths.remember({local_paths.key_of(path): Path(path) for path in paths})
+    upgraded: Record = {"format_version": 1, "files": files, "sources": list(map(_source, batch["sources"]))}
+    upgraded["detector"] = read_description(batch["detector"]) if batch["detector"] else None
+    if batch["detector"]:
+        detecting = {name: settings.get(name) for name in _PATHS} | _rate_and_focal(folder, settings, batch)
+        upgraded["detected_with"] = _stage("detect", detecting | {"detector": batch["detector"]["name"]})
+    if batch["fitted_with"] in ("fast", "paper"):
+        upgraded["stages"] = [_stage("fit", {"solver": batch["fitted_with"]})]
+    if recipe := batch["curated_with"]:
+        upgraded["reviews_digest"] = recipe.pop("verdicts")
+    elif batch["origin"] == "collect":  # it was to be filtered with the dataset's settings
+        defaults = upgraded["detector"].thresholds
+        recipe = {name: settings[name] for name in ("max_per_video", "selection", "seed")}
+        recipe["thresholds"] = defaults | {n: settings[n] for n in defaults if settings.get(n) is not None}
+    upgraded["filtered_with"] = _stage("filter", recipe or {})
+    return batch | upgraded
+
+
+def migrate(folder: Folder, ledger: Ledger) -> None:
+    """Rewrite each batch of version 1, with the same rows. Only shards keep a source's name and split."""
+    if not (old := [batch for batch in ledger.batches if batch.format_version == 1]):
+        return
+    uncommitted = Batch(number=ledger.next_number, sources=[])
+    if not any(folder.exists(uncommitted.file(kind)) for kind in ("outcomes", "samples")):
+        folder.delete(uncommitted.file("hands"))
+    for entry in folder.entries(PARTS):  # unfinished detections, which no key of version 2 finds
+        if entry.base_name not in ("reviewed", ".drafts"):
+            folder.delete(f"{PARTS}/{entry.base_name}")
+    for batch in old:
+        draft = Draft(batch)
+        draft.batch.format_version, draft.batch.shard_columns = FORMAT_VERSION, SAMPLES.names
+        if batch.reviews_digest is None:
+            draft.drop("outcomes", "samples")
+        for kind in (kind for kind in KINDS if kind in draft.batch.files):
+            _migrate_file(folder, draft, kind)
+        draft.commit(folder, ledger)
+
+
+def _migrate_file(folder: Folder, draft: Draft, kind: Kind) -> None:
+    """A damaged file keeps its old hash, for `verify` to find. One in mid-change has no hash to go by."""
+    batch, name = draft.batch, draft.batch.file(kind)
+    uris = {source.id: source.uri for source in batch.sources}
+
+    def renamed(table: pa.Table) -> pa.Table:
+        return to_table(schema, {"source_uri": list(map(uris.get, table["source_id"].to_pylist()))}, table)
+
+    with suppress(OSError, pa.ArrowException):
+        if batch.reviews_digest is None or folder.sha256(name) == batch.files[kind].sha256:
+            schema = read_schema(folder, name)
+            if kind == "samples":
+                schema = SAMPLES
+            else:
+                schema = pa.schema(each for each in schema if each.name not in ("source_uri", "split"))
+            return draft.write(folder, kind, schema, map(renamed, stream_tables(folder, name)))
+    batch.files[kind] = StoredFile(sha256=batch.files[kind].sha256, size=0)
+
+
+def _source(source: Record) -> Record:
+    if not (path := PureWindowsPath(source["uri"])).root:  # it takes both kinds of slash
+        return source
+    place = source["uri"].removesuffix(path.name)
+    texts = {name: source[name] and source[name].replace(place, "") for name in ("uri", "title", "cause")}
+    return source | texts | {"path_key": local_paths.key_of(source["uri"])}
+
+
+def _stage(name: str, settings: Record) -> Record:
+    return {"name": name, "version": 1, "settings": settings}
+
+
+def _rate_and_focal(folder: Folder, settings: Record, batch: Record) -> Record:
+    """Version 1 has only a hash of these, so the values that the batch suggests are tried against it."""
+    done = [each for each in batch["sources"] if each["state"] in ("done", "duplicate")]
+    latest = {"fps": settings.get("fps", 5), "focal_px": settings.get("focal_px")}
+    if not done or batch["origin"] == "predict":
+        return latest
+    source = max(done, key=lambda each: each["duration_s"])
+    rate = source["frames"] / source["duration_s"] if source["duration_s"] else latest["fps"]
+    rates = [latest["fps"], 5, *_roundings(rate), *(tenths / 10 for tenths in range(1, 1201))]
+    for focal_px in _focal_lengths(folder, batch, latest["focal_px"]):
+        for fps in [None] if source["kind"] == "photo" else rates:
+            hashed = json.dumps([batch["detector"]["name"], batch["detector"]["sha256"], fps, focal_px])
+            if hashlib.sha256(hashed.encode()).hexdigest()[:12] == source["key"]:
+                return {"fps": fps or latest["fps"], "focal_px": focal_px}
+    return latest | {"fps": round(rate, 3)}
+
+
+def _focal_lengths(folder: Folder, batch: Record, latest: float | None) -> Iterator[float | None]:
+    yield from (None, latest)
+    for name in (name for name in batch["sha256"] if not name.startswith("outcomes")):
+        with suppress(OSError, pa.ArrowException, StopIteration):
+            yield from _roundings(float(to_numpy(next(stream_tables(folder, name, ["K"])), "K")[0, 0, 0]))
+
+
+def _roundings(value: float) -> list[float]:
+    return [round(value, digits) for digits in range(5)]

@@ -1,0 +1,107 @@
+"""Data of format version 1 opens whole, grows, and survives a kill while it migrates."""
+
+import hashlib
+import itertools
+import json
+import shutil
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from handmill.collection.curate import settle
+from handmill.hand.synthetic import demo_clip
+from handmill.media.encoding import write_video
+from handmill.sharing.export import export
+from handmill.sharing.restore import restore
+from handmill.sharing.verify import repair, verify
+from handmill.storage.dataset import Dataset
+from tests.collecting import collect, killed_after
+from tests.flows.runs import samples
+from tests.sharing.building import files_holding
+
+V1 = Path(__file__).parents[1] / "fixtures/v1"
+PRIVATE = "/home/private-name/clips/synthetic-demo.mp4"
+
+
+def edit(path, change):
+    change(content := json.loads(path.read_text()))
+    path.write_text(json.dumps(content))
+
+
+@pytest.fixture
+def old(tmp_path):
+    """The fixture as version 1 wrote it for a file: with its absolute path in every table."""
+    folder = shutil.copytree(V1 / "dataset", tmp_path / "old")
+
+    def with_path(entry):
+        entry["sources"][0]["uri"] = PRIVATE
+        for name in entry["sha256"]:
+            table = pq.read_table(folder / name)
+            pq.write_table(table.set_column(2, "source_uri", pa.array([PRIVATE] * len(table))), folder / name)
+            entry["sha256"][name] = hashlib.sha256((folder / name).read_bytes()).hexdigest()
+
+    edit(folder / "ledger/000000.json", with_path)
+    return folder
+
+
+def has_its_rows(folder):
+    expected = samples(V1 / "dataset")
+    return samples(folder).select(expected.column_names).to_pylist()[-len(expected) :] == expected.to_pylist()
+
+
+def test_it_grows_with_its_own_settings_and_loses_its_paths(old, clips):
+    summary = collect([clips / "left.mp4"], old)
+    assert summary.sources[0].frames == 2 and not summary.changes and summary.kept == len(samples(old)) > 3
+    assert has_its_rows(old) and not files_holding(old, "private-name")
+    assert Dataset.open(old).info.format_version == 2 and not list(verify(Dataset.open(old)))
+
+
+def test_a_kill_at_any_step_of_the_migration_loses_nothing(old, tmp_path):
+    for survived in itertools.count():
+        folder = shutil.copytree(old, tmp_path / str(survived))
+        with killed_after(survived) as stopped, Dataset.edit(folder):
+            pass
+        assert samples(folder).drop(["source_uri"]).equals(samples(old).drop(["source_uri"]))
+        assert {finding.fault for finding in verify(Dataset.open(folder))} <= {"unfinished"}
+        repair(folder)
+        assert has_its_rows(folder) and not files_holding(folder, "private-name")
+        if not stopped:
+            break
+    assert survived > 7
+
+
+def test_each_source_gets_back_the_rate_that_it_was_detected_at(old):
+    edit(old / "dataset.json", lambda info: info["settings"].update(fps=30, focal_px=900))
+    assert Dataset.open(old).ledger.batches[0].detection.items() >= {"fps": 0.8, "focal_px": None}.items()
+
+
+def test_a_run_that_version_1_left_unfinished_is_finished(old):
+    edit(old / "ledger/000000.json", lambda entry: entry.update(curated_with=None))
+    shutil.copy(old / "hands/000000.parquet", old / "hands/000001.parquet")
+    with Dataset.edit(old) as dataset:
+        settle(dataset)
+    assert samples(old)["sample_id"] == samples(V1 / "dataset")["sample_id"]
+    assert not list(verify(Dataset.open(old)))
+
+
+def test_the_migration_does_not_pass_damage_off_as_sound(old):
+    table = pq.read_table(shard := old / "samples/000000.parquet")
+    pq.write_table(table.slice(1), shard)
+    with Dataset.edit(old) as dataset:
+        assert [finding.fault for finding in verify(dataset)] == ["damaged"]
+    repair(old)
+    assert len(samples(old)) == len(table)
+
+
+def test_a_labels_copy_restores_to_a_dataset_that_grows_and_is_published_again(old, clips, tmp_path):
+    clip = demo_clip(Dataset.open(old).model)
+    write_video(video := tmp_path / "synthetic-demo.mp4", clip.frames, clip.fps)
+    restore(V1 / "labels", out := tmp_path / "restored", [str(video)])
+    assert samples(out)["joints_3d"] == samples(old)["joints_3d"]
+    assert collect([clips / "left.mp4"], out).kept > 3
+    for name, folder in (("grown", out), ("unmigrated", old)):
+        export(folder, "labels", tmp_path / name)
+        assert not files_holding(tmp_path / name, "private-name")
+        assert len(samples(tmp_path / name)) == len(samples(folder))
