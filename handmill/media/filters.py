@@ -7,6 +7,9 @@ from jaxtyping import Bool, Int64
 
 from handmill.media.probing import Video
 
+DEINTERLACE = "bwdif=mode=send_frame:deint=interlaced,settb=2*intb"
+"""One picture a frame, from it and its two neighbours. `settb` gives back the `pts` that bwdif doubles."""
+
 # Reference white is 203 nits (ITU-R BT.2408). Möbius leaves mid-tones such as skin alone and rolls
 # highlights off up to 1,000 nits.
 _TONE_MAP = (

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float64, Int64
 
 from handmill.errors import PermanentError
-from handmill.media import listing, process
+from handmill.media import animations, listing, process
 from handmill.media.listing import Listing
 from handmill.media.packets import Packets
 
@@ -43,6 +43,9 @@ class Video:
     pixel_format: str = field(repr=False)
     """With its colour tags, such as `yuv420p(tv, bt709, progressive)`."""
     packets: Packets | None = field(repr=False)
+    stream: int | None = 0
+    """Its number among the file's video streams. None for an animation, which ffmpeg does not read."""
+    is_interlaced: bool = False
 
     @property
     def seekable(self) -> bool:
@@ -53,6 +56,8 @@ class Video:
 def probe(path: Path) -> Video:
     """Size, rate and frame times. Raises PermanentError for a file that is not a whole video."""
     path = Path(path).absolute()
+    if animations.is_animation(path):
+        return _probe_animation(path)
     table = listing.list_packets(path)
     if cause := _truncation(path, table):
         raise PermanentError(f"the video is truncated or damaged ({cause})")
@@ -60,7 +65,7 @@ def probe(path: Path) -> Video:
     pts, tick_s, packets = _frames(path, table)
     steps = _steps(pts, tick_s, table)
     times = np.cumsum([0, *steps], dtype=np.float64) * tick_s.numerator / tick_s.denominator
-    pixel_format = re.search(r", (\w+(?:\([^)]*\))?), \d+x\d+", table.description)
+    pixel_format = re.search(r", (\w+(?:\(.*?\))?), \d+x\d+", table.description)
     return Video(
         path,
         width,
@@ -72,6 +77,17 @@ def probe(path: Path) -> Video:
         tick_s=float(tick_s),
         pixel_format=pixel_format[1] if pixel_format else "",
         packets=packets,
+        stream=table.stream,
+        is_interlaced=table.is_interlaced,
+    )
+
+
+def _probe_animation(path: Path) -> Video:
+    width, height, durations_s = animations.measure(path)
+    times = np.cumsum([0, *durations_s])
+    frames, duration_s = np.arange(len(durations_s)), float(times[-1])
+    return Video(
+        path, width, height, len(frames) / duration_s, duration_s, times[:-1], frames, 0, "", None, None
     )
 
 
@@ -105,7 +121,7 @@ def _frames(path: Path, table: Listing) -> tuple[Int64[np.ndarray, " frames"], F
     packets = _seekable_packets(table)
     if packets and _packets_are_frames(table, packets):
         return np.sort(packets.pts[~table.flagged(listing.HIDDEN)]), table.tick_s, packets
-    decoded = listing.list_frames(path)
+    decoded = listing.list_frames(path, table.stream)
     if damage := process.DECODER_DAMAGE.search(decoded.log):
         raise PermanentError(f"the video is truncated or damaged ({damage[1]})")
     pts = decoded.pts()
@@ -131,10 +147,9 @@ def _seekable_packets(table: Listing) -> Packets | None:
 
 def _packets_are_frames(table: Listing, packets: Packets) -> bool:
     """Not so if a packet may hold one field or a hidden frame, or if some lack data or their references."""
-    is_interlaced = re.search(r"(top|bottom) (coded )?first", table.description)
     starts_clean = packets.is_key[0] and packets.pts[0] == packets.pts.min()
     is_sound = not table.flagged(listing.CORRUPT).any() and not table.flagged(listing.HIDDEN).all()
-    return table.codec in _ONE_FRAME_A_PACKET and not is_interlaced and bool(starts_clean) and is_sound
+    return table.codec in _ONE_FRAME_A_PACKET and not table.is_interlaced and bool(starts_clean) and is_sound
 
 
 def _steps(

@@ -1,5 +1,6 @@
 """Runs ffmpeg so that it can neither hang a run nor outlive it."""
 
+import errno
 import io
 import os
 import re
@@ -12,7 +13,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -53,15 +54,15 @@ _OPTIONS = ["-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info", "
 _ERROR = re.compile(r"\[(?:error|fatal)\] (.+)")
 
 
-def open_video(path: Path, threads: int = 1, **options: Any) -> Any:
-    """The first video stream of a local file, cover art aside, with the file's own timestamps."""
+def open_video(path: Path, stream: int, threads: int = 1, **options: Any) -> Any:
+    """A video stream of a local file, counted without cover art, with the file's own timestamps."""
     try:
         path.open("rb").close()
     except OSError as error:
         raise SourceError(f"the video cannot be opened ({error.strerror})") from None
     formats = f"{_CONTAINERS},{_AUDIO_FORMATS}"
     allowed = {"protocol_whitelist": "file", "format_whitelist": formats}
-    return ffmpeg.input(f"file:{path}", copyts=None, threads=threads, **allowed, **options)["V:0"]
+    return ffmpeg.input(f"file:{path}", copyts=None, threads=threads, **allowed, **options)[f"V:{stream}"]
 
 
 class Ffmpeg:
@@ -102,7 +103,7 @@ class Ffmpeg:
 
     def write(self, data: memoryview) -> bool:
         """Feed ffmpeg's input; False if it has stopped reading."""
-        with self._watched(), suppress(ConnectionError):
+        with self._watched(), _ignoring_dead_pipe():
             self._stdin.write(data)
             return True
         return False
@@ -110,7 +111,7 @@ class Ffmpeg:
     def finish(self) -> bool:
         """End ffmpeg's input and wait for it; True if it succeeded."""
         with self._watched():
-            with suppress(ConnectionError):
+            with _ignoring_dead_pipe():
                 self._stdin.close()
             status = self._process.wait()
         if status < 0:
@@ -146,7 +147,7 @@ class Ffmpeg:
         self._guard.join()
         self._stdout.close()
         self._unread_log.close()
-        with suppress(ConnectionError):
+        with _ignoring_dead_pipe():
             self._stdin.close()
 
     @contextmanager
@@ -196,6 +197,15 @@ def run(graph: Any, folder: Path) -> Iterator[Ffmpeg]:
         yield process
     finally:
         process.stop()
+
+
+@contextmanager
+def _ignoring_dead_pipe() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not isinstance(error, ConnectionError) and error.errno != errno.EINVAL:  # Windows raises EINVAL.
+            raise
 
 
 def _check_room(folder: str | Path) -> None:

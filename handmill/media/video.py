@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Int64
 
 from handmill.errors import PermanentError
-from handmill.media import filters, process
+from handmill.media import animations, filters, process
 from handmill.media.frame import Frame
 from handmill.media.packets import Packets
 from handmill.media.probing import Video
@@ -51,6 +51,11 @@ def read_frames(video: Video, indices: Iterable[int], threads: int = 1) -> Gener
     wanted = np.fromiter(indices, np.int64)
     if len(wanted) and (wanted[0] < 0 or wanted[-1] >= len(video.pts) or (np.diff(wanted) <= 0).any()):
         raise ValueError(f"frame indices must ascend within 0 to {len(video.pts) - 1}")
+    if video.stream is None:
+        pictures = animations.pictures(video.path, wanted, video.width, video.height)
+        for index, bgr in zip(wanted, pictures, strict=True):
+            yield Frame(int(index), float(video.timestamps[index]), bgr)
+        return
     done = 0
     # A stream may flag as disposable a frame that others need, or as a keyframe one that is not whole.
     for packets in [video.packets, video.packets.without_skipping(), None] if video.packets else [None]:
@@ -84,15 +89,30 @@ def _skipping(video: Video, packets: Packets, wanted: Indices) -> tuple[dict[str
     return seek if is_late else {}, filters.drop_packets(packets.pts, ~packets.needed_for(pts))
 
 
+def _needed(video: Video, wanted: Indices) -> Indices:
+    """The frames to decode: deinterlacing takes the one before and the one after as well."""
+    if not video.is_interlaced:
+        return wanted
+    return np.unique((wanted[:, None] + (-1, 0, 1)).clip(0, len(video.pts) - 1))
+
+
+def _select(video: Video, indices: Indices) -> str:
+    return filters.select_frames(video.pts, np.isin(video.pts, video.pts[indices]))
+
+
 def _decoder(video: Video, wanted: Indices, packets: Packets | None, threads: int, folder: Path) -> Any:
-    seek, packet_filter = _skipping(video, packets, wanted) if packets else ({}, process.FROM_FIRST_KEYFRAME)
-    select = filters.select_frames(video.pts, np.isin(video.pts, video.pts[wanted]))
+    needed, select = _needed(video, wanted), _select(video, wanted)
+    seek, packet_filter = _skipping(video, packets, needed) if packets else ({}, process.FROM_FIRST_KEYFRAME)
+    if video.is_interlaced:
+        select = f"{_select(video, needed)},{filters.DEINTERLACE},{select}"
     # An option named with a slash takes its value from a file: these can outgrow a command line.
     (folder / "packets").write_text(packet_filter)
     (folder / "frames").write_text(f"{select},{filters.to_bgr(video)}")
     report = {"stats_enc_pre": f"file:{folder / 'pts'}", "stats_enc_pre_fmt": "{pts}"}
     raw = {"f": "rawvideo", "threads": 1, "avioflags": "direct", **process.SAME_TIMES}
-    source = process.open_video(video.path, threads, **seek, **{"/bsf:v": folder / "packets"})
+    source = process.open_video(
+        video.path, video.stream or 0, threads, **seek, **{"/bsf:v": folder / "packets"}
+    )
     return source.output("pipe:", **raw, **report, **{"/filter:v": folder / "frames"})
 
 
@@ -102,7 +122,8 @@ def _decode(
     """One ffmpeg's worth of frames. Without `packets` it decodes everything from the start."""
     # Where a clock restarts, frames share a pts: all of them arrive, and the unwanted ones are passed over.
     arriving = np.flatnonzero(np.isin(video.pts[: wanted[-1] + 1], video.pts[wanted]))
-    start = np.searchsorted(video.pts, packets.keyframes(video.pts[wanted[:1]])[0]) if packets else 0
+    first = _needed(video, wanted)[:1]
+    start = np.searchsorted(video.pts, packets.keyframes(video.pts[first])[0]) if packets else 0
     gaps = np.diff(arriving, prepend=start)
     with process.scratch() as folder:
         (folder / "pts").touch()

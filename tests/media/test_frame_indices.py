@@ -25,6 +25,7 @@ ENCODED = {
     "open_gop.ts": "-x264-params open-gop=1 -g 26",
     "intra_refresh.mkv": "-x264-params intra-refresh=1",
     "interlaced.ts": "-flags +ildct+ilme",
+    "interlaced_mpeg2.mpg": "-c:v mpeg2video -q:v 3 -flags +ildct+ilme",
     "start_offset.mkv": "-output_ts_offset 100",
     "clock_wraps.ts": "-output_ts_offset 95440",
     "variable_rate.mp4": VARIABLE_RATE,
@@ -68,14 +69,23 @@ ASSEMBLED = {
     "between_keyframes.ts": starts_between_keyframes,
     "leading_frames.mkv": starts_at_open_gop,
 }
-UNSEEKABLE = {"mpeg2.mpg", "mpeg4.avi", "no_pts.avi", "raw.h264", "joined.ts", "leading_frames.mkv"}
+UNSEEKABLE = {
+    "interlaced_mpeg2.mpg",
+    "mpeg2.mpg",
+    "mpeg4.avi",
+    "no_pts.avi",
+    "raw.h264",
+    "joined.ts",
+    "leading_frames.mkv",
+}
 
 
 @pytest.mark.parametrize("name", [*ENCODED, *ASSEMBLED])
 def test_any_subset_has_the_pixels_of_a_full_decode(name, tmp_path, caplog):
     path = tmp_path / name
     encode(path, ENCODED[name]) if name in ENCODED else ASSEMBLED[name](path)
-    raw = run_ffmpeg("-i", path, "-fps_mode passthrough -f rawvideo -pix_fmt bgr24 -")
+    shown = "-vf bwdif=mode=send_frame" if name.startswith("interlaced") else ""
+    raw = run_ffmpeg("-i", path, shown, "-fps_mode passthrough -f rawvideo -pix_fmt bgr24 -")
     truth = np.frombuffer(raw, np.uint8).reshape(-1, HEIGHT, WIDTH, 3)
     first = burnt_number(truth[0])
     caplog.set_level(logging.DEBUG, "handmill.media.video")

@@ -305,3 +305,32 @@ def test_a_failed_write_leaves_no_file(tmp_path):
     with pytest.raises(SourceError, match="could not be written"):
         write_video(tmp_path / "missing" / "a.mp4", [picture(0)], 30)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.mp4"])
+@pytest.mark.parametrize("other", ["s=32x24:d=1", "s=640x480:d=0.04"], ids=["preview", "still"])
+@pytest.mark.parametrize("order", ["-map 0 -map 1", "-map 1 -map 0"])
+def test_a_thumbnail_stream_is_passed_over(tmp_path, name, other, order):
+    real = encode(tmp_path / "real.mp4", numbers=range(30))
+    run_ffmpeg(f"-f lavfi -i color={other} -i", real, order, "-preset ultrafast", tmp_path / name)
+    video = probe(tmp_path / name)
+    assert (video.width, video.height, len(video.timestamps)) == (WIDTH, HEIGHT, 30)
+    assert [burnt_number(frame.bgr) for frame in read_frames(video, [3, 29])] == [3, 29]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.mts", "-flags +ildct+ilme"),
+        ("a.mp4", "-flags +ildct+ilme"),
+        ("a.mov", "-c:v prores_ks -flags +ildct"),
+        ("a.mkv", "-c:v ffv1"),
+        ("a.dv", "-pix_fmt yuv420p"),
+        ("a.avi", "-c:v dvvideo -pix_fmt yuv420p"),
+    ],
+)
+def test_motion_leaves_no_comb(tmp_path, name, options):
+    moving = "color=white:s=720x576:r=50:d=0.24,format=yuv420p,drawgrid=w=80:h=9999:t=40,scroll=h=0.02"
+    run_ffmpeg("-f lavfi -i", moving, "-vf interlace=scan=bff:lowpass=off", options, tmp_path / name)
+    (frame,) = read_frames(probe(tmp_path / name), [2])
+    assert frame.bgr.std() > 50 and np.abs(np.diff(frame.bgr.astype(int), axis=0)).mean() < 5
