@@ -10,7 +10,7 @@ import numpy as np
 
 from handmill.errors import SourceError
 from handmill.hand.arrays import Picture
-from handmill.media import filters, process
+from handmill.media import filters, own_files, process
 
 _MP4 = {"f": "mp4", "movflags": "+faststart"}
 # x264's output depends on its thread count and, unless told otherwise, on the CPU.
@@ -31,7 +31,7 @@ def write_piece(path: Path, frames: Iterable[Picture], fps: float) -> None:
 
 
 def join_pieces(path: Path, pieces: Sequence[Path], fps: float) -> None:
-    """Write the pieces as one MP4, without encoding them again."""
+    """Write the pieces as one MP4 that is marked as a drawing, without encoding them again."""
 
     def blocks() -> Iterator[memoryview]:
         for piece in pieces:
@@ -39,7 +39,8 @@ def join_pieces(path: Path, pieces: Sequence[Path], fps: float) -> None:
                 while block := file.read(_BLOCK_BYTES):
                     yield memoryview(block)
 
-    _feed(path, ffmpeg.input("pipe:", f="h264", r=fps), {"c": "copy"} | _MP4, blocks())
+    mark = {"metadata:s:v": f"handler_name={own_files.MARK}"}  # Unlike a comment, it comes before the index.
+    _feed(path, ffmpeg.input("pipe:", f="h264", r=fps), {"c": "copy"} | mark | _MP4, blocks())
 
 
 def _encode(path: Path, frames: Iterable[Picture], fps: float, options: dict[str, Any]) -> None:

@@ -1,76 +1,132 @@
-"""Finds the entries of a link list, be it plain lines or a spreadsheet's table."""
+"""Finds the entries of a link list, be it plain lines or a table."""
 
-import csv
-import io
 import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Literal, NamedTuple
+
+from handmill.media import tables
+from handmill.media.tables import Rows, trim
 
 MAX_BYTES = 100_000_000
 
-Entry = tuple[int, str]
-"""A line number, from 1, and the text there that should name a source."""
-Rows = list[tuple[int, list[str]]]
+Split = Literal["train", "val", "test"]
+Recognise = Callable[[str], str | None]
+"""Gives the source that a text names, or None."""
 
-_END = "# the end of the table"
-_INVISIBLE = re.compile("[\ufeff\u200b-\u200f\u202a-\u202e\u2060\x1a]")
-_QUOTES = "\"'`<>“”‘’"  # noqa: RUF001
 _LINK = re.compile(r"https?://(?:(?![,;|]https?://)[^\s<>\"“”\]]|\](?!\())+", re.IGNORECASE)
 _NO_ENTRY = re.compile(r"#|//\s|[-=_*/]*$")
 _SPACED_FILE_LINK = re.compile(r"http(?!\S*youtu)\S*/[^/.?\s]* [^/?]{,255}\.\w{3,4}")
-_COMMENT_ROW = re.compile(r"#(?!\d|NAME\?|$)")
 _LINK_HEADER = re.compile(r"url|link|video|youtube|source|path|file|photo|\bid\b", re.IGNORECASE)
 _OTHER_HEADER = re.compile(
     r"thumb|channel|playlist|author|uploader|licen[cs]e|title|note|descr", re.IGNORECASE
 )
+# The first of these that heads a column names the groups.
+_GROUP_HEADERS = ("group", "signer", "subject", "person", "participant", "performer", "speaker", "actor")
+_SPLIT_HEADERS = ("split", "datasplit", "datasetsplit", "subset", "partition")
+_SPLITS: dict[Split, str] = {
+    "train": "train(ing)?",
+    "val": "val(id(ation)?)?|dev(elopment)?",
+    "test": "test(ing)?",
+}
+_NO_VALUE = ("", "-", "n/a", "#n/a", "nan", "null")
+_NO_LINKS = "no column holds links, YouTube ids or paths of existing files"
+_JSON = re.compile(r'\s*(\{\s*"|\[\s*[{"])')
 
 
-def read_list(path: Path, recognise: Callable[[str], str | None]) -> list[Entry]:
-    """The entries of a list file. `recognise` gives the source that a text names, or None."""
+class Entry(NamedTuple):
+    """A text that should name a source, where it stands (such as `line 3`), and what its row says of it."""
+
+    place: str
+    text: str
+    group: str | None = None
+    split: Split | None = None
+
+
+def read_list(path: Path, recognise: Recognise) -> list[Entry]:
+    """The entries of a list file. Bytes that are not UTF-8 or UTF-16 become U+FFFD."""
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"a link list may have at most {MAX_BYTES // 10**6} MB")
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        return _workbook_entries(path, recognise)
     data = path.read_bytes()
     text = data.decode(json.detect_encoding(data), errors="replace")
-    is_table = path.suffix.lower() in (".csv", ".tsv")
-    return list(table_entries(text, recognise) if is_table else line_entries(text, recognise))
+    if path.suffix.lower() in (".csv", ".tsv"):
+        return list(_table_entries(_csv_rows(text, recognise), recognise, "line"))
+    if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or _JSON.match(text):
+        return list(_table_entries(tables.json_rows(text), recognise, "record"))
+    return list(line_entries(text, recognise))
 
 
-def line_entries(text: str, recognise: Callable[[str], str | None]) -> Iterator[Entry]:
+def line_entries(text: str, recognise: Recognise) -> Iterator[Entry]:
     """One entry a line. Links may stand among other text, as in a Markdown list or beside a title."""
-    for number, raw in enumerate(_lines(text), start=1):
-        line = _trim(raw)
+    for number, raw in enumerate(tables.lines(text), start=1):
+        line = trim(raw)
         if not _NO_ENTRY.match(line):
-            yield from ((number, entry) for entry in _split_line(line, recognise))
+            yield from (Entry(f"line {number}", entry) for entry in _split_line(line, recognise))
 
 
-def table_entries(text: str, recognise: Callable[[str], str | None]) -> Iterator[Entry]:
-    """The cells of the column that holds the links, below its header if it has one."""
-    rows = max((_rows(text, delimiter) for delimiter in ",;\t|"), key=lambda rows: _fit(rows, recognise))
-    if rows and rows[-1][1][-1].endswith(_END):
+def _workbook_entries(path: Path, recognise: Recognise) -> list[Entry]:
+    entries: list[Entry] = []
+    for name, rows in tables.excel_sheets(path).items():
+        if _sources_by_column(rows, recognise):
+            entries += _table_entries(rows, recognise, f"sheet {name!r}, row")
+    if not entries:
+        raise ValueError(_NO_LINKS)
+    return entries
+
+
+def _csv_rows(text: str, recognise: Recognise) -> Rows:
+    rows = max((tables.csv_rows(text, mark) for mark in ",;\t|"), key=lambda rows: _fit(rows, recognise))
+    if rows and rows[-1][1][-1].endswith(tables.OPEN_QUOTE):
         raise ValueError(f"line {rows[-1][0]} opens a quote that is never closed")
+    return rows
+
+
+def _table_entries(rows: Rows, recognise: Recognise, unit: str) -> Iterator[Entry]:
+    """The cells of the column that holds the links, below its header if it has one."""
     column = _link_column(rows, recognise)
-    cells = [(number, row[column] if column < len(row) else "") for number, row in rows]
-    first = next(place for place, (_, cell) in enumerate(cells) if recognise(cell))
-    headers = [place for place, (_, cell) in enumerate(cells[:first]) if _is_heading(cell)]
-    start = next((place for place in reversed(headers) if _LINK_HEADER.search(cells[place][1])), None)
-    for place, entry in enumerate(cells):
-        is_heading = place in headers if start is None else place <= start or entry[1] == cells[start][1]
+    cells = [_cell(row, column) for _, row in rows]
+    first = next(place for place, cell in enumerate(cells) if recognise(cell))
+    headers = [place for place, cell in enumerate(cells[:first]) if _is_heading(cell)]
+    start = next((place for place in reversed(headers) if _LINK_HEADER.search(cells[place])), None)
+    header = rows[headers[-1] if start is None else start][1] if headers else []
+    groups, splits = _column_headed(header, _GROUP_HEADERS), _column_headed(header, _SPLIT_HEADERS)
+    for place, ((number, row), cell) in enumerate(zip(rows, cells, strict=True)):
+        is_heading = place in headers if start is None else place <= start or cell == cells[start]
         if not is_heading:
-            yield entry
+            where = f"{unit} {number}"
+            yield Entry(where, cell, _value(row, groups), _split(_value(row, splits), where))
 
 
-def _lines(text: str) -> io.StringIO:
-    return io.StringIO(_INVISIBLE.sub("", text), newline=None)
+def _cell(row: list[str], column: int) -> str:
+    return row[column] if column < len(row) else ""
 
 
-def _trim(text: str) -> str:
-    return text.strip().strip(_QUOTES).strip()
+def _column_headed(header: list[str], names: tuple[str, ...]) -> int | None:
+    """`Signer ID` and `signer_name` count as `signer`."""
+    plain = [re.sub(r"[\W_]|(id|name|number|no)\W*$", "", cell.lower()) for cell in header]
+    return next((plain.index(name) for name in names if name in plain), None)
 
 
-def _split_line(line: str, recognise: Callable[[str], str | None]) -> list[str]:
-    bare = _trim(re.split(r"\s#", line)[0].strip().rstrip(",;"))
+def _value(row: list[str], column: int | None) -> str | None:
+    cell = "" if column is None else _cell(row, column)
+    return None if cell.lower() in _NO_VALUE else cell
+
+
+def _split(cell: str | None, where: str) -> Split | None:
+    if cell is None:
+        return None
+    for split, spellings in _SPLITS.items():
+        if re.fullmatch(spellings, cell, re.IGNORECASE):
+            return split
+    raise ValueError(f"{where} has the split {cell[:40]!r}: write train, val or test, or leave it empty")
+
+
+def _split_line(line: str, recognise: Recognise) -> list[str]:
+    bare = trim(re.split(r"\s#", line)[0].strip().rstrip(",;"))
     links = [_without_punctuation(link) for link in _LINK.findall(bare)]
     if len(links) == 1 and _SPACED_FILE_LINK.fullmatch(bare):
         return [bare]
@@ -79,7 +135,7 @@ def _split_line(line: str, recognise: Callable[[str], str | None]) -> list[str]:
     for whole in (line, bare, re.sub(r"^([-*•]|\d+[.)])\s+", "", bare)):
         if recognise(whole) and not re.match(r"\S*youtu\S*\s", whole):
             return [whole]
-    words = [_trim(word) for word in re.split(r"[\s,;]+", bare)]
+    words = [trim(word) for word in re.split(r"[\s,;]+", bare)]
     if all(map(recognise, words)):
         return words
     # The first word of a missing file's path may happen to be a folder, or look like an id.
@@ -92,22 +148,7 @@ def _without_punctuation(link: str) -> str:
     return link[:-1] if link.endswith(")") and link.count(")") > link.count("(") else link
 
 
-def _rows(text: str, delimiter: str) -> Rows:
-    """Rows that are neither empty nor comments. A quote left open gives a last row that ends in `_END`."""
-    reader = csv.reader(_lines(f"{text}\n{_END}"), delimiter=delimiter, skipinitialspace=True)
-    rows, number = [], 1
-    try:
-        for raw in reader:
-            row = [_trim(cell) for cell in raw]
-            if any(row) and not _COMMENT_ROW.match(row[0]):
-                rows.append((number, row))
-            number = reader.line_num + 1
-    except csv.Error:  # A cell has outgrown the reader's limit.
-        rows.append((number, [_END]))
-    return rows
-
-
-def _sources_by_column(rows: Rows, recognise: Callable[[str], str | None]) -> dict[int, list[str]]:
+def _sources_by_column(rows: Rows, recognise: Recognise) -> dict[int, list[str]]:
     columns: dict[int, list[str]] = {}
     for _, row in rows[:200]:
         for column, cell in enumerate(row):
@@ -116,7 +157,7 @@ def _sources_by_column(rows: Rows, recognise: Callable[[str], str | None]) -> di
     return columns
 
 
-def _fit(rows: Rows, recognise: Callable[[str], str | None]) -> tuple[int, int, int]:
+def _fit(rows: Rows, recognise: Recognise) -> tuple[int, int, int]:
     """How well a delimiter splits the table: links found, then rows of one width, then fewest stray cuts."""
     widths = Counter(len(row) for _, row in rows)
     width, even_rows = widths.most_common(1)[0] if widths else (0, 0)
@@ -128,10 +169,10 @@ def _is_heading(cell: str) -> bool:
     return not re.search(r"\S/\S|#NAME", cell)
 
 
-def _link_column(rows: Rows, recognise: Callable[[str], str | None]) -> int:
+def _link_column(rows: Rows, recognise: Recognise) -> int:
     columns = _sources_by_column(rows, recognise)
     if not columns:
-        raise ValueError("no column holds links, YouTube ids or paths of existing files")
+        raise ValueError(_NO_LINKS)
     first = next(place for place, (_, row) in enumerate(rows) if any(map(recognise, row)))
     header = dict(enumerate(rows[first - 1][1])) if first else {}
 

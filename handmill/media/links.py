@@ -26,6 +26,20 @@ _PUBLIC_PARAMETER = re.compile(
 )
 # The parts of a signed link to S3, Google Cloud Storage or CloudFront, which change while the file does not.
 _SIGNATURE = re.compile(r"(x-amz-.*|x-goog-.*|signature|expires|policy|key-pair-id|awsaccesskeyid)=", re.I)
+# Other sites' proofs of access. Beside a link that names its file, they cannot be what picks the video.
+_ACCESS = re.compile(
+    r"((access|auth)_?)?token|__token__|auth(_key)?|jwt|sig|hmac|hdnt[ls]|exp(ire|iry)?|valid(from|to)"
+    r"|s[ver]|st|spr?|sk(oid|tid|[tesv])",  # Azure's
+    re.I,
+)
+_NAMED_FILE = re.compile(
+    r"/(?!(video|movie|clip|media|file|download|get|play(back|list)?|stream|index|master|manifest|source)\.)"
+    r"[^/]+\.(mp4|m4v|mov|mkv|webm|avi|m3u8|mpd)$",
+    re.I,
+)
+# A session in the path, as Java's and ASP.NET's servers write it.
+_SESSION = re.compile(r";(\w*sess\w*|sid|\w*token|auth\w*)=[^/;?#'\"]*|/\((?:[A-Z]\([\w-]+\))+\)(?=/)", re.I)
+_PATH_PARAMETER = re.compile(r"(;[\w.-]+=)[^/;?#&'\"]*[^/;?#&'\".,:)]")
 
 
 def canonical_link(text: str) -> str | None:
@@ -47,22 +61,29 @@ def canonical_link(text: str) -> str | None:
 
 
 def identity(link: str) -> str:
-    """What tells this link from others: all of it but its login and its signature."""
+    """What tells this link from others: all of it but its login, its session and its signature."""
     parts = urlsplit(link)
-    query = "&".join(item for item in parts.query.split("&") if not _SIGNATURE.match(item))
-    return urlunsplit(parts._replace(netloc=parts.netloc.rpartition("@")[2], query=query))
+    path = _SESSION.sub("", parts.path)
+    query = [item for item in parts.query.split("&") if not _SIGNATURE.match(item)]
+    if _NAMED_FILE.search(path):
+        query = [item for item in query if not _ACCESS.fullmatch(item.partition("=")[0])]
+    return urlunsplit(
+        parts._replace(netloc=parts.netloc.rpartition("@")[2], path=path, query="&".join(query))
+    )
 
 
 def redact(text: str) -> str:
-    """The text without logins in its links, and without query values other than those known to be public."""
+    """The text without logins and sessions in its links, and without values not known to be public."""
     return re.sub(r"\S+", _redact_word, text)
 
 
 def _redact_word(word: re.Match[str]) -> str:
     if len(word[0]) > _LONGEST_LINK:  # The patterns take quadratic time.
         return "REDACTED"
-    is_link = "/" in word[0] or "@" in word[0]
-    return _QUERY.sub(_redact_query, _USER.sub("", word[0])) if is_link else word[0]
+    text = word[0]
+    if "/" in text or "@" in text:
+        text = _PATH_PARAMETER.sub(r"\1REDACTED", _QUERY.sub(_redact_query, _USER.sub("", text)))
+    return _SESSION.sub("", text)  # A title may be a link's last part.
 
 
 def _redact_query(query: re.Match[str]) -> str:

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Literal
@@ -15,15 +15,19 @@ from urllib.parse import unquote, urlsplit
 
 from handmill.errors import UsageError
 from handmill.media import link_lists, links
+from handmill.media.animations import is_animation
+from handmill.media.link_lists import Entry, Split
 from handmill.media.links import redact
+from handmill.media.own_files import OwnFiles
 
 Kind = Literal["link", "video", "photo", "playlist"]
 
 _VIDEO_SUFFIX = re.compile(
     r"\.(mp4|m4v|mov|mkv|webm|avi|flv|wmv|mpe?g|ts|mts|m2ts|3gp|ogv|mxf|vob|dv|gif|y4m)"
 )
-_PHOTO_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|webp|bmp|tiff?|avif|hei[cf])")
-_DOCUMENT_SUFFIX = re.compile(r"\.(xlsx?|ods|numbers|docx?|odt|rtf|pdf)")
+_PHOTO_SUFFIX = re.compile(r"\.(jpe?g|jfif|a?png|webp|bmp|tiff?|avif|hei[cf]|hif)")
+_DOCUMENT_SUFFIX = re.compile(r"\.(xls|ods|numbers|docx?|odt|rtf|pdf)")
+_LIST_SUFFIX = re.compile(r"\.(txt|[ct]sv|(nd)?json|jsonl|xls[xm])")
 _SAMPLES, _SAMPLE_BYTES = 32, 1 << 15
 _HASH_CHARS = 16
 
@@ -35,6 +39,18 @@ class Source:
     id: str
     uri: str = field(repr=False)
     kind: Kind
+    name: str = field(default="", compare=False)
+    """What may be published: a link without secrets, or a file's path below the input that named it."""
+    group: str | None = None
+    """From a list's column, as is `split`."""
+    split: Split | None = None
+    folder_group: str | None = field(default=None, compare=False)
+    """A photo's group if it has no other: a hash of the directory that holds it."""
+
+    def __post_init__(self) -> None:
+        if not self.name:
+            is_file = self.kind in ("video", "photo")
+            object.__setattr__(self, "name", Path(self.uri).name if is_file else self.public_uri)
 
     @property
     def public_uri(self) -> str:
@@ -49,20 +65,23 @@ class Plan:
     problems: list[str]
 
 
-def plan(inputs: Iterable[str], base: Path | None = None) -> Plan:
-    """Relative paths start at `base`, by default the working directory; in a list, at the list's folder."""
-    folder = (base or Path()).absolute()
+def plan(inputs: Iterable[str], base: Path | None = None, *, skip_own: bool = True) -> Plan:
+    """Relative paths start at `base`, by default the working directory; in a list, at the list's folder.
+
+    `skip_own` leaves out the pictures and videos that handmill wrote.
+    """
+    folder, search = (base or Path()).absolute(), _Search(OwnFiles() if skip_own else None)
     sources: dict[str, Source] = {}
     problems = []
     for text in inputs:
-        for found in _from_input(str(text), folder):
+        for found in search.of_input(str(text), folder):
             if isinstance(found, Source):
-                sources.setdefault(found.id, found)
+                sources[found.id] = _merged(sources.get(found.id, found), found)
             else:
                 problems.append(found)
     if not sources:
         raise UsageError("\n".join(["the input names no video, photo or link", *problems[:10]]))
-    return Plan(list(sources.values()), problems)
+    return Plan(_with_group_splits(list(sources.values())), problems)
 
 
 def link_source(text: str) -> Source:
@@ -72,23 +91,30 @@ def link_source(text: str) -> Source:
         raise ValueError("not a link, a YouTube id or an existing file or folder")
     if link.startswith(links.WATCH):
         return Source(link.removeprefix(links.WATCH), link, "link")
-    parts = urlsplit(link)
+    identity = links.identity(link)
+    parts = urlsplit(identity)
     name = PurePosixPath(unquote(parts.path)).stem or parts.hostname or ""
-    digest = hashlib.sha256(links.identity(link).encode(errors="replace")).hexdigest()
+    digest = hashlib.sha256(identity.encode(errors="replace")).hexdigest()
     return Source(_id(name, digest), link, "playlist" if link.startswith(f"{links.YOUTUBE}/") else "link")
 
 
 def content_digest(path: Path) -> str:
     """SHA-256 of a file up to 1 MiB; of a larger one's size and 32 blocks spread from start to end."""
     size = path.stat().st_size
+    if size <= _SAMPLES * _SAMPLE_BYTES:
+        return whole_digest(path)
+    digest = hashlib.sha256(b"%d" % size)
     with path.open("rb") as file:
-        if size <= _SAMPLES * _SAMPLE_BYTES:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-        digest = hashlib.sha256(b"%d" % size)
         for sample in range(_SAMPLES):
             file.seek(sample * (size - _SAMPLE_BYTES) // (_SAMPLES - 1))
             digest.update(file.read(_SAMPLE_BYTES))
     return digest.hexdigest()
+
+
+def whole_digest(path: Path) -> str:
+    """SHA-256 of every byte, which also notices an edit that keeps the size and falls between the blocks."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _id(name: str, digest: str) -> str:
@@ -98,76 +124,119 @@ def _id(name: str, digest: str) -> str:
     return f"{slug or 'source'}-{digest[:_HASH_CHARS]}"
 
 
-def _from_input(text: str, folder: Path) -> Iterator[Source | str]:
-    entries = list(link_lists.line_entries(text, partial(_recognise, folder)))
-    if _existing(text, folder):
-        entries = [(1, text)]
-    elif len(text.strip().splitlines()) > 1:
-        yield from _from_entries(entries, "input", folder, may_name_lists=True)
-        return
-    for _, entry in entries:
-        try:
-            yield from _from_entry(entry, folder, may_name_lists=True)
-        except (ValueError, OSError) as error:
-            raise UsageError(_problem(entry, error)) from None
+def _merged(first: Source, again: Source) -> Source:
+    """A source that is named twice keeps its first place, and the group and split of either mention."""
+    for what, one, other in (("groups", first.group, again.group), ("splits", first.split, again.split)):
+        if one and other and one != other:
+            raise UsageError(f"{first.name} is listed in two {what}, {one!r} and {other!r}")
+    return replace(first, group=first.group or again.group, split=first.split or again.split)
 
 
-def _from_entries(
-    entries: list[link_lists.Entry], origin: str, folder: Path, may_name_lists: bool
-) -> Iterator[Source | str]:
-    for number, entry in entries:
-        try:
-            yield from _from_entry(entry, folder, may_name_lists)
-        except (ValueError, OSError) as error:
-            yield f"{origin}, line {number}: {_problem(entry, error)}"
+def _with_group_splits(sources: list[Source]) -> list[Source]:
+    splits: dict[str | None, Split] = {}
+    for source in sources:
+        if source.group and source.split and splits.setdefault(source.group, source.split) != source.split:
+            raise UsageError(
+                f"the group {source.group!r} is listed in two splits, {splits[source.group]} and "
+                f"{source.split} ({source.name}): give it one, or delete the column of groups"
+            )
+    return [replace(each, split=splits[each.group]) if each.group in splits else each for each in sources]
 
 
-def _from_entry(entry: str, folder: Path, may_name_lists: bool) -> Iterator[Source | str]:
-    if not entry.strip("/\\"):  # As a path, a slash that marks an empty cell would be the whole disk.
-        raise ValueError("the row has no link")
-    path = _existing(entry, folder)
-    if path is None and entry.startswith("file://"):
-        raise ValueError("no such file or folder")
-    if path is None:
-        yield link_source(entry)
-    elif path.is_dir():
-        yield from _from_folder(path)
-    elif kind := _kind_by_suffix(path) or _kind_by_content(path):
-        yield _file_source(path, kind)
-    elif may_name_lists:
-        entries = link_lists.read_list(path, partial(_recognise, path.parent))
-        yield from _from_entries(entries, str(path), path.parent, may_name_lists=False)
-    else:
-        raise ValueError("a list cannot name another list")
+@dataclass(frozen=True)
+class _Search:
+    """Each method yields sources, and a sentence for whatever gave none."""
+
+    own: OwnFiles | None
+
+    def of_input(self, text: str, folder: Path) -> Iterator[Source | str]:
+        entries = list(link_lists.line_entries(text, partial(_recognise, folder)))
+        if _existing(text, folder):
+            entries = [Entry("", text)]
+        elif len(text.strip().splitlines()) > 1:
+            yield from self._of_entries(entries, "input", folder, may_name_lists=True)
+            return
+        for entry in entries:
+            try:
+                yield from self._of_text(entry.text, folder, may_name_lists=True)
+            except (ValueError, OSError) as error:
+                raise UsageError(_problem(entry.text, error)) from None
+
+    def _of_entries(
+        self, entries: list[Entry], origin: str, folder: Path, may_name_lists: bool
+    ) -> Iterator[Source | str]:
+        for place, text, group, split in entries:
+            try:
+                if "\ufffd" in f"{text}{group}":
+                    raise ValueError("the list is not UTF-8 (Windows-1252, perhaps): save it as UTF-8")
+                for found in self._of_text(text, folder, may_name_lists):
+                    if isinstance(found, Source) and (group or split):
+                        found = replace(found, group=group, split=split)
+                    yield found
+            except (ValueError, OSError) as error:
+                yield f"{origin}, {place}: {_problem(text, error)}"
+
+    def _of_text(self, text: str, folder: Path, may_name_lists: bool) -> Iterator[Source | str]:
+        if not text.strip("/\\"):  # As a path, a slash that marks an empty cell would be the whole disk.
+            raise ValueError("the row has no link")
+        path = _existing(text, folder)
+        if path is None and text.startswith("file://"):
+            raise ValueError("no such file or folder")
+        if path is None:
+            yield link_source(text)
+        elif path.is_dir():
+            yield from self._of_folder(path)
+        elif kind := _kind_by_suffix(path) or _kind_by_content(path):
+            if self.own and self.own.is_drawing(path.resolve()):
+                yield f"{path}: handmill drew on it, so it is no footage"
+            else:
+                yield _file_source(path, kind, path.name)
+        elif may_name_lists:
+            entries = link_lists.read_list(path, partial(_recognise, path.parent))
+            if not entries:
+                yield f"{path}: the list is empty"
+            yield from self._of_entries(entries, str(path), path.parent, may_name_lists=False)
+        else:
+            raise ValueError("a list cannot name another list")
+
+    def _of_folder(self, root: Path) -> Iterator[Source | str]:
+        problems: list[OSError] = []
+        media = [(path, kind) for path in self._files(root, problems) if (kind := _kind_by_suffix(path))]
+        media = sorted(each for each in media if not self._is_own(Path(os.path.realpath(each[0])), root))
+        if not media and not problems:
+            yield f"{root}: the folder holds no video or photo, other than any that handmill wrote"
+        yield from (_problem(error.filename, error) for error in problems)
+        for path, kind in media:
+            try:
+                yield _file_source(path, kind, path.relative_to(root).as_posix())
+            except (ValueError, OSError) as error:
+                yield _problem(str(path), error)
+
+    def _files(self, root: Path, problems: list[OSError]) -> Iterator[Path]:
+        seen = set()
+        for folder, folders, names in os.walk(root, onerror=problems.append, followlinks=True):
+            real = Path(folder).resolve()
+            if real in seen or (self.own and self.own.is_output(real, root)):  # A link may lead back up.
+                folders.clear()
+                continue
+            seen.add(real)
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            yield from (Path(folder, name) for name in names if not name.startswith("."))
+
+    def _is_own(self, file: Path, root: Path) -> bool:
+        return self.own is not None and (self.own.is_output(file, root) or self.own.is_drawing(file))
 
 
-def _from_folder(root: Path) -> Iterator[Source | str]:
-    files, problems, seen = [], list[OSError](), set()
-    for folder, folders, names in os.walk(root, onerror=problems.append, followlinks=True):
-        real = Path(folder).resolve()
-        if real in seen:  # A link back up the tree.
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        files += [Path(folder, name) for name in names if not name.startswith(".")]
-    media = [(path, kind) for path in sorted(files) if (kind := _kind_by_suffix(path))]
-    if not media and not problems:
-        yield f"{root}: the folder holds no video or photo"
-    yield from (_problem(error.filename, error) for error in problems)
-    for path, kind in media:
-        try:
-            yield _file_source(path, kind)
-        except (ValueError, OSError) as error:
-            yield _problem(str(path), error)
-
-
-def _file_source(path: Path, kind: Kind) -> Source:
+def _file_source(path: Path, kind: Kind, name: str) -> Source:
     if not path.is_file():
         raise ValueError("not a regular file")
     if re.search("[\ud800-\udfff]", str(path)):
         raise ValueError("the path is not valid UTF-8: rename the file")
-    return Source(_id(path.stem, content_digest(path)), str(path), kind)
+    source_id = _id(path.stem, content_digest(path))
+    if kind == "video" or is_animation(path):
+        return Source(source_id, str(path), "video", name)
+    directory = hashlib.sha256(bytes(path.parent.resolve())).hexdigest()[:_HASH_CHARS]
+    return Source(source_id, str(path), "photo", name, folder_group=f"folder-{directory}")
 
 
 def _kind_by_suffix(path: Path) -> Kind | None:
@@ -180,8 +249,8 @@ def _kind_by_suffix(path: Path) -> Kind | None:
 def _kind_by_content(path: Path) -> Kind | None:
     """Text is a link list. Whether anything else is a video is left to ffmpeg."""
     if _DOCUMENT_SUFFIX.fullmatch(path.suffix.lower()):
-        raise ValueError("save this document as CSV or plain text")
-    if path.suffix.lower() in (".txt", ".csv", ".tsv") or not path.is_file():
+        raise ValueError("save this document as .xlsx, CSV or plain text")
+    if _LIST_SUFFIX.fullmatch(path.suffix.lower()) or not path.is_file():
         return None
     with path.open("rb") as file:
         head = file.read(1024)

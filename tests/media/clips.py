@@ -37,3 +37,11 @@ def encode(path, options="", numbers=range(120), fps=30):
     defaults = "-c:v libx264 -pix_fmt yuv420p -g 25 -bf 3 -b_strategy 0 -sc_threshold 0 -threads 1"
     run_ffmpeg(raw, defaults, options, path, data=b"".join(picture(n).tobytes() for n in numbers))
     return path
+
+
+def write(path, content=None):
+    """A file in a new folder; by default, one that is like no other."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    content = b"\0" + bytes(path) if content is None else content
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from handmill.errors import UsageError
 from handmill.media.links import redact
 from handmill.media.sources import Source, content_digest, link_source, plan
+from tests.media.clips import write
 
 A, B, C = "dQw4w9WgXcQ", "-wtIMTCHWuI", "_OBlgSz8sSM"
 WATCH = "https://www.youtube.com/watch?v="
@@ -18,12 +19,6 @@ def ids(*inputs, base=None):
     result = plan(inputs, base)
     assert not result.problems
     return [source.id for source in result.sources]
-
-
-def write(path, content=b"\0video"):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return path
 
 
 @pytest.mark.parametrize(
@@ -181,9 +176,10 @@ def test_a_missing_input_is_unusable(tmp_path, missing):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.txt", "# none", "no video"),
+        ("a.txt", "# none", "is empty"),
         ("a.csv", "", "no column"),
-        ("a.xlsx", "PK", "as CSV"),
+        ("a.xlsx", "PK", "damaged"),
+        ("a.ods", "PK", "save this document as"),
         ("a.txt", "x", "line 1"),
     ],
 )
@@ -193,7 +189,7 @@ def test_no_source_at_all_is_unusable(tmp_path, name, content, cause):
 
 
 def test_a_file_keeps_its_id_when_moved_but_not_when_changed(tmp_path):
-    assert ids(str(write(tmp_path / "a" / "Señal 1.mp4"))) == ids(str(write(tmp_path / "b" / "Señal 1.mp4")))
+    assert len({ids(str(write(tmp_path / folder / "Señal 1.mp4", b"\0")))[0] for folder in "ab"}) == 1
     assert ids(str(write(tmp_path / "Señal 1.mp4", b"abc"))) == ["senal-1-ba7816bf8f01cfea"]
     large = [bytes(3 << 20), bytes((3 << 20) + 1), bytes((3 << 20) - 1) + b"x"]
     assert len({content_digest(write(tmp_path / "large.mp4", content)) for content in large}) == 3
@@ -217,6 +213,9 @@ def test_no_line_stops_the_good_ones(tmp_path_factory, text):
         ("https://SECRET@a.example/a.mp4", "https://a.example/a.mp4"),
         ("https://me:SE@CRET@a.example:81/a.mp4", "https://a.example:81/a.mp4"),
         ("https://a.example/@me/get?id=7&sig=SECRET", "https://a.example/@me/get?id=7&sig=REDACTED"),
+        ("https://a.example/a;jsessionid=SECRET.node1?id=7", "https://a.example/a?id=7"),
+        ("https://a.example/a;key=SECRET/b.mp4", "https://a.example/a;key=REDACTED/b.mp4"),
+        ("https://a.example/(S(SECRET))/a.mp4", "https://a.example/a.mp4"),
         ("https://a.example/a.mp4?SECRET==", "https://a.example/a.mp4?REDACTED"),
         ("https://a.example/a#access_token=SECRET", "https://a.example/a#access_token=REDACTED"),
         ("https://a.example/a?id=7#access_token=SECRET", "https://a.example/a?id=7#access_token=REDACTED"),
@@ -237,9 +236,26 @@ def test_redact(text):
     assert "CRET" not in redact(text)
 
 
-def test_a_renewed_signature_or_password_keeps_the_id():
-    link = "https://me:{0}@a.example/a.mp4?X-Amz-Date={0}&X-Amz-Signature={0}"
-    assert link_source(link.format(1)).id == link_source(link.format(2)).id
+@pytest.mark.parametrize(
+    ("link", "is_same"),
+    [
+        ("me:{0}@a.example/get?X-Amz-Date={0}&X-Amz-Signature={0}", True),
+        ("a.example/talk.mp4?token={0}&expires={0}", True),
+        ("a.example/talk.mp4?sv=1&se={0}&sig={0}", True),
+        ("a.example/get;jsessionid={0}?id=7", True),
+        ("a.example/get?token={0}", False),
+        ("a.example/video.mp4?token={0}", False),
+        ("a.example/talk.mp4?take={0}", False),
+        ("a.example/talk;take={0}", False),
+    ],
+)
+def test_a_renewed_secret_keeps_the_id_unless_it_may_pick_the_video(link, is_same):
+    first, second = (link_source(f"https://{link.format(number)}").id for number in (1, 2))
+    assert (first == second) == is_same
+
+
+def test_a_link_without_secrets_has_the_id_of_stored_datasets():
+    assert link_source("https://a.example/talk.mp4?id=7").id == "talk-790226aba0c7fbcc"
 
 
 def test_planning_leaves_yt_dlp_unloaded():
