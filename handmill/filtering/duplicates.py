@@ -1,32 +1,175 @@
-"""The same video or photo under another name."""
+"""The same video or photo under another name: by its bytes, or by its pictures and then its hands."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from handmill.media.fingerprint import same_video
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from jaxtyping import Bool, Float, UInt64
+
+from handmill.media.fingerprint import SKETCH_BITS, same_video, sketches
+
+HAND_COLUMNS = ("timestamp", "width", "height", "keypoints", "confidence")
+"""What `same_hands` reads. A detector may name the other side in a copy, so sides are not compared."""
+
+_MOST_CANDIDATES = 8
+_MAX_DIFFERING_BITS = SKETCH_BITS // 4  # Unrelated videos differ in half.
+
+_SAME_FRAME_S = 0.025
+_MIN_SHARED_HANDS = 3
+# Distances in hand sizes: half the hands must be close, and most near. They allow for a detector's noise.
+_CLOSE, _NEAR = 0.1, 0.2
+_JOINTS_A_FINGER = 4
+_MIN_NEAR_SHARE = 0.8
 
 
 class Originals:
-    """Sources by their bytes and, so that few pairs are compared, videos by their length in seconds."""
+    """The sources that a new one may be a copy of."""
 
     def __init__(self) -> None:
-        self._by_digest: dict[str, str] = {}
-        self._by_length: dict[int, dict[str, str]] = defaultdict(dict)
+        self._known: dict[str, tuple[str | None, int]] = {}
+        self._by_digest: dict[str | None, list[str]] = defaultdict(list)
+        self._by_length: dict[int, _Videos] = defaultdict(_Videos)
 
     def add(self, source_id: str, digest: str | None, duration_s: float, fingerprint: str | None) -> None:
+        """Enter a source, in place of whatever had its id."""
+        self.discard(source_id)
+        self._known[source_id] = (digest, round(duration_s))
         if digest:
-            self._by_digest[digest] = source_id
+            self._by_digest[digest].append(source_id)
         if fingerprint:
-            self._by_length[round(duration_s)][source_id] = fingerprint
+            self._by_length[round(duration_s)].add(source_id, fingerprint)
+
+    def discard(self, source_id: str) -> None:
+        if source_id in self._known:
+            digest, length = self._known.pop(source_id)
+            if digest:
+                self._by_digest[digest].remove(source_id)
+            self._by_length[length].discard(source_id)
+
+    def same_bytes(self, source_id: str, digest: str | None) -> str | None:
+        """The id of another source with this digest, if there is one."""
+        return next((other for other in self._by_digest.get(digest, ()) if other != source_id), None)
+
+    def same_pictures(self, source_id: str, duration_s: float, fingerprint: str | None) -> Iterator[str]:
+        """A few other videos that look the same, the nearest first. Only `same_hands` makes one a copy."""
+        if not fingerprint:
+            return
+        own, length = sketches(fingerprint), round(duration_s)
+        near = sorted(each for step in (-1, 0, 1) for each in self._by_length[length + step].nearest(own))
+        others = {other: text for _, other, text in near if other != source_id}
+        for other in list(others)[:_MOST_CANDIDATES]:
+            if same_video(fingerprint, others[other]):
+                yield other
 
     def find(
         self, source_id: str, digest: str | None, duration_s: float, fingerprint: str | None
     ) -> str | None:
-        """The id of another source with this content, if there is one."""
-        if digest in self._by_digest:
-            return None if self._by_digest[digest] == source_id else self._by_digest[digest]
-        if fingerprint:
-            for length in range(round(duration_s) - 1, round(duration_s) + 2):
-                for other_id, other in self._by_length[length].items():
-                    if other_id != source_id and same_video(fingerprint, other):
-                        return other_id
-        return None
+        """The id of another source with these bytes or pictures, if there is one."""
+        pictures = self.same_pictures(source_id, duration_s, fingerprint)
+        return self.same_bytes(source_id, digest) or next(pictures, None)
+
+
+class _Videos:
+    """Videos of one length. A search reads 16 bytes of each, and a video is sketched when first searched."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[str, str] = {}
+        self._rows: dict[str, range] = {}
+        self._videos: list[tuple[str, str]] = []
+        self._sketches = np.zeros((2, 0), np.uint64)
+        self._is_present = np.zeros(0, bool)
+
+    def add(self, source_id: str, fingerprint: str) -> None:
+        self._waiting[source_id] = fingerprint
+
+    def discard(self, source_id: str) -> None:
+        self._waiting.pop(source_id, None)
+        self._is_present[self._rows.pop(source_id, range(0))] = False
+
+    def nearest(self, queries: UInt64[np.ndarray, "n 2"]) -> Iterator[tuple[int, str, str]]:
+        """The differing bits, id and fingerprint of the videos nearest to each sketch."""
+        for video in self._waiting.items():
+            self._append(*video)
+        self._waiting = {}
+        low, high = self._sketches[:, : len(self._videos)]
+        for query in queries:
+            bits = np.bitwise_count(low ^ query[0]) + np.bitwise_count(high ^ query[1])
+            rows = np.flatnonzero((bits <= _MAX_DIFFERING_BITS) & self._is_present[: len(bits)])
+            for row in rows[np.argsort(bits[rows], kind="stable")[: _MOST_CANDIDATES + 1]]:
+                source_id, fingerprint = self._videos[row]
+                yield int(bits[row]), source_id, fingerprint
+
+    def _append(self, source_id: str, fingerprint: str) -> None:
+        own = sketches(fingerprint)
+        rows = self._rows[source_id] = range(len(self._videos), len(self._videos) + len(own))
+        if rows.stop > len(self._is_present):
+            self._sketches = np.pad(self._sketches, ((0, 0), (0, rows.stop)))
+            self._is_present = np.pad(self._is_present, (0, rows.stop))
+        self._sketches[:, rows], self._is_present[rows] = own.T, True
+        self._videos += [(source_id, fingerprint)] * len(own)
+
+
+class _Hands(NamedTuple):
+    """In order of time, with keypoints in units of the frame's longer side."""
+
+    times_s: Float[np.ndarray, " hands"]
+    points: Float[np.ndarray, "hands 21 2"]
+    is_seen: Bool[np.ndarray, "hands 21"]
+
+    @classmethod
+    def of(cls, table: pa.Table) -> "_Hands":
+        table = table.select(HAND_COLUMNS).sort_by("timestamp")
+        times_s, width, height, keypoints, confidence = map(_numbers, table.columns)
+        points = (keypoints.reshape(-1, 21, 2) + 0.5) / np.maximum(width, height)[:, None, None]
+        return cls(times_s, points, confidence.reshape(-1, 21) > 0)
+
+
+def same_hands(a: pa.Table, b: pa.Table) -> bool:
+    """Whether two videos' detections show the same hands at the same times, at any size and sampling rate.
+
+    In doubt it says no: without hands, or if the two rates share too few frames.
+    """
+    if min(len(a), len(b)) < _MIN_SHARED_HANDS:
+        return False
+    first, second = _Hands.of(a), _Hands.of(b)
+    return _are_among(first, second) and _are_among(second, first)
+
+
+def _are_among(hands: _Hands, others: _Hands) -> bool:
+    """Poses are compared in the frames that both have. At other times the others must only be present."""
+    starts, stops = _within(others, hands.times_s, _SAME_FRAME_S)
+    if (is_shared := stops > starts).sum() < _MIN_SHARED_HANDS:
+        return False
+    nearest = np.full(len(starts), np.inf)
+    for offset in range((stops - starts).max()):
+        rows = np.flatnonzero(starts + offset < stops)
+        nearest[rows] = np.minimum(nearest[rows], _distances(hands, rows, others, starts[rows] + offset))
+    step_s = min(np.diff(np.unique(others.times_s)), default=_SAME_FRAME_S)
+    starts, stops = _within(others, hands.times_s, step_s)
+    near_share = (nearest[is_shared] < _NEAR).mean() * (stops > starts).mean()
+    return bool((nearest[is_shared] < _CLOSE).mean() >= 0.5 and near_share >= _MIN_NEAR_SHARE)
+
+
+def _within(hands: _Hands, times_s: np.ndarray, reach_s: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each time, where the rows near it start and stop."""
+    return np.searchsorted(hands.times_s, times_s - reach_s), np.searchsorted(
+        hands.times_s, times_s + reach_s
+    )
+
+
+def _distances(hands: _Hands, rows: np.ndarray, others: _Hands, other_rows: np.ndarray) -> np.ndarray:
+    """The mean over the joints that differ most, so that one bent finger counts."""
+    is_seen = (hands.is_seen[rows] & others.is_seen[other_rows])[..., None]
+    points = hands.points[rows]
+    errors = np.linalg.norm(np.where(is_seen, points - others.points[other_rows], 0), axis=-1)
+    extent = points.max(axis=1, where=is_seen, initial=0) - points.min(axis=1, where=is_seen, initial=1)
+    size = np.linalg.norm(extent.clip(0), axis=-1)
+    worst = np.sort(errors)[:, -_JOINTS_A_FINGER:].mean(axis=1)
+    return np.divide(worst, size, out=np.full_like(size, np.inf), where=size > 0)
+
+
+def _numbers(column: pa.ChunkedArray) -> np.ndarray:
+    return np.asarray(pc.list_flatten(column, recursive=True) if column.type.num_fields else column, float)

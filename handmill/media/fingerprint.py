@@ -6,16 +6,19 @@ so two videos are the same only if what moves in them is the same too.
 
 import base64
 from collections.abc import Sequence
+from functools import cache
 
 import cv2
 import numpy as np
-from jaxtyping import Float32, UInt8
+from jaxtyping import Float32, UInt8, UInt64
 
 from handmill.media.frame import Frame
 
 _SIDE = 16
 _MOMENTS = 14
 _MOMENT = np.dtype([("time_s", "<f4"), ("grey", "u1", _SIDE * _SIDE)])
+SKETCH_BITS = 128
+_SKETCH_MOMENTS = _MOMENTS // 2
 
 # Differences and motion are in grey levels.
 _SAME_TIME_S = 0.06
@@ -52,6 +55,26 @@ def same_video(a: str, b: str) -> bool:
     # The median keeps a shared title card or fade from vouching for the rest.
     is_shared = (motion > _MIN_MOTION) & (unshared < _MAX_UNSHARED_MOTION * motion)
     return bool(is_shared.mean() >= 0.5)
+
+
+def sketches(text: str) -> UInt64[np.ndarray, "n 2"]:
+    """Random projections of a fingerprint's motion, a bit each. Those of copies differ in few bits.
+
+    A nearly full fingerprint has a second sketch, as a copy with one more frame has twice the stride.
+    """
+    greys = np.frombuffer(base64.b64decode(text), _MOMENT)["grey"]
+    views = [greys[:_SKETCH_MOMENTS], greys[::2]][: 1 + (len(greys) >= _MOMENTS - 1)]
+    return np.array([_sketch(view) for view in views if len(view)], np.uint64).reshape(-1, 2)
+
+
+def _sketch(greys: UInt8[np.ndarray, "moments 256"]) -> UInt64[np.ndarray, " 2"]:
+    motion = greys - greys.mean(axis=0, dtype=np.float32)
+    return np.packbits(motion.ravel() @ _directions()[: motion.size] > 0).view(np.uint64)
+
+
+@cache
+def _directions() -> Float32[np.ndarray, "pixels bits"]:
+    return np.random.default_rng(0).standard_normal((_SKETCH_MOMENTS * _SIDE**2, SKETCH_BITS), np.float32)
 
 
 def _shared_moments(a: str, b: str) -> tuple[Float32[np.ndarray, "n 256"], Float32[np.ndarray, "n 256"]]:
