@@ -16,6 +16,12 @@ def test_the_axis_meets_the_middle_of_the_picture_and_turning_it_keeps_the_focal
     assert K[0, 0] == K[1, 1] == default_intrinsics(480, 640)[0, 0] == default_intrinsics(224, 224)[0, 0]
 
 
+def test_a_videos_frame_has_one_field_of_view_at_any_resolution():
+    sizes = (160, 320, 640, 3840)
+    focal = [default_intrinsics(width, width * 9 // 16, may_be_crop=False)[0, 0] / width for width in sizes]
+    np.testing.assert_allclose(focal, default_intrinsics(640, 360)[0, 0] / 640, rtol=1e-6)
+
+
 def test_the_label_follows_the_paper_with_a_camera_for_each_hand():
     K = np.array([[[500 + hand, 2, 300], [0, 520, 200 - hand], [0, 0, 1.0]] for hand in range(70)])
     pixels = (POINTS @ K.mT)[..., :2] / POINTS[..., 2:]
