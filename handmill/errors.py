@@ -6,19 +6,32 @@ class UsageError(ValueError):
 
 
 class SourceError(Exception):
-    """One source cannot be processed. Its cause is recorded and the run goes on."""
+    """One source cannot be processed. Its cause is recorded and the run goes on.
+
+    `cause` is a key such as `private` or `drm`, the same for every link that fails that way, or empty.
+    """
+
+    def __init__(self, message: str = "", cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 class PermanentError(SourceError):
     """Trying again will not help: the video is private, removed, blocked, too long or unreadable."""
 
 
+class RefusedError(PermanentError):
+    """Trying again now will not help, but the fault may be the site's or an old yt-dlp's."""
+
+
 class NotYetError(SourceError):
-    """The video is live or announced. Waiting within this run will not help, and a later run tries again."""
+    """The video is live or announced, or the playlist empty. Only a later run tries again."""
 
 
 class RateLimitError(SourceError):
-    """The site wants fewer requests."""
+    """The site wants fewer requests. `retry_after_s` is the wait that it asked for, if it did."""
+
+    retry_after_s: float | None = None
 
 
 class BotCheckError(SourceError):

@@ -20,13 +20,17 @@ _TYPES = {".m3u8": "application/vnd.apple.mpegurl", ".ts": "video/mp2t", ".mkv":
 
 
 class Server(ThreadingHTTPServer):
-    """`requests` counts requests by file name, and `headers` has the last request's headers for each."""
+    """`requests` counts requests by file name, and `headers` has the last request's headers for each.
+
+    `retry_after`, if set, is sent with every scripted status.
+    """
 
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.folder = Path(folder)
         self.requests = Counter()
         self.headers = {}
+        self.retry_after = None
         self.closing = threading.Event()
         self._faults = {}
         self._lock = threading.Lock()
@@ -55,11 +59,11 @@ class Server(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        name = unquote(urlsplit(self.path).path).lstrip("/")
+        name = unquote(urlsplit(self.path).path.partition(";")[0]).lstrip("/")
         fault = self.server.take_fault(name, self.headers)
         path = self.server.folder / name
         if isinstance(fault, int):
-            self.send_error(fault)
+            self._refuse(fault)
         elif ".." in Path(name).parts or not path.is_file():
             self.send_error(404)
         else:
@@ -67,6 +71,13 @@ class _Handler(BaseHTTPRequestHandler):
                 self._send(path, fault)
 
     do_HEAD = do_GET
+
+    def _refuse(self, status):
+        self.send_response(status)
+        if self.server.retry_after is not None:
+            self.send_header("Retry-After", self.server.retry_after)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
 
     def _send(self, path, fault):
         size = path.stat().st_size

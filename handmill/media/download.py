@@ -5,14 +5,15 @@ import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from handmill.errors import NotYetError, PermanentError, RateLimitError, SourceError
 from handmill.media import cookies, links
-from handmill.media.failures import LIVE, classify
+from handmill.media.failures import LIVE, classify, wait_asked_s
 from handmill.media.sources import Source, link_source
 
 logger = logging.getLogger(__name__)
@@ -78,10 +79,12 @@ def is_youtube(source: Source) -> bool:
 
 
 def expand(source: Source, options: DownloadOptions) -> list[Source]:
-    """The videos of a playlist or channel, in its order, without visiting each."""
+    """The videos of a playlist or channel, in its order, without visiting each. There is at least one.
+
+    A clip, or a channel's live page, gives the whole video that it shows.
+    """
     with _session(source, options) as ydl:
-        info = _look_up(ydl, source)
-        return _playlist_sources(ydl, info) if "entries" in info else [source]
+        return _playlist_sources(ydl, source, _list(ydl, source))
 
 
 def download(
@@ -97,11 +100,11 @@ def download(
     with _session(source, options, on_progress) as ydl:
         info = _one_video(ydl, source)
         if info.get("is_live") or info.get("live_status") in ("is_live", "is_upcoming"):
-            raise NotYetError(LIVE)
+            raise NotYetError(LIVE, "live")
         check_length(info.get("duration") or 0, options.max_hours)
         _check_licence(info.get("license"), options, ydl.params["logger"].rate_limit)
         path = _transfer(ydl, info, folder)
-        result = Download(path, info.get("title"), _uploader(info), info.get("license"))
+        result = Download(path, _title(info), _uploader(info), info.get("license"))
         receipt = asdict(result) | {"path": path.name, "bytes": path.stat().st_size}
         (folder / _RECEIPT).write_text(json.dumps(receipt))
     return result
@@ -109,7 +112,9 @@ def download(
 
 def check_length(duration_s: float, max_hours: float) -> None:
     if duration_s > max_hours * 3600:
-        raise PermanentError(f"it lasts {duration_s / 3600:.3g} hours, more than --max-hours allows")
+        raise PermanentError(
+            f"it lasts {duration_s / 3600:.3g} hours, more than --max-hours allows", "too-long"
+        )
 
 
 def _check_licence(licence: str | None, options: DownloadOptions, doubt: SourceError | None = None) -> None:
@@ -117,7 +122,9 @@ def _check_licence(licence: str | None, options: DownloadOptions, doubt: SourceE
     if options.creative_commons_only and not re.search(r"creative ?commons|\bcc(0|\b)", licence or "", re.I):
         if doubt and not licence:
             raise doubt
-        raise PermanentError(f"the licence is not Creative Commons ({licence or 'none is stated'})")
+        raise PermanentError(
+            f"the licence is not Creative Commons ({licence or 'none is stated'})", "licence"
+        )
 
 
 def _finished(folder: Path) -> Download | None:
@@ -130,17 +137,22 @@ def _finished(folder: Path) -> Download | None:
         return None
 
 
-def _look_up(ydl: Any, source: Source) -> Info:
-    return ydl.extract_info(source.uri, download=False)
+def _list(ydl: Any, source: Source) -> Info:
+    """A playlist. A link that stands for one video gives a playlist of that video."""
+    info = ydl.extract_info(source.uri, download=False, process=False)
+    if not info.get("url", "").startswith(links.WATCH):
+        info = ydl.process_ie_result(info, download=False)
+    link = info.get("webpage_url") if "formats" in info else info.get("url")
+    return info if "entries" in info else {"entries": [{"url": link}]}
 
 
 def _one_video(ydl: Any, source: Source) -> Info:
-    info = _look_up(ydl, source)
+    info = ydl.extract_info(source.uri, download=False)
     if "entries" not in info:
         return info
     if len(info["entries"]) == 1 and "formats" in info["entries"][0]:  # A page with one video in it.
         return info["entries"][0]
-    raise Playlist(_playlist_sources(ydl, info))
+    raise Playlist(_playlist_sources(ydl, source, info))
 
 
 def _transfer(ydl: Any, info: Info, folder: Path) -> Path:
@@ -156,18 +168,22 @@ def _transfer(ydl: Any, info: Info, folder: Path) -> Path:
     ydl.params["retries"] = min(_RETRIES + int(size // _BYTES_A_RETRY), _MOST_RETRIES)
     succeeded, _ = ydl.dl(str(path), info)
     if not succeeded:
-        raise classify(listener.last_error, is_transferring=True)
+        raise listener.explain(listener.last_error)
     return path
 
 
-def _playlist_sources(ydl: Any, playlist: Info) -> list[Source]:
+def _playlist_sources(ydl: Any, playlist: Source, info: Info) -> list[Source]:
+    """The videos are in the playlist's group and split."""
     sources: dict[str, Source] = {}
-    for source in _walk(ydl, playlist, depth=2):
-        sources.setdefault(source.id, source)
+    for source in _walk(ydl, info, depth=2):
+        if source.id != playlist.id:
+            sources.setdefault(source.id, replace(source, group=playlist.group, split=playlist.split))
         if len(sources) > MAX_PLAYLIST_VIDEOS:
-            raise PermanentError(f"the playlist is over the limit of {MAX_PLAYLIST_VIDEOS:,} videos")
-    if not sources:
-        raise PermanentError("the playlist has no videos")
+            raise PermanentError(
+                f"the playlist is over the limit of {MAX_PLAYLIST_VIDEOS:,} videos", "too-long"
+            )
+    if not sources:  # It may be filled later, and a site that has changed its pages gives none either.
+        raise NotYetError("the playlist has no videos", "empty")
     return list(sources.values())
 
 
@@ -186,7 +202,13 @@ def _walk(ydl: Any, playlist: Info, depth: int) -> Iterator[Source]:
         if source.kind == "link":
             yield source
         elif depth:
-            yield from _walk(ydl, _look_up(ydl, source), depth - 1)
+            yield from _walk(ydl, _list(ydl, source), depth - 1)
+
+
+def _title(info: Info) -> str | None:
+    """A bare file's title is the end of its link."""
+    title = info.get("title")
+    return links.redact(title) if title and info.get("direct") else title
 
 
 def _uploader(info: Info) -> str | None:
@@ -206,6 +228,7 @@ class _Listener:
         self.is_transferring = False
         self.last_error = "no cause given"
         self.rate_limit: RateLimitError | None = None
+        self.retry_after_s: float | None = None
 
     def debug(self, message: str) -> None:
         logger.debug("yt-dlp: %s", links.redact(message))
@@ -214,14 +237,25 @@ class _Listener:
     def warning(self, message: str) -> None:
         logger.info("yt-dlp: %s", links.redact(message))
         if isinstance(error := classify(message, self.is_transferring), RateLimitError):
-            self.rate_limit = error
+            error.retry_after_s, self.rate_limit = self.retry_after_s, error
 
     def explain(self, message: str) -> SourceError:
         """Of YouTube's rate limit yt-dlp may only warn, and then fail for lack of a page."""
         error = classify(message, self.is_transferring)
-        return (
-            (self.rate_limit or error) if type(error) is SourceError and not self.is_transferring else error
-        )
+        if isinstance(error, RateLimitError):
+            error.retry_after_s = self.retry_after_s
+        is_vague = type(error) is SourceError and not self.is_transferring
+        return self.rate_limit if is_vague and self.rate_limit else error
+
+    def request(self, urlopen: Callable[[Any], Any], request: Any) -> Any:
+        """Stands in for `YoutubeDL.urlopen`, since yt-dlp's messages leave out a refusal's headers."""
+        from yt_dlp.networking.exceptions import HTTPError
+
+        try:
+            return urlopen(request)
+        except HTTPError as error:
+            self.retry_after_s = wait_asked_s(error.response.get_header("Retry-After") or "")
+            raise
 
     def error(self, message: str) -> None:
         self.last_error = message
@@ -230,7 +264,7 @@ class _Listener:
         try:
             self.on_progress()
             if max(status.get("downloaded_bytes") or 0, status.get("total_bytes") or 0) > MAX_BYTES:
-                raise PermanentError(f"the file is over the limit of {MAX_BYTES // 10**9} GB")
+                raise PermanentError(f"the file is over the limit of {MAX_BYTES // 10**9} GB", "too-long")
         except BaseException as error:
             self.stopped_by = self.stopped_by or error
             raise
@@ -247,6 +281,7 @@ def _session(
     login = {"cookiefile": options.cookies and cookies.checked_copy(options.cookies)}
     try:
         with _youtube_dl(source, _YT_DLP | hooks | network | login) as ydl:
+            ydl.urlopen = partial(listener.request, ydl.urlopen)
             yield ydl
     except Exception as error:
         if listener.stopped_by is None and isinstance(error, SourceError | Playlist):

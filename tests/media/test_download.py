@@ -2,7 +2,11 @@
 
 import base64
 import logging
+import pickle
+import time
 import traceback
+from dataclasses import replace
+from email.utils import formatdate
 
 import pytest
 
@@ -11,6 +15,7 @@ from handmill.errors import (
     NotYetError,
     PermanentError,
     RateLimitError,
+    RefusedError,
     SourceError,
     UsageError,
 )
@@ -85,7 +90,7 @@ def test_streams_and_pages(fetch, name):
     ("name", "faulty", "fault", "kind", "cause"),
     [
         ("a.mp4", "a.mp4", 404, PermanentError, "the link is dead"),
-        ("a.mp4", "a.mp4", 403, PermanentError, "the video is blocked"),
+        ("a.mp4", "a.mp4", 403, RefusedError, "the site refuses access"),
         ("a.mp4", "a.mp4", 429, RateLimitError, "the site limits the rate of requests"),
         ("a.mp4", "a.mp4", 503, SourceError, "the server has a fault"),
         ("a.mp4", "a.mp4", "cut", SourceError, "the connection was cut"),
@@ -116,7 +121,7 @@ def test_one_cut_is_resumed(fetch, server, site):
     ],
 )
 def test_refusals_come_before_the_download(fetch, server, name, options, cause):
-    assert raised(fetch, name, options) == (PermanentError, cause)
+    assert raised(fetch, name, options) == (RefusedError if name == "none.html" else PermanentError, cause)
     assert not server.requests["a0.ts"]
 
 
@@ -154,6 +159,30 @@ def test_a_feed_is_a_playlist(fetch, server, monkeypatch):
     assert raised(fetch, "feed.xml") == (PermanentError, "the playlist is over the limit of 1 videos")
 
 
+@pytest.mark.parametrize("links", [[], ["feed.xml"]], ids=["empty", "itself"])
+def test_a_feed_without_videos_is_a_failure(fetch, server, links):
+    write_feed(server, map(server.url, links))
+    assert raised(fetch, "feed.xml") == (NotYetError, "the playlist has no videos")
+
+
+def test_a_playlists_videos_are_in_its_group_and_split(server):
+    playlist = replace(link_source(server.url("two.html")), group="Zoë", split="test")
+    assert [(source.group, source.split) for source in expand(playlist, OPTIONS)] == [("Zoë", "test")] * 2
+
+
+@pytest.mark.parametrize(
+    ("faulty", "header", "wait_s"),
+    [("a2.ts", "120", 120), ("a.m3u8", "a date", 600), ("a.m3u8", "soon", None)],
+)
+def test_a_rate_limit_carries_the_sites_wait(fetch, server, faulty, header, wait_s):
+    server.retry_after = formatdate(time.time() + 600, usegmt=True) if header == "a date" else header
+    server.fail(faulty, 429)
+    with pytest.raises(RateLimitError) as caught:
+        fetch("a.m3u8")
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.cause, error.retry_after_s) == ("rate-limit", pytest.approx(wait_s, abs=60))
+
+
 def test_a_page_of_videos_is_a_playlist(server):
     sources = expand(link_source(server.url("two.html")), OPTIONS)
     assert [source.uri for source in sources] == [server.url("a.mp4"), server.url("other/a.mp4")]
@@ -165,7 +194,9 @@ def test_credentials_reach_the_server_and_nothing_else(server, tmp_path, caplog,
     cookies.write_bytes(original := b"\xef\xbb\xbf#HttpOnly_127.0.0.1\tFALSE\t/\tFALSE\t0\tsid\tSECRET3\r\n")
     options = DownloadOptions(cookies=cookies)
     login = server.url().replace("//", "//me:SECRET1@")
-    result = download(link_source(f"{login}a.mp4?token=SECRET2"), tmp_path / "a", options)
+    result = download(
+        link_source(f"{login}a.mp4;jsessionid=SECRET4.node?token=SECRET2"), tmp_path / "a", options
+    )
     assert server.headers["a.mp4"]["Cookie"] == "sid=SECRET3"
     assert server.headers["a.mp4"]["Authorization"] == "Basic " + base64.b64encode(b"me:SECRET1").decode()
     with pytest.raises(PermanentError) as caught:
@@ -211,7 +242,12 @@ def test_the_proxy_is_used_and_its_password_hidden(fetch, site):
         ("Video unavailable. This video has been removed by the uploader", PermanentError, "was removed"),
         ("The uploader has not made this video available in your country", PermanentError, "is blocked"),
         ("This live event will begin in 3 hours.", NotYetError, "live streams"),
-        ("Video unavailable", PermanentError, "is unavailable"),
+        ("Video unavailable", RefusedError, "is unavailable"),
+        ("This video is DRM protected", RefusedError, "DRM"),
+        ("Please sign in. Use --cookies for the authentication.", RefusedError, "wants a login"),
+        ("Unable to download API page: HTTP Error 403: Forbidden", RefusedError, "refuses access"),
+        ("Unable to download API page: HTTP Error 404: Not Found", RefusedError, "is unavailable"),
+        ("The channel is not currently live", NotYetError, "not live"),
         ("unable to write data: [Errno 28] No space left on device", SourceError, "disk is full"),
         ("Requested format is not available", SourceError, "out of date"),
         ("Something new at https://a.example/removed", SourceError, "download failed"),

@@ -131,6 +131,20 @@ def test_a_rate_limit_of_which_yt_dlp_only_warns_is_noticed(fetch, answers):
         fetch()
 
 
+@pytest.mark.parametrize("path", ["clip/UgkxAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA", "@someone/live"])
+def test_a_clip_or_a_live_page_gives_its_video(answers, path):
+    loop = (
+        "engagementPanels.0.engagementPanelSectionListRenderer.content.clipSectionRenderer.contents.0"
+        ".clipAttributionRenderer.onScrubExit.commandExecutorCommand.commands.0.openPopupAction.popup"
+        ".notificationActionRenderer.actionButton.buttonRenderer.command.commandExecutorCommand.commands.0"
+        ".loopCommand"
+    )
+    page = nested("currentVideoEndpoint.watchEndpoint.videoId", ID) | WATCH_PAGE
+    page |= nested(loop, {"startTimeMs": "0", "endTimeMs": "5000"})
+    answers[""] = f"<script>var ytInitialData = {json.dumps(page)};</script>".encode()
+    assert expand(link_source(f"youtube.com/{path}"), DownloadOptions()) == [link_source(ID)]
+
+
 def test_a_playlist_is_never_cut_short(answers):
     videos = [nested("playlistVideoRenderer.videoId", f"video{number:05d}A") for number in range(3)]
     more = nested("continuationItemRenderer.continuationEndpoint.continuationCommand.token", "next")
