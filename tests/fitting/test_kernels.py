@@ -9,11 +9,11 @@ import pytest
 from scipy.optimize import approx_fprime
 from scipy.spatial.transform import Rotation
 
-from handmill.fitting.detectors import PROFILES
+from handmill.detection.catalogue import CALIBRATIONS
+from handmill.fitting.compiled import make_solver
 from handmill.fitting.kernels import energy, kinematics, vectors
 from handmill.fitting.kernels.descent import _move
 from handmill.fitting.kernels.records import STATE, TARGET, table
-from handmill.fitting.solver import make_solver
 from handmill.hand.hinges import angles_from_pose, finger_axes, pose_from_angles
 from handmill.hand.model import load_model
 from handmill.hand.prior import pose_corpus, pose_prior
@@ -41,11 +41,11 @@ import numpy as np
 from numba import cuda, typeof
 from handmill.fitting.kernels.descent import DESCEND
 from handmill.fitting.kernels.gpu import for_gpu
-from handmill.fitting.kernels.search import SEARCH
+from handmill.fitting.kernels.starts import FIND_STARTS
 
 cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(7, 5))
 line, table, cube, rows = *(np.zeros((1,) * axes, np.float32) for axes in (1, 2, 3)), np.zeros(1, np.intp)
-for kernel, inputs in (SEARCH, (table, rows, table, cube)), (DESCEND, (line, *(table, rows) * 3, 2)):
+for kernel, inputs in (FIND_STARTS, (table, rows, table, cube)), (DESCEND, (line, *(table, rows) * 3, 2)):
     source = for_gpu(kernel.solve, kernel.memory_size).py_func
     ptx, _ = cuda.compile_ptx(source, (typeof(inputs), typeof(table)), cc=(7, 5))
     assert ".f32" in ptx and ".f64" not in ptx
@@ -62,7 +62,7 @@ def random_states(count):
 
 
 def posed(states, detector):
-    solver, count = make_solver(MODEL, PROFILES[detector], "cpu"), len(states)
+    solver, count = make_solver(MODEL, CALIBRATIONS[detector], "cpu"), len(states)
     return solver.descend(states[:, None], np.zeros(count, TARGET), np.zeros((count, 1), int), 0)["points"][
         :, 0
     ]
@@ -74,7 +74,7 @@ def test_the_kernel_poses_the_same_hand_as_the_skinning():
     joints = pose_joints(MODEL, orient, pose_from_angles(AXES, states["angles"]), states["betas"], 0 * orient)
     joints -= joints[:, PALM].mean(axis=1, keepdims=True)
     np.testing.assert_allclose(posed(states, None), joints, atol=5e-5)
-    np.testing.assert_allclose(posed(states, "builtin"), PROFILES["builtin"].points(joints), atol=2e-3)
+    np.testing.assert_allclose(posed(states, "builtin"), CALIBRATIONS["builtin"].points(joints), atol=2e-3)
 
 
 def test_the_analytic_gradient_is_the_costs(monkeypatch):
@@ -82,7 +82,7 @@ def test_the_analytic_gradient_is_the_costs(monkeypatch):
     for name in ("ZERO", "ONE", "_FOUR", "_OUTLIER"):
         monkeypatch.setattr(energy, name, float(getattr(energy, name)))
     monkeypatch.setattr(vectors, "ONE", 1.0)
-    solver, random = make_solver(MODEL, PROFILES["builtin"], "cpu"), np.random.default_rng(1)
+    solver, random = make_solver(MODEL, CALIBRATIONS["builtin"], "cpu"), np.random.default_rng(1)
     target = np.zeros(1, TARGET)
     target["points"] = 1.2 * posed(random_states(1), None) + random.normal(0, 0.005, (21, 3))
     target["weights"], target["depth_weights"] = random.uniform(0, 1e5, (2, 21))
