@@ -3,18 +3,16 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from handmill.media import tables
-from handmill.media.tables import Rows, trim
+from handmill.media.tables import Recognise, Rows, trim
 
 MAX_BYTES = 100_000_000
 
 Split = Literal["train", "val", "test"]
-Recognise = Callable[[str], str | None]
-"""Gives the source that a text names, or None."""
 
 _LINK = re.compile(r"https?://(?:(?![,;|]https?://)[^\s<>\"“”\]]|\](?!\())+", re.IGNORECASE)
 _NO_ENTRY = re.compile(r"#|//\s|[-=_*/]*$")
@@ -56,7 +54,7 @@ def read_list(path: Path, recognise: Recognise) -> list[Entry]:
     if path.suffix.lower() in (".csv", ".tsv"):
         return list(_table_entries(_csv_rows(text, recognise), recognise, "line"))
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or _JSON.match(text):
-        return list(_table_entries(tables.json_rows(text), recognise, "record"))
+        return list(_table_entries(tables.json_rows(text, recognise), recognise, "record"))
     return list(line_entries(text, recognise))
 
 

@@ -6,23 +6,25 @@ import json
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 Rows = list[tuple[int, list[str]]]
 """Each row's line number, from 1, and its cells."""
+Recognise = Callable[[str], str | None]
+"""Gives the source that a text names, or None."""
 
 OPEN_QUOTE = "# the end of the table"
 MAX_CELLS = 10_000_000
 
-_MAX_UNPACKED_BYTES = 10**9
+_MAX_UNPACKED_BYTES = 200_000_000
 _INVISIBLE = re.compile("[\ufeff\u200b-\u200f\u202a-\u202e\u2060\x1a]")
 _QUOTES = "\"'`<>“”‘’"  # noqa: RUF001
 _COMMENT_ROW = re.compile(r"#(?!\d|NAME\?|$)")
 _HYPERLINK = re.compile(r'=HYPERLINK\(\s*"([^"]+)"\s*[,;)]', re.IGNORECASE)
 _LISTS = re.compile(r"entries|videos|items|instances|clips|links|urls|data(base)?|results", re.IGNORECASE)
-_LINK_KEY = re.compile(r"url|link|video|youtube|path|file|photo|^id$", re.IGNORECASE)
+_EXTRAS = re.compile(r"thumb|licen[cs]e|^(info|meta(data)?|tags|formats)$", re.IGNORECASE)
 _SPLIT_KEYS = ("train", "val", "valid", "validation", "dev", "test")
 
 
@@ -48,9 +50,9 @@ def csv_rows(text: str, delimiter: str) -> Rows:
     return rows
 
 
-def json_rows(text: str) -> Rows:
+def json_rows(text: str, recognise: Recognise) -> Rows:
     """A header of keys, and a row for each record of a JSON or JSON Lines file, numbered in order."""
-    records = [record for value in _json_values(text) for record in _records(value, {}, is_item=True)]
+    records = [record for value in _json_values(text) for record in _records(value, recognise)]
     keys = list(dict.fromkeys(key for record in records for key in record))
     _check_size(len(keys) * len(records))
     rows = [keys, *([record.get(key, "") for key in keys] for record in records)]
@@ -68,7 +70,7 @@ def excel_sheets(path: Path) -> dict[str, Rows]:
         with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it would not save
             values, formulas = (openpyxl.load_workbook(path, data_only=only) for only in (True, False))
     except OverflowError:
-        raise ValueError(f"a workbook may unpack to at most {_MAX_UNPACKED_BYTES // 10**9} GB") from None
+        raise ValueError(f"a workbook may unpack to at most {_MAX_UNPACKED_BYTES // 10**6} MB") from None
     except (zipfile.BadZipFile, KeyError, SyntaxError, TypeError):
         raise ValueError("the workbook is damaged or has a password") from None
     shown = (sheet for sheet in values.worksheets if sheet.sheet_state == "visible")
@@ -100,25 +102,35 @@ def _json_values(text: str) -> Iterator[Any]:
         yield value
 
 
-def _records(value: Any, outer: dict[str, str], is_item: bool) -> Iterator[dict[str, str]]:
-    """The innermost objects that name a video, each with the other fields of the objects around it."""
+def _records(value: Any, recognise: Recognise, is_item: bool = True) -> Iterator[dict[str, str]]:
+    """The innermost objects that name a source, each with the other fields of the objects around it.
+
+    An item of a list is a record even if it names none, so that it is reported.
+    """
     if isinstance(value, list):
         for item in value:
-            yield from _records(item, outer, is_item=True)
-    elif isinstance(value, str) and is_item:
-        yield outer | {"url": _text(value)}
+            yield from _records(item, recognise)
+    elif isinstance(value, str):
+        yield {"url": _text(value)}
     elif isinstance(value, dict):
-        nested = {key: each for key, each in value.items() if isinstance(each, list | dict)}
-        fields = {key: _text(each) for key, each in value.items() if key not in nested}
+        fields = {key: _text(each) for key, each in value.items() if not isinstance(each, list | dict)}
+        nested = {key: each for key, each in value.items() if key not in fields}
         if "webpage_url" in value or "ie_key" in value:  # yt-dlp's. Beside a page, `url` is a passing stream.
             fields = {"url": fields.get("webpage_url") or fields.get("url", "")}
-        lists = {key: each for key, each in nested.items() if _LISTS.fullmatch(key) or key in _SPLIT_KEYS}
-        if not lists and (any(map(_LINK_KEY.search, fields)) or (is_item and not nested)):
-            yield outer | fields
-            return
-        outer = outer | {key: each for key, each in fields.items() if not _LINK_KEY.search(key)}
-        for key, each in (lists or nested).items():
-            yield from _records(each, outer | ({"split": key} if key in _SPLIT_KEYS else {}), is_item=False)
+        outer = {key: cell for key, cell in fields.items() if not recognise(cell)}
+        has_link = len(outer) < len(fields)
+        inner = [
+            outer | ({"split": key} if key in _SPLIT_KEYS else {}) | record
+            for key, each in nested.items()
+            if _LISTS.fullmatch(key) or key in _SPLIT_KEYS or not (has_link or _EXTRAS.search(key))
+            for record in _records_if_any_source(each, recognise)
+        ]
+        yield from inner or ([fields] if has_link or is_item else [])
+
+
+def _records_if_any_source(value: Any, recognise: Recognise) -> list[dict[str, str]]:
+    records = list(_records(value, recognise, is_item=False))
+    return records if any(recognise(cell) for record in records for cell in record.values()) else []
 
 
 def _text(value: object) -> str:

@@ -42,6 +42,8 @@ def playlist(*entries):
         [{"info": {"version": 1}, "videos": [{"video_id": A}, {"video_id": B}]}],
         [{"database": {A: {"url": WATCH + A}, B: {"url": WATCH + B}}}],
         [{"waving": [WATCH + A], "pointing": [WATCH + B]}],
+        [{"href": WATCH + A, "data": {"fps": 30}}, {"href": WATCH + B, "clips": [{"start": 1}]}],
+        [{"info": {"url": "https://a.example/about"}, "waving": [A, B]}],
         [dumped(A), dumped(B)],
         [playlist(dumped(A), None, dumped(B))],
         [playlist(playlist(flat(A)), playlist(flat(B)))],
@@ -63,7 +65,7 @@ def test_json_gives_groups_and_splits_at_any_level(tmp_path):
 
 
 def test_bad_json_is_reported(tmp_path):
-    result = plan([str(write(tmp_path / "a.jsonl", f'{{"url": "{A}"}}\n{{"title": "Two"}}'))])
+    result = plan([str(write(tmp_path / "a.jsonl", f'{{"url": "{A}"}}\n{{"title": "Two", "tags": ["a"]}}'))])
     assert "record 2: the row has no link" in result.problems[0]
     with pytest.raises(UsageError, match="line 2 is not valid JSON"):
         plan([str(write(tmp_path / "a.jsonl", f'{{"url": "{A}"}}\n{{"url": "http'))])

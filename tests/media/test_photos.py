@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -71,3 +73,11 @@ def test_an_oversized_photo_is_refused(tmp_path, monkeypatch):
     RGB.save(tmp_path / "a.png")
     with pytest.raises(PermanentError, match="limit of 1,000 pixels"):
         read_photo(tmp_path / "a.png")
+
+
+def test_heic_as_a_phone_held_upright_saves_it(tmp_path):
+    path = Path(__file__).with_name("rotated.heic")  # `picture(5)` on its side, saved by pillow-heif
+    assert_shows(path, BGR)
+    (tmp_path / "cut.heic").write_bytes(path.read_bytes()[:-500])
+    with pytest.raises(PermanentError):
+        read_photo(tmp_path / "cut.heic")
