@@ -95,9 +95,11 @@ class _Videos:
             self._append(*video)
         self._waiting = {}
         low, high = self._sketches[:, : len(self._videos)]
+        # Another sampling rate gives other sketches, yet may share moments. A few videos are all compared.
+        most_bits = _MAX_DIFFERING_BITS if len(self._rows) > _MOST_CANDIDATES else SKETCH_BITS
         for query in queries:
             bits = np.bitwise_count(low ^ query[0]) + np.bitwise_count(high ^ query[1])
-            rows = np.flatnonzero((bits <= _MAX_DIFFERING_BITS) & self._is_present[: len(bits)])
+            rows = np.flatnonzero((bits <= most_bits) & self._is_present[: len(bits)])
             for row in rows[np.argsort(bits[rows], kind="stable")[: _MOST_CANDIDATES + 1]]:
                 source_id, fingerprint = self._videos[row]
                 yield int(bits[row]), source_id, fingerprint

@@ -19,7 +19,7 @@ MARK = "Drawn by handmill"
 _HEAD_BYTES = 4096
 _PNG_HEADER_BYTES = 33
 _DRAWINGS = ("contact_sheet.jpg", "overlays", "curves.png", "predictions.jpg", "pck.png")
-# For folders without a marker: a file, how it begins, and the entries beside it that are then handmill's.
+# A file that no marker lists, how it begins, and the entries beside it that are then handmill's.
 _SIGNS = (
     (
         "dataset.json",
@@ -84,7 +84,7 @@ class OwnFiles:
 def _own_names(folder: Path) -> set[str]:
     names = set(_head(folder / MARKER).decode(errors="replace").splitlines())
     for sign, beginning, outputs in _SIGNS:
-        if re.match(beginning, _head(folder / sign)):
+        if sign not in names and re.match(beginning, _head(folder / sign)):
             names.update(outputs)
     if folder == _cache_folder():
         names.update(("synthetic-demo.mp4", "downloads"))

@@ -56,6 +56,13 @@ def test_copies_are_found_among_clips_of_one_studio_with_few_comparisons(monkeyp
     assert len(compared) < 100
 
 
+def test_a_copy_sampled_at_another_rate_is_a_candidate():
+    greys = np.random.default_rng(0).integers(0, 256, (90, 16, 16), np.uint8)
+    originals, times_s = Originals(), np.arange(90) / 30
+    originals.add("a", None, 3, fingerprint(times_s[::15], greys[::15]))
+    assert list(originals.same_pictures("b", 3, fingerprint(times_s[::10], greys[::10]))) == ["a"]
+
+
 def test_clips_that_all_look_alike_give_few_candidates():
     originals = Originals()
     for number in range(100):

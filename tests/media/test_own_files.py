@@ -66,6 +66,13 @@ def test_a_marker_lists_what_is_handmills(tmp_path):
     assert names(tmp_path) == ["mine/images/a.jpg"]
 
 
+def test_a_datasets_marker_has_the_last_word(dataset):
+    write(
+        dataset / own_files.MARKER, own_files.marker(["dataset.json", "overlays", "kept_videos", "downloads"])
+    )
+    assert names(dataset) == ["contact_sheet.jpg", "mine/contact_sheet.jpg", "tmp/tmpd/whole.mp4"]
+
+
 def test_runs_and_exports_without_a_marker(tmp_path):
     for name in ("curves.png", "predictions.jpg", "pck.png", "images/a/a.jpg", "youtube/a/0.png", "mine.jpg"):
         write(tmp_path / name)
