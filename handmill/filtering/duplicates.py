@@ -19,10 +19,10 @@ _MAX_DIFFERING_BITS = SKETCH_BITS // 4  # Unrelated videos differ in half.
 
 _SAME_FRAME_S = 0.025
 _MIN_SHARED_HANDS = 3
-# Distances in hand sizes: half the hands must be close, and most near. They allow for a detector's noise.
-_CLOSE, _NEAR = 0.1, 0.2
+# Distances are in hand sizes. Of the hands that both videos have, half must be close and most near.
+_CLOSE, _NEAR, _SAME_PLACE = 0.1, 0.25, 1.0
 _JOINTS_A_FINGER = 4
-_MIN_NEAR_SHARE = 0.8
+_MIN_SHARE = 0.8
 
 
 class Originals:
@@ -141,25 +141,26 @@ def same_hands(a: pa.Table, b: pa.Table) -> bool:
 
 
 def _are_among(hands: _Hands, others: _Hands) -> bool:
-    """Poses are compared in the frames that both have. At other times the others must only be present."""
-    starts, stops = _within(others, hands.times_s, _SAME_FRAME_S)
-    if (is_shared := stops > starts).sum() < _MIN_SHARED_HANDS:
-        return False
+    """Poses are compared where both have a hand. Elsewhere, one in that place in the next sample will do."""
+    distances = _nearest(hands, others, _SAME_FRAME_S)
+    shared = distances[distances < _SAME_PLACE]
+    step_s = min(np.diff(np.unique(others.times_s)), default=0)
+    return bool(
+        len(shared) >= _MIN_SHARED_HANDS
+        and np.median(shared) < _CLOSE
+        and (shared < _NEAR).mean() >= _MIN_SHARE
+        and (_nearest(hands, others, step_s + _SAME_FRAME_S) < _SAME_PLACE).mean() >= _MIN_SHARE
+    )
+
+
+def _nearest(hands: _Hands, others: _Hands, reach_s: float) -> Float[np.ndarray, " hands"]:
+    """Each hand's distance from the most similar of the others within that time."""
+    starts, stops = np.searchsorted(others.times_s, [hands.times_s - reach_s, hands.times_s + reach_s])
     nearest = np.full(len(starts), np.inf)
     for offset in range((stops - starts).max()):
         rows = np.flatnonzero(starts + offset < stops)
         nearest[rows] = np.minimum(nearest[rows], _distances(hands, rows, others, starts[rows] + offset))
-    step_s = min(np.diff(np.unique(others.times_s)), default=_SAME_FRAME_S)
-    starts, stops = _within(others, hands.times_s, step_s)
-    near_share = (nearest[is_shared] < _NEAR).mean() * (stops > starts).mean()
-    return bool((nearest[is_shared] < _CLOSE).mean() >= 0.5 and near_share >= _MIN_NEAR_SHARE)
-
-
-def _within(hands: _Hands, times_s: np.ndarray, reach_s: float) -> tuple[np.ndarray, np.ndarray]:
-    """For each time, where the rows near it start and stop."""
-    return np.searchsorted(hands.times_s, times_s - reach_s), np.searchsorted(
-        hands.times_s, times_s + reach_s
-    )
+    return nearest
 
 
 def _distances(hands: _Hands, rows: np.ndarray, others: _Hands, other_rows: np.ndarray) -> np.ndarray:
