@@ -3,6 +3,10 @@ import subprocess
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from threading import Thread
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -65,21 +69,34 @@ def test_each_scale_covers_the_frame_with_few_windows(width, height):
 
 
 @pytest.fixture
-def index(tmp_path, monkeypatch):
+def storage(tmp_path):
+    """A loopback server in place of Google's. It serves its `folder`, which starts out missing."""
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "storage")
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield SimpleNamespace(
+            url=f"http://127.0.0.1:{server.server_port}", folder=tmp_path / "storage", real=weights_folder()
+        )
+        server.shutdown()
+
+
+@pytest.fixture
+def index(storage, tmp_path, monkeypatch):
     """An empty cache, and a folder that is pip's only index. Returns what puts a wheel there."""
     real = weights_folder()
     monkeypatch.setattr(weights.platformdirs, "user_cache_path", lambda _: tmp_path / "cache")
+    monkeypatch.setattr(weights, "_STORAGE", storage.url)
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
 
-    def publish(suffix=b""):
+    def publish(suffix=b"", release="0.10.14", platform="manylinux2014"):
         with zipfile.ZipFile(
-            tmp_path / "mediapipe-0.10.14-cp311-cp311-manylinux2014_x86_64.whl", "w"
+            tmp_path / f"mediapipe-{release}-cp311-cp311-{platform}_x86_64.whl", "w"
         ) as wheel:
-            metadata = "Metadata-Version: 2.1\nName: mediapipe\nVersion: 0.10.14\n"
-            wheel.writestr("mediapipe-0.10.14.dist-info/METADATA", metadata)
-            wheel.writestr("mediapipe-0.10.14.dist-info/WHEEL", "Wheel-Version: 1.0\n")
-            for name in (PALM, LANDMARKS):
+            metadata = f"Metadata-Version: 2.1\nName: mediapipe\nVersion: {release}\n"
+            wheel.writestr(f"mediapipe-{release}.dist-info/METADATA", metadata)
+            wheel.writestr(f"mediapipe-{release}.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+            for name in weights.SHA256:
                 wheel.writestr(f"mediapipe/modules/{name}", (real / name).read_bytes() + suffix)
 
     return publish
@@ -101,6 +118,20 @@ def test_a_failed_download_caches_nothing_and_says_what_to_do(index, tmp_path, s
     with pytest.raises(UsageError, match=f"{cause}.*--weights"):
         weights_folder()
     assert not list((tmp_path / "cache").rglob("*.tflite"))
+
+
+def test_another_release_stands_in_for_a_purged_one(index, tmp_path):
+    index(release="0.10.21", platform="manylinux_2_28")
+    index(b"!", release="0.10.30")
+    assert weights_folder(weights_folder()).is_relative_to(tmp_path)
+
+
+def test_googles_storage_stands_in_for_all_wheels_with_the_same_hashes(index, storage, tmp_path):
+    shutil.copytree(storage.real, storage.folder)
+    (storage.folder / PALM).write_bytes(b"another version")
+    with pytest.raises(UsageError, match=f"{storage.url} lacks an intact {PALM}\\)"):
+        weights_folder()
+    assert {file.name for file in (tmp_path / "cache").rglob("*.tflite")} == weights.SHA256.keys() - {PALM}
 
 
 def test_a_named_folder_is_checked(tmp_path):
