@@ -36,17 +36,25 @@ class VectorDatum(list):
 class Wrapper:
     """Sees two people in a picture of ones, nobody in zeros, and fails on anything else."""
 
+    gpus = 2  # or None, for a CPU-only build
+    flags = None  # as in the real one, they are shared by all wrappers
+
     def configure(self, params):
-        assert params["hand"] is True and Path(params["model_folder"]).is_dir() and params["num_gpu"] == 1
+        assert params["hand"] is True and Path(params["model_folder"]).is_dir()
+        self.flags.update(params)
         self.state = "configured"
 
     def start(self):
         assert self.state == "configured"
+        if self.gpus is None and self.flags["num_gpu"] > 0:
+            raise RuntimeError("\nError:\nGPU number must be negative or 0 if CPU_ONLY is enabled.\n")
+        if self.gpus and self.flags["num_gpu_start"] + self.flags["num_gpu"] > self.gpus:
+            raise RuntimeError("\nError:\nThere are fewer GPUs.\n")
         self.state = "started"
 
     def emplaceAndPop(self, data):
         assert self.state == "started" and isinstance(data, VectorDatum)
-        level = data[0].cvInputData().max()
+        level = data[0].cvInputData().max() if self.flags["num_gpu"] else 0
         left, right = np.zeros((2, 2, 21, 3), np.float32)
         left[0, 1:], right[1] = (5, 6, 0.5), (7, 8, 1.1)
         data[0].handKeypoints = (left, right) if level else (None, None)
@@ -57,13 +65,16 @@ class Wrapper:
 def models(tmp_path, monkeypatch):
     bindings = SimpleNamespace(WrapperPython=Wrapper, Datum=Datum, VectorDatum=VectorDatum)
     monkeypatch.setitem(sys.modules, "pyopenpose", bindings)
+    monkeypatch.setattr(Wrapper, "flags", {"num_gpu": -1, "num_gpu_start": 0})
     for name in MODEL_FILES:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     return tmp_path
 
 
-def test_the_bindings_are_driven_by_their_contract(models):
+@pytest.mark.parametrize("gpus", [2, None], ids=["CUDA", "CPU only"])
+def test_the_bindings_are_driven_by_their_contract(models, monkeypatch, gpus):
+    monkeypatch.setattr(Wrapper, "gpus", gpus)
     frames = [Frame(level, 0.0, np.full((4, 6, 3), level, np.uint8)[:, ::-1]) for level in range(3)]
     results = load_detector("openpose", weights=models).detect(Path(), frames)
     assert next(results)[1] == []
@@ -72,6 +83,13 @@ def test_the_bindings_are_driven_by_their_contract(models):
     assert not right.is_left and right.confidence.max() == 1 and right.keypoints[0].tolist() == [7, 8]
     with pytest.raises(SourceError, match="frame 2"):
         next(results)
+
+
+def test_a_cuda_build_takes_only_the_named_gpu(models):
+    OpenPoseDetector(models, "cuda:1")
+    assert (Wrapper.flags["num_gpu"], Wrapper.flags["num_gpu_start"]) == (1, 1)
+    with pytest.raises(UsageError, match="cannot start: Error: There are fewer GPUs"):
+        OpenPoseDetector(models, "cuda:2")
 
 
 def test_missing_weights_and_bindings_are_explained(models, monkeypatch):

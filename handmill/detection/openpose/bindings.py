@@ -37,13 +37,22 @@ class OpenPoseDetector:
             self.info = OPENPOSE.model_copy(
                 update={"sha256": hashlib.file_digest(weights, "sha256").hexdigest()}
             )
-        self._wrapper = self._op.WrapperPython()
-        # By default it takes every GPU.
-        one_gpu = {"num_gpu": 1, "num_gpu_start": gpu_index(device)}
-        self._wrapper.configure({"model_folder": f"{folder}/", "hand": True, "render_pose": 0} | one_gpu)
-        self._wrapper.start()
+        flags = {"model_folder": f"{folder}/", "hand": True, "render_pose": 0}
+        try:  # By default it would take every GPU.
+            self._wrapper = self._started(flags | {"num_gpu": 1, "num_gpu_start": gpu_index(device)})
+        except RuntimeError as error:
+            if "CPU_ONLY" not in str(error):
+                raise UsageError(f"OpenPose cannot start: {' '.join(str(error).split())}") from None
+            # Such a build refuses a number of GPUs. Flags outlive their wrapper, and 0 would detect nothing.
+            self._wrapper = self._started(flags | {"num_gpu": -1, "num_gpu_start": 0})
         # The wrapper has one queue, so two threads at once could receive each other's results.
         self._turn = threading.Lock()
+
+    def _started(self, flags: dict[str, Any]) -> Any:
+        wrapper = self._op.WrapperPython()
+        wrapper.configure(flags)
+        wrapper.start()
+        return wrapper
 
     def detect(self, path: Path, frames: Iterable[Frame]) -> Iterator[tuple[Frame, list[Hand]]]:
         for frame in frames:
