@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from handmill.network.settings import Recipe
 CHECKPOINT = "checkpoint.safetensors"
 FORMAT_VERSION = 2
 _KEY = "handmill"
+log = logging.getLogger(__name__)
 
 
 class Point(BaseModel):
@@ -63,6 +65,11 @@ class Description(BaseModel):
         return self.step >= self.steps
 
     @property
+    def warning(self) -> str:
+        stopped = f"This run is unfinished: it is at step {self.step:,} of {self.steps:,}."
+        return "" if self.is_finished else f"{stopped} Its train command goes on from there."
+
+    @property
     def headline(self) -> str:
         line = f"Step {self.step:,} of {self.steps:,}, on {self.samples:,} samples."
         if checks := [point for point in self.history if point.val_error_px is not None]:
@@ -83,9 +90,11 @@ class Checkpoint:
     optimiser: dict[int, dict[str, Tensor]]
 
     @classmethod
-    def load(cls, run: Path, model_path: Path | None = None) -> "Checkpoint":
+    def load(cls, run: Path, model_path: Path | None = None, *, warn: bool = True) -> "Checkpoint":
         """`run` is the folder or the file. `model_path` is where MANO is now, if it has moved."""
         description = read_description(run)
+        if warn and description.warning:
+            log.warning(description.warning)
         named = description.hand_model
         model = load_model(model_path) if model_path else find_model(named.sha256, named.stored_path)
         if model.sha256 != named.sha256:
@@ -93,8 +102,8 @@ class Checkpoint:
                 f"{run} was trained with {named.name} ({named.sha256[:12]}), "
                 f"not with {model.name} ({model.sha256[:12]}); name that model with --model"
             )
-        with safe_open(_file(run), "pt") as file:
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        with safe_open(_file(run), "pt") as file:  # copies, since Windows cannot replace a mapped file
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         levels = [faces.numpy() for _, faces in sorted(_under("levels.", tensors).items())]
         network = MeshNetwork(description.recipe, model, levels)
         network.load_state_dict(_under("network.", tensors))

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from handmill.media.own_files import marked
 from handmill.network.checkpoint import Point
 from handmill.network.evaluation.metrics import CURVES, Tally
 
@@ -47,4 +48,4 @@ def _png(figure: Figure) -> bytes:
         panel.grid(alpha=0.3)
         panel.legend()
     figure.savefig(png := io.BytesIO(), format="png")
-    return png.getvalue()
+    return marked(png.getvalue())

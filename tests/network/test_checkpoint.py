@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 
+import psutil
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -11,6 +12,7 @@ from safetensors import safe_open
 from safetensors.torch import load, save_file
 
 from handmill import local_paths
+from handmill.cli import app
 from handmill.errors import UsageError
 from handmill.hand.model import load_model
 from handmill.network.checkpoint import CHECKPOINT, Checkpoint, read_description
@@ -136,6 +138,26 @@ def test_mano_is_found_without_its_path(run, levels, data, tmp_path, monkeypatch
     Checkpoint.load(tmp_path).save(tmp_path)
     assert b"mano_layout" not in (tmp_path / CHECKPOINT).read_bytes()
     assert Checkpoint.load(tmp_path).network.model is mano
+
+
+def test_a_resumed_run_keeps_no_checkpoint_mapped(after_step, dataset, tmp_path, monkeypatch):
+    """Windows cannot replace a mapped file."""
+    shutil.copy(after_step / "1", tmp_path / CHECKPOINT)
+    mapped = []
+    monkeypatch.setattr(os, "fsync", lambda _: mapped.extend(psutil.Process().memory_maps()))
+    train([dataset], tmp_path, SETTINGS)
+    assert mapped and not [each for each in mapped if str(tmp_path) in each.path]
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_only_an_unfinished_run_is_called_so(after_step, dataset, step, capsys, caplog):
+    file, is_unfinished = str(after_step / str(step)), step == 1
+    app(["evaluate", file, dataset, "--json"], result_action="return_value")
+    out, err = capsys.readouterr()
+    assert json.loads(out)["is_finished"] != is_unfinished
+    Checkpoint.load(after_step / str(step))
+    for text in (err, caplog.text):
+        assert ("unfinished: it is at step 1 of 2" in text) == is_unfinished
 
 
 def test_a_later_version_is_named(after_step, tmp_path):

@@ -16,6 +16,7 @@ from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from handmill.errors import UsageError
+from handmill.media.own_files import MARK
 from handmill.network.checkpoint import CHECKPOINT, Checkpoint, read_description
 from handmill.network.evaluation.scoring import evaluate
 from handmill.network.model.encoders import PooledEncoder
@@ -39,6 +40,7 @@ def test_a_run_learns_and_shows_it(run, dataset):
     board = EventAccumulator(str(run / "tensorboard")).Reload()
     assert board.Scalars("val/mesh_error_px")[-1].value == pytest.approx(state.history[-1].val_error_px)
     assert board.Scalars("loss/edge")[-1].step == board.Images("predictions")[-1].step == 100
+    assert all(MARK.encode() in (run / name).read_bytes() for name in ("curves.png", "predictions.jpg"))
 
 
 @pytest.mark.parametrize("decoder", ["spectral", "mano", "spiral-fixed", "spiral-tuned"])

@@ -27,7 +27,10 @@ ALL, DETECTED, FILTERED = "all", "detected", "filtered"
 
 @dataclass
 class Evaluation:
-    """`tallies` are by subset of the hands, then by method, and `hands` counts each subset."""
+    """`tallies` are by subset of the hands, then by method, and `hands` counts each subset.
+
+    `unfinished` is a sentence that says so, if the training was.
+    """
 
     split: str
     tallies: dict[str, dict[str, Tally]] = field(
@@ -36,6 +39,7 @@ class Evaluation:
     hands: Counter[str] = field(default_factory=Counter)
     seen_in_training: int = 0
     sides_assumed: int = 0
+    unfinished: str = ""
 
     def as_json(self) -> dict[str, Any]:
         figures = {
@@ -45,6 +49,7 @@ class Evaluation:
         everything = figures.pop(ALL)
         return {
             "split": self.split,
+            "is_finished": not self.unfinished,
             "hands": self.hands[ALL],
             "seen_in_training": self.seen_in_training,
             "sides_assumed": self.sides_assumed,
@@ -57,7 +62,7 @@ class Evaluation:
 
 def evaluate(run: Path, labels: str, settings: Evaluating) -> Evaluation:
     """`labels` is a dataset, a COCO keypoint file, or a folder in FreiHAND's layout."""
-    checkpoint = Checkpoint.load(run, settings.model)
+    checkpoint = Checkpoint.load(run, settings.model, warn=False)
     network, path = checkpoint.network.to(torch_device(settings.device)), Path(labels).expanduser()
     if path.is_file():
         result = _on_photos(network, ground_truth.read_coco(path, settings.images), path.name, settings)
@@ -71,6 +76,7 @@ def evaluate(run: Path, labels: str, settings: Evaluating) -> Evaluation:
         result = _on_dataset(checkpoint, labels, cast(Split | None, settings.split))
     if not result.hands[ALL]:
         raise UsageError(f"{labels} has no labelled hand with a picture to score in {result.split!r}")
+    result.unfinished = checkpoint.description.warning
     return result
 
 

@@ -14,6 +14,7 @@ from handmill.collection.contact_sheet import tile_sheet
 from handmill.hand.arrays import Picture
 from handmill.hand.metrics import mpjpe
 from handmill.hand.render import draw_mesh
+from handmill.media.own_files import marked
 from handmill.network.checkpoint import Checkpoint, Description, Point
 from handmill.network.data.samples import HandDataset, evenly_spaced
 from handmill.network.plots import curves_plot
@@ -60,7 +61,7 @@ class Monitor:
             self.writer.add_scalar("val/mean_mesh_error_px", point.val_mean_mesh_error_px, point.step)
         shown = evenly_spaced(len(meshes), _HANDS_SHOWN)
         sheet = tile_sheet([self._overlay(self.checked["image"][row], meshes[row]) for row in shown])
-        (self.run / PREDICTIONS).write_bytes(crops.encode(sheet))
+        (self.run / PREDICTIONS).write_bytes(marked(crops.encode(sheet)))
         (self.run / CURVES).write_bytes(curves_plot(self.state.history))
         self.writer.add_image("predictions", sheet[..., ::-1], point.step, dataformats="HWC")
         self.writer.flush()

@@ -49,7 +49,7 @@ def begin(run: Path, samples: HandDataset, settings: Training) -> Checkpoint:
 
 
 def _resumed(run: Path, wanted: Description, sources: np.ndarray, model: HandModel) -> Checkpoint:
-    checkpoint = Checkpoint.load(run, model.path)
+    checkpoint = Checkpoint.load(run, model.path, warn=False)
     state = checkpoint.description
     if state.hand_model.sha256 != model.sha256:
         raise UsageError(f"{run} holds a network for another hand model; use another --out")
