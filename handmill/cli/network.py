@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -36,7 +37,7 @@ def train(
     if int(os.environ.get("RANK", 0)):  # under torchrun, only the first process is a flow
         from handmill.network.training.distributed import follow
 
-        return follow(run, chosen)
+        return follow(datasets, run, chosen)
     from handmill.storage.dataset import Dataset
 
     locations = [Dataset.open(each).folder.uri for each in datasets]  # a mistake need not wait for Prefect
@@ -68,6 +69,8 @@ def evaluate(
     from handmill.network.plots import pck_plot
 
     result = scoring.evaluate(run, labels, Evaluating.load(**given(settings)))
+    if result.unfinished:
+        print(result.unfinished, file=sys.stderr if as_json else sys.stdout)
     if as_json:
         print(json.dumps(result.as_json()))
     else:
