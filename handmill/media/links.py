@@ -27,18 +27,17 @@ _PUBLIC_PARAMETER = re.compile(
 # The parts of a signed link to S3, Google Cloud Storage or CloudFront, which change while the file does not.
 _SIGNATURE = re.compile(r"(x-amz-.*|x-goog-.*|signature|expires|policy|key-pair-id|awsaccesskeyid)=", re.I)
 # Other sites' proofs of access. Beside a link that names its file, they cannot be what picks the video.
-_ACCESS = re.compile(
-    r"((access|auth)_?)?token|__token__|auth(_key)?|jwt|sig|hmac|hdnt[ls]|exp(ire|iry)?|valid(from|to)"
-    r"|s[ver]|st|spr?|sk(oid|tid|[tesv])",  # Azure's
-    re.I,
-)
+_PROOF = re.compile(r"(((access|auth)_?)?token|__token__|auth(_key)?|jwt|sig|hmac|hdnt[ls])=", re.I)
+# The terms that come with a proof, the last of them Azure's. Alone, such short names may mean anything.
+_TERMS = re.compile(r"(exp(ire|iry)?|valid(from|to)|s[vert]|spr?|sk(oid|tid|[tesv]))=", re.I)
 _NAMED_FILE = re.compile(
     r"/(?!(video|movie|clip|media|file|download|get|play(back|list)?|stream|index|master|manifest|source)\.)"
     r"[^/]+\.(mp4|m4v|mov|mkv|webm|avi|m3u8|mpd)$",
     re.I,
 )
 # A session in the path, as Java's and ASP.NET's servers write it.
-_SESSION = re.compile(r";(\w*sess\w*|sid|\w*token|auth\w*)=[^/;?#'\"]*|/\((?:[A-Z]\([\w-]+\))+\)(?=/)", re.I)
+_SESSION = re.compile(r";\w*sess(ion)?_?id=[^/;?#'\"]*|/\((?:[A-Z]\([\w-]+\))+\)(?=/)", re.I)
+_SECRET_PARAMETER = re.compile(r";(sess\w*|sid|\w*token|auth\w*|sig\w*)=[^/;?#'\"]*", re.I)
 _PATH_PARAMETER = re.compile(r"(;[\w.-]+=)[^/;?#&'\"]*[^/;?#&'\".,:)]")
 
 
@@ -65,8 +64,8 @@ def identity(link: str) -> str:
     parts = urlsplit(link)
     path = _SESSION.sub("", parts.path)
     query = [item for item in parts.query.split("&") if not _SIGNATURE.match(item)]
-    if _NAMED_FILE.search(path):
-        query = [item for item in query if not _ACCESS.fullmatch(item.partition("=")[0])]
+    if _NAMED_FILE.search(path) and any(map(_PROOF.match, query)):
+        query = [item for item in query if not (_PROOF.match(item) or _TERMS.match(item))]
     return urlunsplit(
         parts._replace(netloc=parts.netloc.rpartition("@")[2], path=path, query="&".join(query))
     )
@@ -77,13 +76,18 @@ def redact(text: str) -> str:
     return re.sub(r"\S+", _redact_word, text)
 
 
+def without_secrets(path: str) -> str:
+    """A link's path, or its last part, without the parameters that are known to be secret."""
+    return _SECRET_PARAMETER.sub("", _SESSION.sub("", path))
+
+
 def _redact_word(word: re.Match[str]) -> str:
     if len(word[0]) > _LONGEST_LINK:  # The patterns take quadratic time.
         return "REDACTED"
     text = word[0]
     if "/" in text or "@" in text:
         text = _PATH_PARAMETER.sub(r"\1REDACTED", _QUERY.sub(_redact_query, _USER.sub("", text)))
-    return _SESSION.sub("", text)  # A title may be a link's last part.
+    return without_secrets(text)  # A title may be a link's last part.
 
 
 def _redact_query(query: re.Match[str]) -> str:

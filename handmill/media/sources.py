@@ -91,10 +91,9 @@ def link_source(text: str) -> Source:
         raise ValueError("not a link, a YouTube id or an existing file or folder")
     if link.startswith(links.WATCH):
         return Source(link.removeprefix(links.WATCH), link, "link")
-    identity = links.identity(link)
-    parts = urlsplit(identity)
-    name = PurePosixPath(unquote(parts.path)).stem or parts.hostname or ""
-    digest = hashlib.sha256(identity.encode(errors="replace")).hexdigest()
+    parts = urlsplit(link)
+    name = PurePosixPath(unquote(links.without_secrets(parts.path))).stem or parts.hostname or ""
+    digest = hashlib.sha256(links.identity(link).encode(errors="replace")).hexdigest()
     return Source(_id(name, digest), link, "playlist" if link.startswith(f"{links.YOUTUBE}/") else "link")
 
 
@@ -126,6 +125,8 @@ def _id(name: str, digest: str) -> str:
 
 def _merged(first: Source, again: Source) -> Source:
     """A source that is named twice keeps its first place, and the group and split of either mention."""
+    if first.kind in ("video", "photo") and first.uri != again.uri:  # A copy, which may belong elsewhere.
+        return first
     for what, one, other in (("groups", first.group, again.group), ("splits", first.split, again.split)):
         if one and other and one != other:
             raise UsageError(f"{first.name} is listed in two {what}, {one!r} and {other!r}")

@@ -215,6 +215,7 @@ def test_no_line_stops_the_good_ones(tmp_path_factory, text):
         ("https://a.example/@me/get?id=7&sig=SECRET", "https://a.example/@me/get?id=7&sig=REDACTED"),
         ("https://a.example/a;jsessionid=SECRET.node1?id=7", "https://a.example/a?id=7"),
         ("https://a.example/a;key=SECRET/b.mp4", "https://a.example/a;key=REDACTED/b.mp4"),
+        ("https://a.example/get;token=SECRET", "https://a.example/get"),
         ("https://a.example/(S(SECRET))/a.mp4", "https://a.example/a.mp4"),
         ("https://a.example/a.mp4?SECRET==", "https://a.example/a.mp4?REDACTED"),
         ("https://a.example/a#access_token=SECRET", "https://a.example/a#access_token=REDACTED"),
@@ -246,7 +247,8 @@ def test_redact(text):
         ("a.example/get?token={0}", False),
         ("a.example/video.mp4?token={0}", False),
         ("a.example/talk.mp4?take={0}", False),
-        ("a.example/talk;take={0}", False),
+        ("a.example/talk.mp4?exp={0}", False),
+        ("a.example/talk;session={0}", False),
     ],
 )
 def test_a_renewed_secret_keeps_the_id_unless_it_may_pick_the_video(link, is_same):
