@@ -1,5 +1,7 @@
 """The failures that users are told about in a sentence, without a traceback."""
 
+import shlex
+
 
 class UsageError(ValueError):
     """The call or its input is unusable. The command line exits with status 2."""
@@ -36,3 +38,13 @@ class RateLimitError(SourceError):
 
 class BotCheckError(SourceError):
     """The site wants proof of a person, so further links to it would fail too."""
+
+
+class DamageError(UsageError):
+    """A dataset's file is not as its ledger has it."""
+
+    def __init__(self, dataset: str, name: str = "", fault: str = "") -> None:
+        remedy = f"run: handmill verify --repair {shlex.quote(dataset)}"
+        super().__init__(
+            f"{dataset}/{name} {fault}; {remedy}" if name else dataset
+        )  # unpickling gives it whole

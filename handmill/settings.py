@@ -27,10 +27,13 @@ Solver = Literal["fast", "paper"]
 DEVICE_PATTERN = r"^(cpu|cuda(:\d+)?)$"
 
 
-def explained(error: ValidationError) -> str:
+def explained(error: ValidationError, as_options: bool = False) -> str:
     """Each faulty setting's name and what is wrong with it, on one line."""
-    problems = (": ".join([*map(str, each["loc"][:1]), each["msg"]]) for each in error.errors())
-    return "; ".join(problems).replace("Value error, ", "")
+    problems = []
+    for each in error.errors():
+        names = [f"--{str(name).replace('_', '-')}" if as_options else str(name) for name in each["loc"][:1]]
+        problems.append(": ".join([*names, each["msg"].removeprefix("Value error, ")]))
+    return "; ".join(problems)
 
 
 def _listed(names: Any) -> Any:
@@ -167,10 +170,31 @@ class Extending(Section):
     stages: Names = Field("", description="Your own stages, as package.module:Class, with commas between.")
 
 
+class Splitting(Section):
+    """For the listed sources. A list's own columns come first."""
+
+    group: str | None = Field(
+        None,
+        min_length=1,
+        max_length=200,
+        description="Put the listed sources in this group, which shares one split.",
+    )
+    group_by: Literal["folder", "source"] | None = Field(
+        None, description="Make a group of each folder's files, or of each source alone."
+    )
+    split: Literal["train", "val", "test"] | None = Field(
+        None, description="Put the listed sources in this split."
+    )
+
+
 class Rerunning(Section):
     reset: Names = Field("", description="Settings to return to their defaults, with commas between, or all.")
     upgrade: bool = Field(False, description="Redo the work of stages that this handmill has newer ones of.")
     retry_failed: bool = Field(False, description="Also retry sources whose failure looked permanent.")
+    allow_removed: bool = Field(
+        False,
+        description="Take listed sources that were removed, and keep the earlier versions of changed files.",
+    )
 
     @field_validator("reset")
     @classmethod
@@ -199,7 +223,7 @@ class Running(Computing):
     )
 
 
-class Settings(Running, Rerunning, Downloading, Curating, Extending, Fitting, Detecting):
+class Settings(Running, Rerunning, Downloading, Splitting, Curating, Extending, Fitting, Detecting):
     """How to collect. A setting that is left out keeps the value that the dataset has."""
 
 

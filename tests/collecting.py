@@ -38,13 +38,16 @@ def collect(inputs, out, downloads=None, facts=None, stop_after_detection=False,
 
     with open_run(Request(plan(map(str, inputs)), str(out), Settings.load(**settings))) as run:
         write(run.outdated_batches())
-        while run.jobs:
-            try:
-                result = find_hands(job := run.jobs.popleft())
-            except SourceError as error:
-                result = error
-            write(run.add(job, result))
-        write(run.drain())
+        while True:
+            while run.jobs:
+                try:
+                    result = find_hands(job := run.jobs.popleft())
+                except SourceError as error:
+                    result = error
+                write(run.add(job, result))
+            write(run.drain())
+            if not run.jobs:
+                break
         summary = run.finish()
         write_contact_sheet(run.dataset)
         write_card(run.dataset)

@@ -25,9 +25,10 @@ from handmill.media.frame import Frame
 from handmill.sharing.card import write_card
 from handmill.stages.detect import Row, detection_rows, detection_table
 from handmill.stages.fit import with_fit
-from handmill.storage.dataset import INFO, Dataset
+from handmill.storage.dataset import Dataset
 from handmill.storage.draft import Draft
 from handmill.storage.folder import Folder
+from handmill.storage.layout import INFO
 from handmill.storage.ledger import Batch, SourceRecord
 from handmill.storage.schema import HANDS, to_numpy
 from handmill.threads import in_parallel, one_thread

@@ -1,6 +1,7 @@
 """The command line. A command imports its work when it runs, so that help is quick."""
 
 import gc
+import os
 import signal
 import sys
 from importlib.metadata import version
@@ -37,17 +38,33 @@ for order, (name, (module, line)) in enumerate(_COMMANDS.items()):
     app.command(f"handmill.cli.{module}:{name}", name=name, help=line, sort_key=order)
 
 
-def main() -> None:
+def run() -> None:
     """Exits with 0 when all is done, 1 when some of it failed, and 2 when the call was unusable."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     gc.set_threshold(100_000)  # imports make a million lasting objects, not worth scanning often
     try:
-        app(exit_on_error=False)
-    except CycloptsError:
+        try:
+            app(exit_on_error=False, print_error=False)
+        finally:
+            sys.stdout.flush()
+    except CycloptsError as error:
+        print(f"handmill: {_explained(error)}", file=sys.stderr)
         sys.exit(2)
+    except BrokenPipeError:  # the reader has enough, as `head` does; Python must not try again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + 13)
     except (UsageError, SourceError, OSError) as error:
         print(f"handmill: {error}", file=sys.stderr)
         sys.exit(1 if isinstance(error, OSError) else 2)
     finally:
         if "torch" not in sys.modules:  # whose extensions would report a leak
             gc.freeze()  # nor at exit
+
+
+def _explained(error: CycloptsError) -> str:
+    from pydantic import ValidationError
+
+    from handmill.settings import explained
+
+    invalid = error.__cause__ or error.__context__
+    return explained(invalid, as_options=True) if isinstance(invalid, ValidationError) else str(error)

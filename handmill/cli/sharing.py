@@ -48,7 +48,8 @@ def restore(labels: str, /, *, out: str, videos: Videos = (), options: Options =
         labels: The folder that `handmill export --format labels` wrote.
         out: The dataset: a folder, or s3://bucket/prefix.
     """
-    from handmill.sharing.restore import LOST, restore
+    from handmill.sharing.restore import restore
+    from handmill.storage.layout import LOST
 
     def show(report: "Report") -> None:
         source = report.source
@@ -70,13 +71,14 @@ def verify(dataset: str, /, *, repair: Annotated[bool, Parameter(negative=())] =
 
     Args:
         dataset: The dataset's folder.
-        repair: First rebuild shards from the fitted hands, and finish unfinished batches.
+        repair: First rebuild each faulty file from the others, and finish unfinished batches.
     """
     from handmill.sharing import verify as checks
+    from handmill.sharing.repair import repair as mend
     from handmill.storage.dataset import Dataset
 
     if repair:
-        checks.repair(dataset)
+        mend(dataset)
     opened, faults = Dataset.open(dataset), []
     for finding in checks.verify(opened):
         _say(f"{finding.fault}: {finding.name} ({finding.remedy})")
@@ -90,7 +92,7 @@ def verify(dataset: str, /, *, repair: Annotated[bool, Parameter(negative=())] =
 
 
 def remove(dataset: str, source: Annotated[str, Parameter(allow_leading_hyphen=True)], /) -> None:
-    """Delete every trace of a source and of its duplicates. Later runs skip it.
+    """Delete every trace of a source and of its duplicates. Later runs skip it, until --allow-removed.
 
     Args:
         dataset: The dataset's folder.

@@ -22,7 +22,7 @@ def status(dataset: str, /, *, as_json: Json = False) -> None:
     from handmill.stages.versions import outdated_stages
     from handmill.storage.dataset import Dataset
 
-    summary, outdated = Summary.of(opened := Dataset.open(dataset)), dict[str, list[str]]()
+    summary, outdated = Summary.of(opened := Dataset.open(dataset).require_whole()), dict[str, list[str]]()
     for batch in summary.batches:
         if stages := list(outdated_stages(batch)):
             outdated |= {source.id: stages for source in batch.sources if source.state == "done"}

@@ -95,7 +95,7 @@ def run_stages(workspace: Workspace, given: Pending) -> Pending:
     if not (batch.found and pending.stages):
         return pending
     is_own = pc.field("source_id").isin([source.id for source in batch.sources if source.found])
-    files = pending.detections or [pending.file("hands")]
+    files = pending.detections or [pending.checked(folder, "hands")]
 
     def staged(table: pa.Table) -> pa.Table:
         workspace.check()

@@ -32,5 +32,9 @@ def _differences(then: SourceRecord, old: Batch, now: SourceRecord, new: Batch) 
         yield "filtered again"
     elif old.reviews_digest != new.reviews_digest and then.kept != now.kept:
         yield "reviews applied"
+    if then.state != now.state:
+        yield f"{now.state}, as {now.cause}" if now.cause else "back in the shards"
+    if then.uri != now.uri:
+        yield f"now named {now.uri}"
     if then.split and then.split != now.split:
         yield f"moved from {then.split} to {now.split}"

@@ -7,8 +7,9 @@ from typing import Any
 from handmill.errors import UsageError
 from handmill.local_paths import concealed, revealed, without_key
 from handmill.settings import REMEMBERED, Detecting, Settings
-from handmill.storage.dataset import INFO, Dataset
+from handmill.storage.dataset import Dataset
 from handmill.storage.folder import Folder
+from handmill.storage.layout import INFO
 
 # Settings as JSON, with each path concealed.
 Stored = Mapping[str, Any]

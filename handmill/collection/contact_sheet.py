@@ -9,7 +9,9 @@ from handmill.hand.affine import moved
 from handmill.hand.arrays import Picture
 from handmill.hand.render import draw_mesh
 from handmill.stages import crops
-from handmill.storage.dataset import CONTACT_SHEET, Dataset
+from handmill.storage.dataset import Dataset
+from handmill.storage.layout import CONTACT_SHEET
+from handmill.storage.ownership import replace_drawing
 from handmill.storage.schema import to_numpy
 from handmill.storage.tables import take_rows
 
@@ -18,10 +20,8 @@ _COLUMNS, _ROWS = 6, 4
 
 def write_contact_sheet(dataset: Dataset) -> None:
     """Draw samples from all over the dataset, or delete the sheet if there are none."""
-    if tiles := [tile for samples in _spread(dataset) for tile in overlays(samples, dataset.faces)]:
-        dataset.folder.write(CONTACT_SHEET, crops.encode(tile_sheet(tiles)))
-    else:
-        dataset.folder.delete(CONTACT_SHEET)
+    tiles = [tile for samples in _spread(dataset) for tile in overlays(samples, dataset.faces)]
+    replace_drawing(dataset.folder, CONTACT_SHEET, crops.encode(tile_sheet(tiles)) if tiles else None)
 
 
 def overlays(samples: pa.Table, faces: np.ndarray) -> Iterator[Picture]:

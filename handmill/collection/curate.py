@@ -9,14 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from handmill.filtering.thresholds import REASON_CODES, REASONS, VERDICT_CODES, after_review
+from handmill.filtering.thresholds import REASON_CODES, REASONS, VERDICT_CODES, WITHHELD, after_review
 from handmill.reviewing.labels import corrected, label_vertices
 from handmill.reviewing.retention import retain_reviewed
 from handmill.stages.filter import Filter
-from handmill.storage.dataset import EMPTY_SHARD, SHARDS, Dataset
+from handmill.storage.claim import reviews_lock
+from handmill.storage.dataset import Dataset
 from handmill.storage.draft import Draft
+from handmill.storage.layout import EMPTY_SHARD, SHARDS
 from handmill.storage.ledger import KINDS, Batch
-from handmill.storage.reviews import Review, lags, read_reviews, review_of, set_aside_file
+from handmill.storage.reviews import Review, digest_now, lags, read_reviews, review_of, set_aside_file
 from handmill.storage.schema import HANDS, MESH, OUTCOMES, SAMPLES, extended, to_codes, to_numpy, to_table
 from handmill.storage.tables import (
     is_empty_table,
@@ -56,6 +58,19 @@ def filter_batch(dataset: Dataset, given: D) -> D:
 
 def write_batch(dataset: Dataset, draft: Draft) -> None:
     """Write the shard of a filtered draft, and enter it in place of any earlier rows of its sources."""
+    ledger, batch = dataset.ledger, draft.batch
+    if ledger.batch(batch.number) or not any(
+        each and each.found for each in map(ledger.get, batch.source_ids)
+    ):
+        return _write(dataset, draft)
+    with reviews_lock(
+        dataset.folder
+    ):  # a verdict on the earlier rows must not come too late to move with them
+        is_current = digest_now(dataset.folder, batch) == batch.reviews_digest
+        _write(dataset, draft if is_current else filter_batch(dataset, draft))
+
+
+def _write(dataset: Dataset, draft: Draft) -> None:
     batch, folder = draft.batch, dataset.folder
     stored, schema = dataset.ledger.batch(batch.number), _shard_schema(dataset, draft)
     if not any(source.kept for source in batch.sources):
@@ -63,7 +78,7 @@ def write_batch(dataset: Dataset, draft: Draft) -> None:
     elif "outcomes" in draft.staged:
         draft.write(folder, "samples", schema, _labelled(batch, schema, _kept_hands(dataset, draft)))
     elif batch.shard_columns != schema.names or (stored and _names(stored) != _names(batch)):
-        rows = stream_tables(folder, draft.file("samples"))
+        rows = stream_tables(folder, draft.checked(folder, "samples"))
         draft.write(folder, "samples", schema, _labelled(batch, schema, rows))
     batch.shard_columns = schema.names
     draft.commit(folder, dataset.ledger)
@@ -101,7 +116,14 @@ def unsettled(dataset: Dataset) -> list[Batch]:
 
 def _basis(batch: Batch) -> object:
     """All that a batch's outcomes follow from."""
-    return batch.files.get("hands"), batch.filtered_with, batch.reviews_digest, "outcomes" in batch.files
+    withheld = {source.id: source.state for source in batch.sources if source.state in WITHHELD}
+    return (
+        batch.files.get("hands"),
+        batch.filtered_with,
+        batch.reviews_digest,
+        withheld,
+        "outcomes" in batch.files,
+    )
 
 
 def _names(batch: Batch) -> dict[str, tuple[str, str | None]]:
@@ -110,11 +132,11 @@ def _names(batch: Batch) -> dict[str, tuple[str, str | None]]:
 
 def _prune(dataset: Dataset, draft: Draft) -> None:
     """Take out the hands of sources that have left the batch."""
-    folder, hands = dataset.folder, draft.file("hands")
+    folder = dataset.folder
     draft.batch.has_evicted_rows = False
     if not draft.batch.found:
         draft.drop(*KINDS)
-    elif len(read_table(folder, hands, ["source_id"])) != draft.batch.found:
+    elif len(read_table(folder, hands := draft.checked(folder, "hands"), ["source_id"])) != draft.batch.found:
         is_staying = pc.field("source_id").isin(draft.batch.source_ids)
         tables = (table.filter(is_staying) for table in stream_tables(folder, hands))
         draft.write(folder, "hands", read_schema(folder, hands), tables)
@@ -123,17 +145,28 @@ def _prune(dataset: Dataset, draft: Draft) -> None:
 def _outcomes(dataset: Dataset, draft: Draft, review: Review) -> pa.Table:
     """Judge every hand, and count the result into its source's record."""
     stage = Filter(**draft.batch.filtered_with.settings) if draft.batch.filtered_with else Filter()
-    hands = stage(corrected(read_table(dataset.folder, draft.file("hands"), _JUDGED), review.corrections))
+    hands = stage(
+        corrected(
+            read_table(dataset.folder, draft.checked(dataset.folder, "hands"), _JUDGED), review.corrections
+        )
+    )
     verdicts = pa.array(map(review.verdicts.get, hands["sample_id"].to_pylist()), pa.string())
     reasons = to_codes(hands["reason"], REASON_CODES)
+    sources, spans = {source.id: source for source in draft.batch.sources}, list(runs_of(hands, "source_id"))
+    for source_id, start, stop in spans:
+        if (state := sources[source_id].state) in WITHHELD:
+            reasons[start:stop] = REASON_CODES.index(state)
     causes = after_review(reasons, to_codes(verdicts, VERDICT_CODES), to_numpy(hands, "valid"))
-    sources = {source.id: source for source in draft.batch.sources}
-    for source_id, start, stop in runs_of(hands, "source_id"):
+    for source_id, start, stop in spans:
         source, counts = sources[source_id], Counter(REASON_CODES[code] for code in causes[start:stop])
         source.found, source.kept = stop - start, counts[None]
         source.dropped = {reason: counts[reason] for reason in REASONS if counts[reason]}
     draft.batch.filtered_with = stage.provenance
-    return to_table(OUTCOMES, {"verdict": verdicts, "kept": causes == 0}, base=hands)
+    return to_table(
+        OUTCOMES,
+        {"reason": np.array(REASON_CODES, object)[reasons], "verdict": verdicts, "kept": causes == 0},
+        base=hands,
+    )
 
 
 def _kept_hands(dataset: Dataset, draft: Draft) -> Iterator[pa.Table]:

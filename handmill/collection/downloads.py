@@ -5,7 +5,7 @@ import shutil
 import time
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from platformdirs import user_cache_path
 
@@ -13,8 +13,8 @@ from handmill.collection.backoff import Pace, with_retries
 from handmill.collection.job import Job, record_of
 from handmill.media.download import Download, DownloadOptions, Playlist, download, expand
 from handmill.settings import Settings
-from handmill.storage.dataset import DOWNLOADS, VIDEOS
 from handmill.storage.folder import Folder
+from handmill.storage.layout import DOWNLOADS, VIDEOS
 from handmill.storage.ledger import SourceRecord
 
 
@@ -35,6 +35,12 @@ class Media:
 def fetch(job: Job, pace: Pace) -> Media:
     """Download a link, waiting out the failures that soon pass. Raises Playlist if it lists videos."""
     started, source = time.perf_counter(), job.source
+    if job.stored and job.kept_video:
+        facts = job.stored.model_dump(include={"title", "uploader", "licence"})
+        return Media(
+            record_of(source, **facts),
+            job.folder.as_file(job.kept_video, downloads_of(job.folder) / source.id),
+        )
     video = with_retries(source, partial(_download, job), pace)
     if job.settings.keep_videos:
         job.folder.copy_in(f"{VIDEOS}/{source.id}{video.path.suffix}", video.path)
@@ -64,6 +70,13 @@ def downloads_of(folder: Folder) -> Path:
     if folder.is_local:
         return Path(folder.path(DOWNLOADS))
     return user_cache_path("handmill") / DOWNLOADS / hashlib.sha256(folder.uri.encode()).hexdigest()[:16]
+
+
+def kept_videos(folder: Folder) -> dict[str, str]:
+    """Their names in the dataset, by source."""
+    return {
+        PurePosixPath(entry.base_name).stem: f"{VIDEOS}/{entry.base_name}" for entry in folder.entries(VIDEOS)
+    }
 
 
 def discard_download(folder: Folder, source_id: str) -> None:

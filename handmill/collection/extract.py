@@ -1,6 +1,8 @@
 """From a video or photos to files of detections, which a rerun picks up where a killed run left them."""
 
 import io
+import os
+import re
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,10 +27,10 @@ from handmill.media.frame import Frame
 from handmill.media.links import redact
 from handmill.media.photos import read_photo
 from handmill.media.probing import Video, probe
-from handmill.media.sources import Source, content_digest
+from handmill.media.sources import Source, content_digest, whole_digest
 from handmill.media.video import read_frames, sample
-from handmill.storage.draft import PARTS
 from handmill.storage.folder import Folder
+from handmill.storage.layout import PARTS
 from handmill.storage.ledger import SourceRecord
 from handmill.storage.schema import DETECTIONS
 from handmill.storage.tables import write_tables
@@ -36,6 +39,7 @@ from handmill.threads import CORES
 # A video is detected in parts of this length, side by side. No track crosses from one to the next.
 PART_S = 60
 PHOTO_PARTS = f"{PARTS}/.photos"
+_FOLDERS = re.compile(r"(?<![^\s'\"(])(?:[A-Za-z]:)?(?:[/\\][^\s/\\]+)+[/\\]")
 # Shared by all sources in the process, so that detection takes each core once.
 _cores = ThreadPoolExecutor(CORES, "detect")
 
@@ -69,10 +73,12 @@ class _Part:
 
 
 def sample_frames(job: Job, media: Media) -> Frames:
+    if not media.path.is_file():
+        raise SourceError("the file is no longer there")
     video = probe(media.path)
     check_length(video.duration_s, job.settings.max_hours)
     facts = {name: getattr(video, name) for name in ("width", "height", "fps", "duration_s")}
-    media.record = media.record.model_copy(update=facts | {"digest": content_digest(media.path)})
+    media.record = media.record.model_copy(update=facts | _content_facts(media.path, media.record.kind))
     indices = sample(video, job.settings.fps)
     job.meter.sources, job.meter.frames_planned = 1, len(indices)
     return Frames(media, video, indices)
@@ -81,7 +87,7 @@ def sample_frames(job: Job, media: Media) -> Frames:
 def detect_video(job: Job, frames: Frames) -> Extraction:
     """Detect the parts that are not stored yet, and complete the record."""
     record, times = frames.media.record, frames.video.timestamps[frames.indices]
-    numbers, stem = (times // PART_S).astype(int), f"{PARTS}/{record.id}/{job.key}-{record.digest!s:.8}"
+    numbers, stem = (times // PART_S).astype(int), f"{PARTS}/{record.id}/{job.key}-{record.sha256!s:.8}"
     parts = [
         _Part(f"{stem}-{each:04d}", int(each), frames.indices[numbers == each]) for each in np.unique(numbers)
     ]
@@ -117,10 +123,12 @@ def as_source_error(error: Exception) -> SourceError:
     return error if isinstance(error, SourceError) else SourceError(f"{type(error).__name__}: {error}")
 
 
-def failure(source: Source, error: SourceError) -> SourceRecord:
-    return record_of(
-        source, state="failed", cause=redact(str(error)), permanent=isinstance(error, PermanentError)
-    )
+def failure(source: Source, error: SourceError, permanent: bool) -> SourceRecord:
+    """Its cause may be published, so it names no folder."""
+    cause = redact(str(error))
+    for folder in (Path(source.uri).parent, Path.home()):  # these may have spaces in them
+        cause = cause.replace(f"{folder}{os.sep}", "") if folder.is_absolute() and folder.name else cause
+    return record_of(source, state="failed", cause=_FOLDERS.sub("", cause), permanent=permanent)
 
 
 def discard_parts(folder: Folder, files: Iterable[str]) -> None:
@@ -133,6 +141,11 @@ def discard_parts(folder: Folder, files: Iterable[str]) -> None:
         for entry in sorted(folder.entries(own), key=lambda entry: entry.extension == "parquet"):
             folder.delete(f"{own}/{entry.base_name}")
         folder.delete(own)
+
+
+def _content_facts(path: Path, kind: str) -> dict[str, Any]:
+    modified_ns = None if kind == "link" else path.stat().st_mtime_ns
+    return {"modified_ns": modified_ns, "digest": content_digest(path), "sha256": whole_digest(path)}
 
 
 def _marker(job: Job) -> str:
@@ -186,11 +199,12 @@ def _photo(job: Job, source: Source) -> tuple[SourceRecord, pa.Table, float]:
     started, path = time.perf_counter(), Path(source.uri)
     try:
         height, width = (photo := read_photo(path)).bgr.shape[:2]
-        record = record_of(source, frames=1, width=width, height=height, digest=content_digest(path))
+        record = record_of(source, frames=1, width=width, height=height, **_content_facts(path, "photo"))
         record.found = len(table := job.detect(record, path, [photo]))
     except UsageError:
         raise
     except Exception as error:  # whatever one photo does to a detector, the rest of its group go on
-        record, table = failure(source, as_source_error(error)), DETECTIONS.empty_table()
+        record = failure(source, as_source_error(error), isinstance(error, PermanentError))
+        table = DETECTIONS.empty_table()
     job.meter.frames += 1
     return record, table, time.perf_counter() - started

@@ -50,11 +50,17 @@ class Workspace:
 
 @dataclass
 class Job(Workspace):
-    """One link or video, or a group of photos, with the settings and the detector to find its hands by."""
+    """One link or video, or a group of photos, with the settings and the detector to find its hands by.
+
+    A link that was detected before has its `stored` record, and may have a `kept_video` in the dataset.
+    """
 
     sources: list[Source]
     settings: Settings
     detector: DetectorInfo
+    stored: SourceRecord | None = None
+    kept_video: str | None = None
+    only_keeps_video: bool = False
     meter: Meter = field(default_factory=Meter)
 
     @property
@@ -85,8 +91,9 @@ def detect_stage(settings: Settings) -> Detect:
 
 
 def record_of(source: Source, **facts: Any) -> SourceRecord:
-    if source.kind in ("video", "photo"):
-        facts = (
-            dict.fromkeys(("uri", "title"), Path(source.uri).name) | {"path_key": key_of(source.uri)} | facts
-        )
-    return SourceRecord(**{"id": source.id, "uri": source.public_uri, "kind": source.kind} | facts)
+    named = file_facts(source) if source.kind in ("video", "photo") else {"uri": source.name}
+    return SourceRecord(id=source.id, kind=source.kind, **named | facts)
+
+
+def file_facts(source: Source) -> dict[str, Any]:
+    return {"uri": source.name, "title": Path(source.uri).name, "path_key": key_of(source.uri)}

@@ -9,8 +9,8 @@ from handmill.hand.arrays import Picture
 from handmill.hand.render import draw_mesh
 from handmill.hand.topology import Faces
 from handmill.media.encoding import join_pieces, write_piece
-from handmill.storage.dataset import OVERLAYS
 from handmill.storage.folder import Folder
+from handmill.storage.layout import OVERLAYS
 from handmill.storage.schema import to_numpy
 
 

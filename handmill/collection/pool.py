@@ -2,15 +2,19 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from handmill.collection import batches
 from handmill.collection.batches import Pending
 from handmill.collection.extract import Extraction
 from handmill.collection.job import Job
-from handmill.filtering.duplicates import Originals
+from handmill.filtering.duplicates import HAND_COLUMNS, Originals, same_hands
 from handmill.storage.dataset import Dataset
 from handmill.storage.ledger import Batch, Origin, SourceRecord
+from handmill.storage.tables import read_table
 
 _MOST_SOURCES = 4000
 _LONGEST_WAIT_S = 600
@@ -23,8 +27,9 @@ class Pool:
         self._dataset, self._origin, self._originals = dataset, origin, Originals()
         self._pending = Pending(Batch(number=0, sources=[], origin=origin))
         self._found, self._since = 0, time.monotonic()
+        self._waiting: dict[str, tuple[SourceRecord, list[str]]] = {}
         for record in dataset.ledger:
-            if record.state == "done":
+            if record.is_detected:
                 self._originals.add(record.id, record.digest, record.duration_s, record.fingerprint)
 
     def add(self, job: Job, extraction: Extraction) -> Iterator[Pending]:
@@ -34,10 +39,11 @@ class Pool:
         pending, batch = self._pending, self._pending.batch
         if extraction.files:
             batch.detector, batch.detected_with = job.detector, job.provenance
-        for record in filter(self._is_news, extraction.sources):
-            batch.sources.append(record := self._unless_duplicate(record))
-            self._found += record.found
         pending.detections += extraction.files
+        for record in extraction.sources:
+            batch.sources.append(record := self._unless_duplicate(record, extraction.files))
+            self._found += record.found
+            self._waiting[record.id] = (record, extraction.files)
         pending.made_by += extraction.made_by
         batch.seconds = dict(Counter(batch.seconds) + Counter(extraction.seconds))
         is_overdue = time.monotonic() - self._since > _LONGEST_WAIT_S
@@ -47,26 +53,57 @@ class Pool:
     def drain(self) -> Iterator[Pending]:
         pending, self._pending = self._pending, Pending(Batch(number=0, sources=[], origin=self._origin))
         pending.batch.number = self._dataset.ledger.next_number
-        self._found, self._since = 0, time.monotonic()
+        self._found, self._since, self._waiting = 0, time.monotonic(), {}
         if pending.batch.sources or pending.detections:
             yield pending
 
-    def _is_news(self, record: SourceRecord) -> bool:
+    def add_failures(self, records: Iterable[SourceRecord]) -> None:
         """A failure replaces an earlier failure, and never rows that other settings gave."""
-        if record.state == "done":
-            return not self._dataset.has_removed(record.digest or "")
-        earlier = self._dataset.ledger.get(record.id)
-        return earlier is None or (earlier.state in ("failed", "postponed") and earlier != record)
+        for record in records:
+            earlier = self._dataset.ledger.get(record.id)
+            if earlier is None or (earlier.state in ("failed", "postponed") and earlier != record):
+                self._pending.batch.sources.append(record)
 
-    def _unless_duplicate(self, record: SourceRecord) -> SourceRecord:
-        """A source that the dataset has keeps its place and its split, and so does each one of `predict`."""
+    def _unless_duplicate(self, record: SourceRecord, files: list[str]) -> SourceRecord:
+        """A source that the dataset has keeps its place, and so does each one of `predict`."""
         earlier = self._dataset.ledger.get(record.id)
-        record.split = earlier.split if earlier else None
-        if record.state != "done" or self._origin == "predict" or (earlier and earlier.state == "done"):
+        if self._origin == "predict":
             return record
-        content = (record.id, record.digest, record.duration_s, record.fingerprint)
-        if (original := self._originals.find(*content)) is None:
-            self._originals.add(*content)
+        original = None if earlier and earlier.is_detected else self._original(record, files)
+        if original is None:
+            self._originals.add(record.id, record.digest, record.duration_s, record.fingerprint)
             return record
         facts = {"state": "duplicate", "duplicate_of": original, "cause": f"the same as {original}"}
-        return record.model_copy(update=facts | {"found": 0, "fingerprint": None})
+        return record.model_copy(update=facts | {"found": 0, "fingerprint": None, "split": None})
+
+    def _original(self, record: SourceRecord, files: list[str]) -> str | None:
+        """A video that only looks like another stays, and joins its group, in case it is a copy after all."""
+        if other := self._originals.same_bytes(record.id, record.digest):
+            twin = self._find(other)[0]
+            if twin.state == "done" and twin.sha256 in (None, record.sha256):
+                return other
+        for other in self._originals.same_pictures(record.id, record.duration_s, record.fingerprint):
+            twin, its_files = self._find(other)
+            may_be_original = twin.state == "done" and not (
+                twin.path_key and twin.path_key == record.path_key
+            )
+            if (
+                may_be_original
+                and twin.found
+                and same_hands(self._hands(record, files), self._hands(twin, its_files))
+            ):
+                return other
+            if not (record.group or record.split):
+                record.group = twin.split_group
+        return None
+
+    def _find(self, source_id: str) -> tuple[SourceRecord, list[str]]:
+        """A source's record, and the files that hold its hands."""
+        if source_id in self._waiting:
+            return self._waiting[source_id]
+        batch = self._dataset.ledger.batch_of(source_id)
+        return next(each for each in batch.sources if each.id == source_id), [batch.file("hands")]
+
+    def _hands(self, record: SourceRecord, files: list[str]) -> pa.Table:
+        tables = (read_table(self._dataset.folder, name, ["source_id", *HAND_COLUMNS]) for name in files)
+        return pa.concat_tables(table.filter(pc.field("source_id") == record.id) for table in tables)

@@ -17,6 +17,7 @@ from handmill.collection.extract import Extraction, discard_parts, failure
 from handmill.collection.job import Job, Workspace, detect_stage, record_of
 from handmill.collection.pool import Pool
 from handmill.collection.progress import Progress
+from handmill.collection.setbacks import Setbacks, removed
 from handmill.collection.summary import Summary, settings_text
 from handmill.collection.worklist import Worklist
 from handmill.detection.description import DetectorInfo
@@ -29,7 +30,7 @@ from handmill.media.sources import Plan
 from handmill.settings import Detecting, Settings
 from handmill.stages.stage import Stage, load_stages
 from handmill.storage.dataset import Dataset
-from handmill.storage.ledger import Origin, SourceRecord
+from handmill.storage.ledger import Origin
 
 # What a job ends with.
 Result = Extraction | Playlist | SourceError
@@ -87,7 +88,8 @@ class Run:
         dataset.update(settings=choices.over(dataset.info.settings))
         self._worklist = Worklist(dataset, choices, describe, afresh=bool(request.network))
         self._pool, self._refusals = Pool(dataset, request.origin), Refusals(dataset.ledger)
-        self._failures: dict[str, SourceRecord] = {}
+        self._setbacks = Setbacks(self._refusals, self._worklist.failure_key)
+        self._playlists: set[str] = set()
         self._tried: dict[str, Job] = {}
         files = (source.uri for source in request.plan.sources if source.kind in ("video", "photo"))
         local_paths.remember({local_paths.key_of(path): Path(path) for path in files})
@@ -100,11 +102,13 @@ class Run:
         )
 
     def outdated_batches(self) -> Iterator[Pending]:
-        """Another solver or stage takes stored detections again, and other thresholds stored fits."""
+        """Those with a source that has changed, or that the settings want fitted or filtered otherwise."""
         settle(self.dataset)
-        for number in [batch.number for batch in self.dataset.ledger.batches if batch.origin != "predict"]:
-            if (batch := self.dataset.ledger.batch(number)) and self._recipe.apply(pending := Pending(batch)):
-                yield pending
+        for number in [batch.number for batch in self.dataset.ledger.batches]:
+            if batch := self.dataset.ledger.batch(number):
+                is_amended = self._amend(pending := Pending(batch))
+                if (batch.origin != "predict" and self._recipe.apply(pending)) or is_amended:
+                    yield pending
 
     def start(self, job: Job) -> SourceError | None:
         """Returns the refusal of the job's site, if that is to be left alone."""
@@ -124,16 +128,24 @@ class Run:
         """Call in the jobs' order. Yields the batches that the result fills."""
         extraction = self._extraction(job, result)
         self.progress.finish(job.meter, len(job.sources), extraction.sources)
-        sources = {source.id: source for source in job.sources}
         for record in extraction.sources:
-            self._failures.pop(record.id, None)
-            if record.state != "done":
-                record.failure_key = self._worklist.failure_key(sources[record.id])
-                self._failures[record.id] = record
-        yield from self._prepared(self._pool.add(job, extraction))
+            source = self._worklist.listed[record.id]
+            record.group, record.split = source.group, source.split
+            if record.digest and not self._worklist.admits(record.digest):
+                record.state = "removed"
+            elif record.kind in ("video", "photo") and not job.stored:  # it may have moved since a killed run
+                record.uri, record.path_key = source.name, local_paths.key_of(source.uri)
+            self._setbacks.note(source, record, result if isinstance(result, SourceError) else None)
+        done = [record for record in extraction.sources if record.state == "done"]
+        yield from self._prepared(self._pool.add(job, extraction.model_copy(update={"sources": done})))
 
     def drain(self) -> Iterator[Pending]:
-        return self._prepared(self._pool.drain())
+        """The last batch, with the failures, and then those that the new sources change."""
+        self._pool.add_failures(self._setbacks.failures())
+        yield from self._prepared(self._pool.drain())
+        self._enqueue(self._worklist.reconsider())
+        if self._worklist.identities.amended:
+            yield from self.outdated_batches()
 
     def resume(self) -> None:
         """Enqueue the postponed jobs again, after those whose failures led to the refusal."""
@@ -142,7 +154,7 @@ class Run:
         self.postponed.clear()
 
     def write(self, pending: Pending) -> None:
-        if pending.batch.sources:
+        if pending.batch.sources or self.dataset.ledger.batch(pending.batch.number):
             write_batch(self.dataset, pending)
         discard_parts(self.dataset.folder, pending.detections)
         settle(self.dataset)
@@ -150,8 +162,11 @@ class Run:
     def finish(self) -> Summary:
         if changes := self._before.changes(self.dataset.ledger):
             self.dataset.update(changes=changes)
-        ledger, listed = self.dataset.ledger, self._worklist.listed
-        records = [record for each in listed if (record := self._failures.get(each) or ledger.get(each))]
+        records = [
+            self._setbacks.of(source) or self.dataset.ledger.get(source.id) or removed(source)
+            for source in self._worklist.listed.values()
+            if source.id not in self._playlists
+        ]
         return replace(
             Summary.of(self.dataset), sources=records, problems=self._request.plan.problems, changes=changes
         )
@@ -162,18 +177,30 @@ class Run:
             self.progress.sources_to_do += len(job.sources)
 
     def _extraction(self, job: Job, result: Result) -> Extraction:
-        if isinstance(
-            result, Playlist
-        ):  # it has no record of its own, so every run looks for new videos in it
-            self._failures.pop(job.source.id, None)
-            self.dataset.ledger.forget([job.source.id])
-            self._enqueue(self._worklist.jobs(result.sources))
-            return Extraction(sources=[])
         if isinstance(result, Extraction):
             return result
         if job.source.id in self.postponed:
             return Extraction(sources=[record_of(job.source, state="postponed", cause=str(result))])
-        return Extraction(sources=[failure(source, result) for source in job.sources])
+        if isinstance(result, Playlist) and {source.id for source in result.sources} <= self._playlists:
+            result = SourceError("it lists only playlists that lead back to it")
+        if isinstance(result, SourceError):
+            return Extraction(sources=[failure(source, result, permanent=False) for source in job.sources])
+        self._playlists.add(job.source.id)  # it has no record, so every run looks for new videos in it
+        self._setbacks.forget(job.source)
+        self.dataset.ledger.forget([job.source.id])
+        self._enqueue(self._worklist.jobs(result.sources))
+        return Extraction(sources=[])
+
+    def _amend(self, pending: Pending) -> bool:
+        """A source without hands has nothing to keep once it is replaced."""
+        batch, amended = pending.batch, self._worklist.identities.amended
+        before = batch.sources
+        after = [source.model_copy(update=amended.pop(source.id, {})) for source in before]
+        self.dataset.ledger.forget(
+            gone := [each.id for each in after if each.state == "replaced" and not each.found]
+        )
+        batch.sources = [source for source in after if source.id not in gone]
+        return batch.sources != before
 
     def _prepared(self, batches: Iterable[Pending]) -> Iterator[Pending]:
         for pending in batches:

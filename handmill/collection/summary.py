@@ -37,9 +37,7 @@ class Summary:
     def collected(self) -> dict[str, tuple[SourceRecord, Batch]]:
         """The dataset's sources that were detected, by id."""
         homes = ((source, batch) for batch in self.batches for source in batch.sources)
-        return {
-            source.id: (source, batch) for source, batch in homes if source.state == "done" or source.found
-        }
+        return {source.id: (source, batch) for source, batch in homes if source.is_detected}
 
     @property
     def frames(self) -> int:
@@ -96,7 +94,7 @@ class Summary:
         totals = {
             name: getattr(self, name) for name in ("out", "frames", "found", "dropped", "kept", "seconds")
         }
-        hidden = {"fingerprint", "failure_key", "path_key"}
+        hidden = {"fingerprint", "failure_key", "path_key", "modified_ns"}
         sources = [
             each.model_dump(exclude=hidden) | {"settings": self.settings_of(each)} for each in self.sources
         ]

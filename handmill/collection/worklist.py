@@ -2,12 +2,14 @@
 
 import itertools
 import json
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
+from importlib.metadata import version
 
 from handmill.collection.choices import Choices, Stored
+from handmill.collection.downloads import kept_videos
+from handmill.collection.identity import Identities
 from handmill.collection.job import Job
 from handmill.detection.description import DetectorInfo
 from handmill.local_paths import key_of
@@ -15,11 +17,11 @@ from handmill.media.links import redact
 from handmill.media.sources import Source
 from handmill.settings import Detecting, Settings
 from handmill.stages.detect import Detect
-from handmill.storage.dataset import Dataset
+from handmill.storage.dataset import Dataset, tombstone
 from handmill.storage.ledger import Batch
 
 PHOTOS_A_JOB = 200
-log = logging.getLogger(__name__)
+_yt_dlp_version = cache(partial(version, "yt-dlp"))
 
 
 class Worklist:
@@ -31,40 +33,72 @@ class Worklist:
         self._dataset, self._choices, self._describe, self._afresh = dataset, choices, describe, afresh
         self._prepared = cache(self._prepare)
         self._general = choices.settings(dataset.info.settings, with_paths=False)
+        self.identities, self._kept = Identities(dataset.ledger, self._general), kept_videos(dataset.folder)
         self.listed: dict[str, Source] = {}
+        self._links: list[Source] = []
 
     def jobs(self, sources: Iterable[Source]) -> Iterator[Job]:
         """Those of the sources that need work, in order, but for those that share other settings."""
+        new = [each for each in sources if each.id not in self.listed]
+        self._links += [each for each in new if each.kind == "link"]
+        return self._jobs(self.identities.resolve(new, self.listed))
+
+    def _jobs(self, sources: Iterable[Source]) -> Iterator[Job]:
         by_settings = defaultdict(list)
         for source in sources:
-            if source.id in self.listed or self._dataset.owns(source.uri):
+            if self.listed.setdefault(source.id, source) is not source or not self.admits(source.id):
                 continue
-            if self._dataset.has_removed(source.id):
-                log.info("Skipping %s, which was removed from the dataset.", source.id)
-                continue
-            self.listed[source.id] = source
             if not self._is_settled(source):
                 by_settings[self._detecting(source)].append(source)
+            elif self._lacks_video(source):
+                yield self._job([source], self._detecting(source), only_keeps_video=True)
         for detecting, own in by_settings.items():
             for is_photo, alike in itertools.groupby(own, lambda source: source.kind == "photo"):
                 while group := list(itertools.islice(alike, PHOTOS_A_JOB if is_photo else 1)):
-                    yield Job(
-                        self._dataset.folder.uri, self._dataset.claim, group, *self._prepared(detecting)
-                    )
+                    yield self._job(group, detecting)
+
+    def reconsider(self) -> Iterator[Job]:
+        """After the jobs: files replace their earlier versions, and links turn out to be known ones."""
+        self.identities.replace_earlier_versions(self.listed.values())
+        copies = [each for each in self._links if self._state_of(each.id) == "duplicate"]
+        self._links = []
+        return self._jobs(self.identities.resolve(copies, self.listed))
+
+    def admits(self, identity: str) -> bool:
+        """Whether a source with that id or digest may enter. One that was removed must be allowed again."""
+        dataset = self._dataset
+        if self._general.allow_removed and dataset.has_removed(identity):
+            dataset.update(removed=dataset.info.removed - {tombstone(identity)})
+        return not dataset.has_removed(identity)
 
     def failure_key(self, source: Source) -> str:
-        """Fresh cookies or another proxy may be let in. No password enters the key, even hashed."""
+        """Fresh cookies, another proxy or a newer yt-dlp may be let in. No password enters the key."""
         settings, login = self._general, list[object]()
         if source.kind in ("link", "playlist"):
+            login.append(_yt_dlp_version())
             login.append(settings.cookies and settings.cookies.exists() and settings.cookies.stat().st_mtime)
             login.append(settings.proxy and redact(settings.proxy.get_secret_value()))
         return key_of(repr([self._detecting(source), login, settings.creative_commons, settings.max_hours]))
+
+    def _job(self, sources: list[Source], detecting: str, only_keeps_video: bool = False) -> Job:
+        job = Job(self._dataset.folder.uri, self._dataset.claim, sources, *self._prepared(detecting))
+        if (record := self._dataset.ledger.get(job.source.id)) and record.is_detected:
+            job.stored, job.kept_video = record, self._kept.get(record.id)
+        job.only_keeps_video = only_keeps_video
+        return job
+
+    def _lacks_video(self, source: Source) -> bool:
+        record, is_asked = self._dataset.ledger.get(source.id), self._choices.chosen.get("keep_videos")
+        return (
+            bool(is_asked and source.kind == "link" and record and record.is_detected)
+            and source.id not in self._kept
+        )
 
     def _stored(self, source: Source) -> Stored:
         """The source's own settings if it has been detected, and else the dataset's."""
         ledger = self._dataset.ledger
         record = ledger.get(source.id)
-        stage = ledger.batch_of(source.id).detected_with if record and record.state == "done" else None
+        stage = ledger.batch_of(source.id).detected_with if record and record.is_detected else None
         return stage.settings if stage else self._dataset.info.settings
 
     def _detecting(self, source: Source) -> str:
@@ -79,13 +113,22 @@ class Worklist:
         """Whether the ledger's word on the source still stands."""
         if (record := self._dataset.ledger.get(source.id)) is None or self._afresh:
             return False
+        if source.kind in ("video", "photo") and self.identities.is_edited(source, record):
+            return False
         if record.state == "duplicate":
+            return self._state_of(record.duplicate_of or "") == "done"
+        if self._state_of(source.id) == "excluded":
             return True
-        if record.state == "done":
-            return not self._is_asked_again(source, self._dataset.ledger.batch_of(source.id))
+        if record.is_detected:  # one that is done has a cause only if it has lost hands
+            is_whole = not (record.state == "done" and record.cause)
+            return is_whole and not self._is_asked_again(source, self._dataset.ledger.batch_of(source.id))
         # With openpose-json, the fault may lie in the folder beside the video, which can have been mended.
         may_pass = self._general.retry_failed or self._general.detector == "openpose-json"
         return record.permanent and not may_pass and record.failure_key == self.failure_key(source)
+
+    def _state_of(self, source_id: str) -> str | None:
+        record = self._dataset.ledger.get(source_id)
+        return self.identities.amended.get(source_id, {}).get("state") or (record.state if record else None)
 
     def _is_asked_again(self, source: Source, batch: Batch) -> bool:
         """Other settings or other weights ask for a new detection. A newer detector alone does not."""

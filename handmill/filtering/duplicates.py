@@ -64,13 +64,6 @@ class Originals:
             if same_video(fingerprint, others[other]):
                 yield other
 
-    def find(
-        self, source_id: str, digest: str | None, duration_s: float, fingerprint: str | None
-    ) -> str | None:
-        """The id of another source with these bytes or pictures, if there is one."""
-        pictures = self.same_pictures(source_id, duration_s, fingerprint)
-        return self.same_bytes(source_id, digest) or next(pictures, None)
-
 
 class _Videos:
     """Videos of one length. A search reads 16 bytes of each, and a video is sketched when first searched."""

@@ -12,6 +12,8 @@ from handmill.settings import Thresholds
 NOT_FITTED = "not_fitted"
 OVER_CAP = "over_cap"
 REJECTED = "rejected_in_review"
+# States of a source that drop all of its hands, whatever their verdicts.
+WITHHELD = ("replaced", "excluded")
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ FILTERS = (
     Filter("implausible", "implausibility", "max_implausibility"),
     Filter("uncertain", "uncertainty_mm", "max_uncertainty_mm"),
 )
-REASONS = (NOT_FITTED, *(each.reason for each in FILTERS), OVER_CAP, REJECTED)
+REASONS = (NOT_FITTED, *(each.reason for each in FILTERS), OVER_CAP, REJECTED, *WITHHELD)
 # Arrays hold a reason, or a person's verdict, as its place in one of these.
 REASON_CODES = (None, *REASONS)
 VERDICT_CODES = (None, "accept", "reject")
@@ -67,8 +69,10 @@ def judge(scores: Mapping[str, np.ndarray], thresholds: Mapping[str, float]) -> 
     return np.array(REASON_CODES, object)[first_failed(scores, thresholds)]
 
 
-def after_review(reasons: Codes, verdicts: Codes, can_be_kept: Bool[np.ndarray, " hands"]) -> Codes:
+def after_review(reasons: Codes, verdicts: Codes, has_fit: Bool[np.ndarray, " hands"]) -> Codes:
     """Why each hand is dropped in the end, or 0 if it is kept: a person's verdict overrides the filters."""
-    is_accepted = can_be_kept & (verdicts == VERDICT_CODES.index("accept"))
+    is_accepted = (
+        has_fit & (reasons < REASON_CODES.index(WITHHELD[0])) & (verdicts == VERDICT_CODES.index("accept"))
+    )
     is_rejected = verdicts == VERDICT_CODES.index("reject")
     return np.where(is_rejected, np.uint8(REASON_CODES.index(REJECTED)), reasons * ~is_accepted)

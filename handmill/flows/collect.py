@@ -40,5 +40,7 @@ def find_hands(job: Job) -> Extraction:
     if job.source.kind == "photo":
         return detect_in_photos(job)
     video = Media.of_file(job) if job.source.kind == "video" else download(job)
+    if job.only_keeps_video:
+        return Extraction(sources=[])
     frames = choose_frames(job, video)
     return detect(job, frames)

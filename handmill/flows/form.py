@@ -7,7 +7,16 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
 from handmill.network.settings import Training
-from handmill.settings import Curating, Detecting, Downloading, Rerunning, Running, Section, Settings
+from handmill.settings import (
+    Curating,
+    Detecting,
+    Downloading,
+    Rerunning,
+    Running,
+    Section,
+    Settings,
+    Splitting,
+)
 
 S = TypeVar("S", bound=Section)
 _UNITS = {"px": "(px)", "mm": "(mm)", "s": "(s)"}
@@ -76,6 +85,7 @@ _CollectFields: Any = create_model(
     detection=_group("Detection", *Detecting.model_fields),
     fit=_group("Fit", "solver", "model", "stages"),
     filters=_group("Filters", *Curating.model_fields),
+    splits=_group("Splits", *Splitting.model_fields),
     downloads=_group("Downloads", *Downloading.model_fields),
     rerun=_group("Rerun", *Rerunning.model_fields),
     run=_group("Run", *Running.model_fields),

@@ -15,6 +15,7 @@ from handmill.flows.form import TrainForm
 from handmill.settings import Settings
 from handmill.storage.dataset import Dataset
 from handmill.storage.folder import Folder
+from handmill.storage.ownership import require_outside_datasets
 from handmill.tasks.task import ends_in_a_line
 from handmill.tasks.train import train_network
 
@@ -31,7 +32,8 @@ def train(datasets: Datasets, out: Out, settings: TrainForm = TrainForm()) -> St
     if "://" in out:
         raise UsageError("a run is a folder on disk")
     locations = [line.strip() for line in datasets.splitlines() if line.strip()]
-    headline = train_network(locations, Folder.at(out.strip()).root, settings.settings())
+    require_outside_datasets(run := Folder.at(out.strip()))
+    headline = train_network(locations, run.root, settings.settings())
     return Completed(message=headline, data=headline)
 
 

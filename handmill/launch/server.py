@@ -32,6 +32,7 @@ class _Server:
             stdout=subprocess.PIPE,
             text=True,
             start_new_session=True,  # Ctrl-C is for the run, which must still reach its server
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # the same on Windows
         )
         atexit.register(self.stop)
         lines = (line.strip() for line in self.process.stdout or () if line.startswith("http://127.0.0.1:"))

@@ -118,9 +118,13 @@ def check_length(duration_s: float, max_hours: float) -> None:
         )
 
 
+def is_creative_commons(licence: str | None) -> bool:
+    return bool(re.search(r"creative ?commons|\bcc(0|\b)", licence or "", re.I))
+
+
 def _check_licence(licence: str | None, options: DownloadOptions, doubt: SourceError | None = None) -> None:
     """`doubt` is a failure that may have kept the site from stating the licence."""
-    if options.creative_commons_only and not re.search(r"creative ?commons|\bcc(0|\b)", licence or "", re.I):
+    if options.creative_commons_only and not is_creative_commons(licence):
         if doubt and not licence:
             raise doubt
         raise PermanentError(

@@ -102,7 +102,9 @@ class Checkpoint:
                 f"{run} was trained with {named.name} ({named.sha256[:12]}), "
                 f"not with {model.name} ({model.sha256[:12]}); name that model with --model"
             )
-        with safe_open(checkpoint_file(run), "pt") as file:  # copies, since Windows cannot replace a mapped file
+        with safe_open(
+            checkpoint_file(run), "pt"
+        ) as file:  # copies, since Windows cannot replace a mapped file
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         levels = [faces.numpy() for _, faces in sorted(_under("levels.", tensors).items())]
         network = MeshNetwork(description.recipe, model, levels)

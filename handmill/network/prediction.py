@@ -12,6 +12,7 @@ from handmill.collection.overlays import with_meshes, write_overlay
 from handmill.fitting.api import fit
 from handmill.hand.arrays import Picture
 from handmill.hand.camera import image_vertices, project
+from handmill.media.own_files import marked
 from handmill.media.photos import read_photo
 from handmill.media.probing import probe
 from handmill.media.video import read_frames, sample
@@ -21,7 +22,8 @@ from handmill.sharing.shards import Samples, by_frame, samples_by_source
 from handmill.stages import crops
 from handmill.stages.fit import with_fit
 from handmill.stages.stage import Resource, Stage
-from handmill.storage.dataset import OVERLAYS, Dataset
+from handmill.storage.dataset import Dataset
+from handmill.storage.layout import OVERLAYS
 from handmill.storage.schema import MESH, to_numpy
 from handmill.threads import FEW_CORES, in_parallel, one_thread
 
@@ -59,7 +61,9 @@ def draw_predictions(location: str, paths: Mapping[str, Path]) -> None:
                 drawn = with_meshes(
                     read_photo(paths[source.id]).bgr, pa.concat_tables(samples.tables()), dataset.faces
                 )
-                dataset.folder.write(f"{OVERLAYS}/{source.id}.jpg", crops.encode(drawn), durable=False)
+                dataset.folder.write(
+                    f"{OVERLAYS}/{source.id}.jpg", marked(crops.encode(drawn)), durable=False
+                )
             elif source.id in paths:
                 fps: Any = dataset.ledger.batch_of(source.id).detection["fps"]
                 pictures = _drawn_frames(dataset, samples, paths[source.id], fps)

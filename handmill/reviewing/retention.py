@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from handmill.storage.dataset import Dataset
-from handmill.storage.draft import Draft
+from handmill.storage.draft import Draft, require_sound
 from handmill.storage.folder import Folder
 from handmill.storage.reviews import Review, set_aside_file
 from handmill.storage.schema import to_codes, to_numpy, to_table
@@ -46,7 +46,8 @@ def retain_reviewed(dataset: Dataset, draft: Draft, reviews: Mapping[str, Review
 def _reviewed(dataset: Dataset, source_id: str, review: Review) -> Iterator[pa.Table]:
     earlier, name = dataset.ledger.get(source_id), set_aside_file(source_id)
     if earlier and earlier.found:
-        name = dataset.ledger.batch_of(source_id).file("hands")
+        require_sound(dataset.folder, batch := dataset.ledger.batch_of(source_id), "hands")
+        name = batch.file("hands")
     elif not dataset.folder.exists(name):
         return
     ids = read_table(dataset.folder, name, ["sample_id"])["sample_id"]

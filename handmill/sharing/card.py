@@ -11,7 +11,8 @@ from urllib.parse import quote
 
 from handmill.collection.summary import Summary, counted, printable, settings_text
 from handmill.local_paths import without_key
-from handmill.storage.dataset import SHARDS, Dataset, Info
+from handmill.storage.dataset import Dataset, Info
+from handmill.storage.layout import SHARDS
 from handmill.storage.ledger import Batch, SourceRecord, Split
 
 CARD = "README.md"

@@ -6,15 +6,18 @@ from pathlib import Path
 
 from handmill.collection.curate import settle, unsettled
 from handmill.errors import UsageError
+from handmill.media.own_files import MARKER, marker
 from handmill.sharing import labels
 from handmill.sharing.formats import coco, obj, video, youtube3dhands
 from handmill.sharing.frames import frames_by_source
 from handmill.sharing.locator import FootageLocator, Report
 from handmill.sharing.options import Fetching, Format
 from handmill.sharing.shards import samples_by_source
-from handmill.storage.dataset import INFO, SHARDS, Dataset
+from handmill.storage.dataset import Dataset
 from handmill.storage.draft import drafted
 from handmill.storage.folder import STAGING, Folder
+from handmill.storage.layout import INFO
+from handmill.storage.ownership import require_outside_datasets
 from handmill.threads import one_thread
 
 # What each format puts into its folder.
@@ -40,7 +43,8 @@ def export(
     batches, records = dataset.ledger.batches, [source for source in dataset.ledger if source.kept]
     if not records:
         raise UsageError(f"{dataset.folder.uri} has no samples")
-    if folder.exists(INFO) or f"{folder.uri}/".startswith(f"{dataset.folder.uri}/{SHARDS}/"):
+    require_outside_datasets(folder)
+    if folder.exists(INFO):
         raise UsageError(f"{folder.uri} belongs to a dataset; use another --out")
     sources = samples_by_source(dataset.folder, batches)
     with _filling(folder, _NAMES[form]) as scratch:
@@ -65,7 +69,7 @@ def export(
 
 def _finished(location: str | Path) -> Dataset:
     """The dataset, once its shards follow the latest verdicts and removals."""
-    dataset = Dataset.open(location)
+    dataset = Dataset.open(location).require_whole()
     if unsettled(dataset) or any(map(dataset.ledger.batch, drafted(dataset.folder))):
         with Dataset.edit(location) as dataset:
             settle(dataset)
@@ -81,13 +85,18 @@ def _filling(out: Folder, names: Sequence[str]) -> Iterator[Folder]:
         out.make("")
     except OSError as error:
         raise UsageError(f"cannot write to {out.uri}: {error}") from None
+    had_staging, earlier = out.exists(STAGING), out.read(MARKER) if out.exists(MARKER) else b""
     try:
+        out.write(MARKER, marker(names, earlier))
         with one_thread(), out.scratch() as scratch:
             yield Folder.at(scratch)
     except BaseException:
         for name in names:
             out.delete(name)
+        out.delete(MARKER)
+        if earlier:
+            out.write(MARKER, earlier)
         raise
     finally:
-        if not out.entries(STAGING):
+        if not had_staging and not out.entries(STAGING):
             out.delete(STAGING)

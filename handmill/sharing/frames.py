@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import cv2
 import numpy as np
 import pyarrow as pa
 
+from handmill.collection.downloads import kept_videos
 from handmill.errors import SourceError
 from handmill.local_paths import recall
 from handmill.media.frame import Frame
 from handmill.sharing.locator import FootageLocator, Report
 from handmill.sharing.shards import Samples, by_frame
 from handmill.stages import crops
-from handmill.storage.dataset import VIDEOS
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import SourceRecord
 from handmill.storage.schema import to_numpy
@@ -28,7 +28,7 @@ def frames_by_source(
     folder: Folder, sources: Iterable[Samples], locator: FootageLocator, on_source: Callable[[Report], None]
 ) -> Iterator[tuple[SourceRecord, Frames]]:
     """A source's frames can be read until the next source is asked for."""
-    kept = {PurePosixPath(entry.base_name).stem: entry.base_name for entry in folder.entries(VIDEOS)}
+    kept = kept_videos(folder)
     for samples in sources:
         source = samples.source
         with _own_copies(folder, source, kept.get(source.id)) as own, locator.find(samples, own) as found:
@@ -44,13 +44,9 @@ def frames_by_source(
 def _own_copies(folder: Folder, source: SourceRecord, kept: str | None) -> Iterator[list[Path]]:
     if kept is None:
         yield [path] if (path := recall(source.path_key)) else []
-    elif folder.is_local:
-        yield [Path(folder.path(f"{VIDEOS}/{kept}"))]
     else:
         with TemporaryDirectory() as scratch:
-            with folder.open(f"{VIDEOS}/{kept}") as video:
-                video.download(f"{scratch}/{kept}")
-            yield [Path(scratch, kept)]
+            yield [folder.as_file(kept, Path(scratch))]
 
 
 def _from_crops(samples: Samples) -> Frames:

@@ -13,14 +13,14 @@ from handmill.sharing.fingerprint import COLUMN, with_fingerprints
 from handmill.sharing.public import public_batch, public_info
 from handmill.sharing.shards import samples_by_source
 from handmill.storage import version1
-from handmill.storage.dataset import FACES, SHARDS, Dataset, Info
+from handmill.storage.dataset import Dataset, Info
 from handmill.storage.folder import Folder
+from handmill.storage.layout import FACES, MANIFEST, SHARDS
 from handmill.storage.ledger import FORMAT_VERSION, Batch, StoredFile
 from handmill.storage.records import read_description, write_record
 from handmill.storage.schema import to_table, types_of
 from handmill.storage.tables import read_schema, write_tables
 
-MANIFEST = "labels.json"
 NAMES = (MANIFEST, SHARDS, FACES, CARD)
 
 

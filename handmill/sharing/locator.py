@@ -108,5 +108,5 @@ def _marks(source: SourceRecord) -> list[str]:
 def _files(copies: Sequence[str]) -> list[tuple[Path, str]]:
     if missing := [text for text in copies if not Path(text).expanduser().exists()]:
         raise UsageError(f"there is no file or folder {missing[0]!r}")
-    sources = plan(copies).sources if copies else []
+    sources = plan(copies, skip_own=False).sources if copies else []
     return [(Path(source.uri), source.kind) for source in sources if source.kind in ("video", "photo")]

@@ -18,11 +18,12 @@ from handmill.local_paths import key_of
 from handmill.media.links import redact
 from handmill.media.sources import Source, content_digest, link_source, plan
 from handmill.sharing.card import write_card
-from handmill.sharing.restore import LOST
-from handmill.storage.dataset import CONTACT_SHEET, OVERLAYS, VIDEOS, Dataset, tombstone
-from handmill.storage.draft import DRAFTS, PARTS
+from handmill.storage.dataset import Dataset, tombstone
+from handmill.storage.draft import DRAFTS
+from handmill.storage.layout import CONTACT_SHEET, DAMAGED, LOST, OVERLAYS, PARTS, REVIEWS, VIDEOS
 from handmill.storage.ledger import SourceRecord
-from handmill.storage.reviews import REVIEWS, delete_review, set_aside_file
+from handmill.storage.ownership import replace_drawing
+from handmill.storage.reviews import delete_review, set_aside_file
 from handmill.storage.tables import read_table
 
 _ONE_FILE_A_SOURCE = (VIDEOS, LOST, OVERLAYS)
@@ -99,7 +100,7 @@ def _extractions(dataset: Dataset) -> Iterator[Extraction]:
 
 def _sweep(dataset: Dataset) -> None:
     folder, ledger = dataset.folder, dataset.ledger
-    folder.delete(CONTACT_SHEET)
+    replace_drawing(folder, CONTACT_SHEET, None)
     _sweep_unfinished(dataset)
     for subfolder in _ONE_FILE_A_SOURCE:
         for entry in folder.entries(subfolder):
@@ -108,7 +109,12 @@ def _sweep(dataset: Dataset) -> None:
     for entry in folder.entries(REVIEWS):
         if dataset.has_removed(source_id := entry.base_name.removesuffix(".json")):
             delete_review(folder, source_id)
-    ledger.forget({source.id for source in ledger if dataset.has_removed(source.id)})
+    leaving = {source.id for source in ledger if dataset.has_removed(source.id)}
+    numbers = {f"{ledger.batch_of(source_id).number:06d}" for source_id in leaving}
+    for entry in folder.entries(DAMAGED):
+        if entry.base_name.partition("-")[0] in numbers:
+            folder.delete(f"{DAMAGED}/{entry.base_name}")
+    ledger.forget(leaving)
     settle(dataset)
     dataset.update(changes=[each for each in dataset.info.changes if not dataset.has_removed(each.source_id)])
     write_card(dataset)

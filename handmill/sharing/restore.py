@@ -23,15 +23,14 @@ from handmill.sharing.options import Fetching
 from handmill.sharing.public import public_info
 from handmill.sharing.shards import samples_by_source
 from handmill.stages import crops
-from handmill.storage.dataset import FACES, Dataset
+from handmill.storage.dataset import Dataset
 from handmill.storage.draft import Draft
 from handmill.storage.folder import Folder
+from handmill.storage.layout import FACES, LOST
 from handmill.storage.ledger import Batch, SourceRecord
 from handmill.storage.schema import HANDS, MESH, extended, to_numpy, to_table, types_of
 from handmill.storage.tables import read_schema
 from handmill.threads import in_parallel, one_thread
-
-LOST = "lost_frames"
 
 
 def restore(
@@ -127,6 +126,7 @@ def _as_found(source: SourceRecord, found: Match) -> SourceRecord:
     facts = {
         name: getattr(found.footage, name) for name in ("width", "height", "fps", "duration_s", "digest")
     }
+    facts["sha256"] = None
     if source.kind != "link":
         facts["path_key"] = local_paths.key_of(found.footage.path)
         local_paths.remember({facts["path_key"]: found.footage.path})

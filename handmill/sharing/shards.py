@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from handmill.errors import UsageError
+from handmill.storage.draft import require_sound
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, SourceRecord
 from handmill.storage.schema import to_numpy
@@ -29,10 +29,8 @@ def samples_by_source(folder: Folder, batches: Iterable[Batch]) -> Iterator[Samp
     for batch in batches:
         if not (sources := {source.id: source for source in batch.sources if source.kept}):
             continue
-        shard = batch.file("samples")
-        if not folder.exists(shard) or folder.sha256(shard) != batch.files["samples"].sha256:
-            raise UsageError(f"{folder.uri}/{shard} is missing or damaged")
-        with folder.open(shard) as file:
+        require_sound(folder, batch, "samples")
+        with folder.open(batch.file("samples")) as file:
             read = _row_reader(parquet := pq.ParquetFile(file))
             for source_id, start, stop in runs_of(parquet.read(["source_id"]), "source_id"):
                 yield Samples(sources[source_id], partial(read, start, stop))

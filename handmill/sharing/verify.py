@@ -3,25 +3,26 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import pyarrow as pa
 
-from handmill.collection.curate import commit, settle, unsettled
+from handmill.collection.curate import unsettled
 from handmill.errors import UsageError
-from handmill.sharing.card import write_card
-from handmill.storage.dataset import EMPTY_SHARD, FACES, SHARDS, Dataset
-from handmill.storage.draft import Draft, drafted
+from handmill.storage import version1
+from handmill.storage.dataset import Dataset
+from handmill.storage.draft import drafted
 from handmill.storage.folder import Folder
-from handmill.storage.ledger import KINDS, LEDGER, Batch, Kind
-from handmill.storage.reviews import REVIEWS, read_review, review_file
+from handmill.storage.layout import EMPTY_SHARD, FACES, LEDGER, REVIEWS
+from handmill.storage.ledger import KINDS, Batch, Kind, entry_names, spare_entries
+from handmill.storage.reviews import read_review, review_file
 from handmill.storage.tables import is_empty_table, read_table
 
 Fault = Literal["missing", "damaged", "foreign", "unfinished"]
 
 _REBUILD = "`handmill verify --repair` rebuilds it"
 _BACKUP = "copy it back from a backup"
+_SALVAGE = f"{_BACKUP}, or `handmill verify --repair` keeps the samples that its shard has"
 _UNREADABLE = (pa.ArrowException, OSError, KeyError)
 
 
@@ -38,17 +39,21 @@ def verify(dataset: Dataset) -> Iterator[Finding]:
     try:
         batches = dataset.ledger.batches
     except UsageError as error:  # without the whole ledger, no other file can be judged
-        yield Finding(LEDGER, "damaged", f"{error}; {_BACKUP}")
+        yield Finding(LEDGER, "damaged", f"{error}, and if that does not mend it, {_BACKUP}")
         return
-    yield from _check_faces(dataset)
+    if lost := [stem for stem in spare_entries(dataset.folder) if not dataset.ledger.batch(int(stem))]:
+        yield from (Finding(entry_names(stem)[0], "missing", _REBUILD) for stem in lost)
+        return
+    if not faces_are_sound(dataset):
+        yield Finding(FACES, "damaged" if dataset.folder.exists(FACES) else "missing", _REBUILD)
     damaged_reviews = list(_check_reviews(dataset.folder))
     yield from damaged_reviews
     changing = drafted(dataset.folder)
     behind = changing | (set() if damaged_reviews else {batch.number for batch in unsettled(dataset)})
     for batch in batches:
-        faults = {} if batch.number in changing else _faults(dataset.folder, batch)
+        faults = {} if batch.number in changing else faults_of(dataset.folder, batch)
         for kind, fault in faults.items():
-            yield Finding(batch.file(kind), fault, _BACKUP if "hands" in faults else _REBUILD)
+            yield Finding(batch.file(kind), fault, _SALVAGE if "hands" in faults else _REBUILD)
         if batch.number in behind:
             yield Finding(
                 batch.file("samples"), "unfinished", "run the stopped command again, or add --repair"
@@ -56,22 +61,8 @@ def verify(dataset: Dataset) -> Iterator[Finding]:
     yield from _check_strangers(dataset, changing)
 
 
-def repair(location: str | Path) -> None:
-    """Finish what is unfinished, and rebuild shards and outcomes wherever their hands file is sound."""
-    with Dataset.edit(location) as dataset:
-        if len(dataset.folder.entries(SHARDS)) == 1:  # settling writes it anew
-            dataset.folder.delete(EMPTY_SHARD)
-        for batch in dataset.ledger.batches:
-            if (faults := _faults(dataset.folder, batch)) and "hands" not in faults:
-                (draft := Draft(batch)).drop("outcomes")
-                commit(dataset, draft)
-        settle(dataset)
-        write_card(dataset)
-
-
-def _faults(folder: Folder, batch: Batch) -> dict[Kind, Fault]:
-    """Version 1 replaced files before their hashes, and left `reviews_digest` empty meanwhile."""
-    kinds = () if batch.format_version == 1 and not batch.reviews_digest else batch.files
+def faults_of(folder: Folder, batch: Batch) -> dict[Kind, Fault]:
+    kinds = () if version1.is_changing(batch) else batch.files
     return {kind: fault for kind in KINDS if kind in kinds and (fault := _fault(folder, batch, kind))}
 
 
@@ -91,24 +82,27 @@ def _check_strangers(dataset: Dataset, changing: set[int]) -> Iterator[Finding]:
     """Files that no batch accounts for. Readers pass over hidden ones, unless they look like shards."""
     folder, batches = dataset.folder, dataset.ledger.batches
     own = {each.file(kind) for each in batches for kind in (KINDS if each.number in changing else each.files)}
+    own |= {each.file(kind) for each in batches if version1.is_changing(each) for kind in KINDS}
     for kind in KINDS:
         for entry in folder.entries(kind):
             if (name := f"{kind}/{entry.base_name}") == EMPTY_SHARD and is_empty_table(folder, name):
                 continue
             if name not in own and (entry.extension == "parquet" or entry.base_name[0] != "."):
-                yield Finding(name, "foreign", "the ledger does not list it; move it out of the dataset")
+                yield Finding(
+                    name,
+                    "foreign",
+                    "the ledger does not list it: copy its entry back from a backup, or move it out",
+                )
 
 
-def _check_faces(dataset: Dataset) -> Iterator[Finding]:
-    remedy = "delete what is left of it, and collect again"
+def faces_are_sound(dataset: Dataset) -> bool:
     try:
         faces = dataset.faces
     except (OSError, ValueError, EOFError):
-        yield Finding(FACES, "damaged" if dataset.folder.exists(FACES) else "missing", remedy)
-        return
+        return False
     with suppress(UsageError):  # the model need not be on this machine
-        if faces.tolist() != dataset.model.faces.tolist():
-            yield Finding(FACES, "damaged", remedy)
+        return bool(faces.tolist() == dataset.model.faces.tolist())
+    return True
 
 
 def _check_reviews(folder: Folder) -> Iterator[Finding]:

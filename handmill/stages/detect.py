@@ -52,7 +52,7 @@ def detection_rows(
 ) -> Iterator[Row]:
     """The hands from left to right, which numbers their sample ids."""
     height, width = frame.bgr.shape[:2]
-    K = default_intrinsics(width, height)
+    K = default_intrinsics(width, height, may_be_crop=source.kind == "photo")
     if focal_px:
         K[0, 0] = K[1, 1] = focal_px
     seen = [tracked.hand.keypoints[tracked.hand.confidence > 0] for tracked in hands]

@@ -6,7 +6,7 @@ from handmill.detection.catalogue import BUILTIN
 from handmill.storage.ledger import Batch
 
 # Raise one when the same settings come to give other rows. Stored rows stay until a user asks to upgrade.
-DETECT = 1
+DETECT = 2
 FIT = 1
 FILTER = 1
 

@@ -5,12 +5,13 @@ another machine, when it has not been renewed.
 """
 
 import random
+import re
 import socket
 import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import psutil
 from pydantic import BaseModel
@@ -21,6 +22,7 @@ from handmill.storage.folder import Folder
 CLAIMS = "claims"
 RENEW_S = 15
 LAPSE_S = 120
+_REVIEW_TRIES = 1500  # they take longer than a dead machine's claim lasts
 
 
 class BusyError(UsageError):
@@ -46,11 +48,11 @@ class _Holder(BaseModel):
 
 
 @contextmanager
-def claim(folder: Folder) -> Iterator[str]:
+def claim(folder: Folder, room: str = CLAIMS, tries: int = 4) -> Iterator[str]:
     """Be the only writer, or raise BusyError. Yields the claim's file, which exists for that long."""
-    name = f"{CLAIMS}/{uuid.uuid4().hex}.json"
+    name = f"{room}/{uuid.uuid4().hex}.json"
     content = _Holder.of(psutil.Process()).model_dump_json().encode()
-    _acquire(folder, name, content)
+    _acquire(folder, name, content, tries)
     released = threading.Event()
 
     def renew() -> None:
@@ -69,10 +71,15 @@ def claim(folder: Folder) -> Iterator[str]:
         folder.delete(name)
 
 
-def _acquire(folder: Folder, name: str, content: bytes) -> None:
-    for _ in range(4):  # two that start together both step back, for different times
+def reviews_lock(folder: Folder) -> AbstractContextManager[str]:
+    """Held briefly to save a review, and by a run while it replaces rows that may be under review."""
+    return claim(folder, f"{CLAIMS}/reviews", tries=_REVIEW_TRIES)
+
+
+def _acquire(folder: Folder, name: str, content: bytes, tries: int) -> None:
+    for _ in range(tries):  # two that start together both step back, for different times
         with suppress(FileNotFoundError):  # a new holder has just emptied the staging folder
-            folder.write(name, content)
+            folder.write(name, content, durable=False)
         if (rival := _rival(folder, name)) is None and folder.exists(name):
             return
         folder.delete(name)
@@ -82,11 +89,11 @@ def _acquire(folder: Folder, name: str, content: bytes) -> None:
 
 
 def _rival(folder: Folder, own: str) -> _Holder | None:
-    for entry in folder.entries(CLAIMS):
-        name = f"{CLAIMS}/{entry.base_name}"
-        if name == own or entry.extension != "json" or entry.base_name.startswith("."):
+    for entry in folder.entries(room := own.rpartition("/")[0]):
+        name = f"{room}/{entry.base_name}"
+        if name == own or not re.fullmatch(r"[0-9a-f]{32}\.json", entry.base_name):
             continue
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, ValueError):  # a crash of the machine may have left it empty
             holder = _Holder.model_validate_json(folder.read(name))
             is_fresh = time.time() - entry.mtime.timestamp() < LAPSE_S
             if holder.is_running() if holder.host == socket.gethostname() else is_fresh:

@@ -2,7 +2,8 @@
 
 import hashlib
 import io
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,24 +13,16 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from handmill.errors import UsageError
+from handmill.errors import DamageError, UsageError
 from handmill.hand.model import HandModel, find_model, load_model
 from handmill.storage import version1
 from handmill.storage.claim import claim
-from handmill.storage.draft import PARTS, recover
-from handmill.storage.folder import STAGING, Folder
-from handmill.storage.ledger import FORMAT_VERSION, KINDS, LEDGER, Ledger, Origin
+from handmill.storage.draft import drafted, recover
+from handmill.storage.folder import Folder
+from handmill.storage.layout import FACES, INFO
+from handmill.storage.ledger import FORMAT_VERSION, KINDS, Ledger, Origin, entry_names, spare_entries
+from handmill.storage.ownership import require_room_for_dataset
 from handmill.storage.records import read_description, write_record
-
-INFO = "dataset.json"
-FACES = "faces.npy"
-SHARDS = "samples"
-# Stands in while there is no sample, so that readers still find the columns.
-EMPTY_SHARD = f"{SHARDS}/empty.parquet"
-VIDEOS = "kept_videos"
-OVERLAYS = "overlays"
-DOWNLOADS = "downloads"
-CONTACT_SHEET = "contact_sheet.jpg"
 
 
 class ModelInfo(BaseModel):
@@ -96,16 +89,23 @@ class Dataset:
 
     @classmethod
     @contextmanager
-    def edit(cls, location: str | Path) -> Iterator["Dataset"]:
+    def edit(
+        cls,
+        location: str | Path,
+        before: Callable[[Folder], None] = lambda _: None,
+        require_whole: bool = True,
+    ) -> Iterator["Dataset"]:
         """Open to write, as the only writer: mend what a killed one left, and migrate an older format."""
         folder = cls.open(location).folder
         with claim(folder) as name:
             dataset = cls(folder, _read_info(folder), name)
-            for entry in folder.entries(STAGING):
-                folder.delete(f"{STAGING}/{entry.base_name}")
+            folder.clear_staging()
+            before(folder)
             recover(folder, dataset.ledger)
             dataset.update(format_version=FORMAT_VERSION)  # first, so that an older handmill keeps out
             version1.migrate(folder, dataset.ledger)
+            if require_whole:
+                dataset.require_whole()
             yield dataset
 
     @classmethod
@@ -119,8 +119,7 @@ class Dataset:
         with cls.edit(location) as dataset:
             dataset.require_origin(origin)
             if not dataset.folder.exists(FACES):
-                np.save(faces := io.BytesIO(), model.faces)
-                dataset.folder.write(FACES, faces.getvalue())
+                dataset.write_faces(model)
             yield dataset
 
     @cached_property
@@ -136,10 +135,35 @@ class Dataset:
         """The model that the parameters belong to. MANO is not copied in, so it must still be in place."""
         return find_model(self.info.model.sha256)
 
-    def owns(self, path: str) -> bool:
-        """Whether a run wrote that picture or video, which is then no input even in a folder of inputs."""
-        made = (CONTACT_SHEET, OVERLAYS, VIDEOS, DOWNLOADS)
-        return f"{path}/".startswith(tuple(f"{self.folder.path(name)}/" for name in made))
+    def write_faces(self, model: HandModel) -> None:
+        np.save(faces := io.BytesIO(), model.faces)
+        self.folder.write(FACES, faces.getvalue())
+
+    def require_whole(self) -> "Dataset":
+        """Check by names and sizes that the files are those of the ledger. `verify` reads their bytes."""
+        if self._first_fault():
+            del self.ledger  # a run may have been at work between the two listings
+            if fault := self._first_fault():
+                raise DamageError(self.folder.uri, *fault)
+        return self
+
+    def _first_fault(self) -> tuple[str, str] | None:
+        folder = self.folder
+        sizes = {f"{kind}/{entry.base_name}": entry.size for kind in KINDS for entry in folder.entries(kind)}
+        spares, ledger, changing = spare_entries(folder), self.ledger, drafted(folder)
+        for batch in ledger.batches:
+            is_changing = batch.number in changing or version1.is_changing(batch)
+            for kind in KINDS:
+                size, file = sizes.pop(batch.file(kind), None), batch.files.get(kind)
+                if file and not is_changing and (size is None or file.size not in (None, size)):
+                    return batch.file(kind), "is missing" if size is None else "is damaged"
+        if self.info.format_version == 1:
+            sizes.pop(version1.uncommitted_hands(ledger), None)
+        lost = [entry_names(stem)[0] for stem in spares if not ledger.batch(int(stem))]
+        unlisted = [name for name in sizes if re.fullmatch(r"\w+/\d+\.parquet", name)]
+        return (
+            (lost[0], "is missing") if lost else (unlisted[0], "is not in the ledger") if unlisted else None
+        )
 
     def has_removed(self, identity: str) -> bool:
         return tombstone(identity) in self.info.removed
@@ -170,13 +194,7 @@ def _read_info(folder: Folder) -> Info:
 
 
 def _create(folder: Folder, info: Info) -> None:
-    # Runs clear and overwrite these, so none may hold files of the user's.
-    for name in (*KINDS, LEDGER, PARTS, DOWNLOADS, STAGING):
-        names = [entry.base_name for entry in folder.entries(name)]
-        if any(name != STAGING or len(each) != 32 for each in names) and not folder.exists(INFO):
-            raise UsageError(
-                f"{folder.uri} is not a handmill dataset but has a {name} folder; use another --out"
-            )
+    require_room_for_dataset(folder)
     with claim(folder):
         if not folder.exists(INFO):
             write_record(folder, INFO, info)

@@ -11,12 +11,13 @@ from typing import Self
 
 import pyarrow as pa
 
+from handmill.errors import DamageError
 from handmill.storage.folder import Folder
-from handmill.storage.ledger import KINDS, Batch, Kind, Ledger, StoredFile
+from handmill.storage.layout import PARTS
+from handmill.storage.ledger import FORMAT_VERSION, KINDS, Batch, Kind, Ledger, StoredFile
 from handmill.storage.tables import ROW_GROUP, write_tables
 
-PARTS = "parts"
-DRAFTS = f"{PARTS}/.drafts"
+DRAFTS = f"{PARTS}/drafts"
 _OUTCOME_ROW_GROUP = 1 << 16
 
 
@@ -26,9 +27,14 @@ class Draft:
 
     batch: Batch
     staged: dict[Kind, str] = field(default_factory=dict)
+    sound: frozenset[Kind] = frozenset()
 
     def __post_init__(self) -> None:
-        self.batch, self.staged = self.batch.model_copy(deep=True), dict(self.staged)
+        batch, self.staged = self.batch, dict(self.staged)
+        own = {"sources": [source.model_copy() for source in batch.sources]}
+        self.batch = batch.model_copy(
+            update=own | {"files": dict(batch.files), "seconds": dict(batch.seconds)}
+        )
 
     def copy(self) -> Self:
         return replace(self)
@@ -36,6 +42,13 @@ class Draft:
     def file(self, kind: Kind) -> str:
         """Where the newest version lies."""
         return self.staged.get(kind) or self.batch.file(kind)
+
+    def checked(self, folder: Folder, kind: Kind) -> str:
+        """The same, to derive other files from. Their new hashes must not vouch for a damaged one."""
+        if kind not in self.staged and kind not in self.sound:
+            require_sound(folder, self.batch, kind)
+            self.sound = self.sound | {kind}
+        return self.file(kind)
 
     def write(self, folder: Folder, kind: Kind, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
         name = f"{_staging(self.batch.number)}/{uuid.uuid4().hex}"
@@ -54,6 +67,11 @@ class Draft:
         _put_in_place(folder, self.batch, self.staged)
 
 
+def require_sound(folder: Folder, batch: Batch, kind: Kind) -> None:
+    if not folder.exists(name := batch.file(kind)) or folder.sha256(name) != batch.files[kind].sha256:
+        raise DamageError(folder.uri, name, "is missing or damaged")
+
+
 def drafted(folder: Folder) -> set[int]:
     """The numbers of the batches that a writer is changing, or was when it was stopped."""
     return {int(entry.base_name) for entry in folder.entries(DRAFTS) if entry.base_name.isdigit()}
@@ -63,6 +81,8 @@ def recover(folder: Folder, ledger: Ledger) -> None:
     """Finish the changes that the ledger has, and discard the others."""
     for number in drafted(folder):
         if batch := ledger.batch(number):
+            if batch.format_version == FORMAT_VERSION:
+                ledger.save(batch)  # its spare may lag
             names = (f"{_staging(number)}/{entry.base_name}" for entry in folder.entries(_staging(number)))
             staged = {folder.sha256(name): name for name in names}
             own = {kind: staged[file.sha256] for kind, file in batch.files.items() if file.sha256 in staged}

@@ -17,6 +17,7 @@ from pyarrow import fs
 from handmill.errors import UsageError
 
 STAGING = "tmp"
+_STAGED = "handmill-staged-"  # the folder may be the user's too
 _COPY_BYTES = 1 << 23
 _LARGEST_S3_COPY = 5 * 10**9
 
@@ -82,7 +83,7 @@ class Folder:
     @contextmanager
     def writing(self, name: str, *, durable: bool = True) -> Iterator[pa.NativeFile]:
         """A stream that becomes the file `name` when the block ends without an error."""
-        staged = f"{STAGING}/{uuid.uuid4().hex}"
+        staged = f"{STAGING}/{_STAGED}{uuid.uuid4().hex}"
         self.make(STAGING)
         try:
             with self.filesystem.open_output_stream(self.path(staged), compression=None) as stream:
@@ -104,13 +105,28 @@ class Folder:
         with path.open("rb") as file, self.writing(name) as stream:
             stream.upload(file, _COPY_BYTES)
 
+    def as_file(self, name: str, scratch: Path) -> Path:
+        """The file itself, or from S3 a copy in the local folder `scratch`."""
+        if self.is_local:
+            return Path(self.path(name))
+        scratch.mkdir(parents=True, exist_ok=True)
+        with self.open(name) as file:
+            file.download(str(copy := scratch / name.rpartition("/")[2]))
+        return copy
+
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A local folder for the length of the block: on this folder's own disk, if it has one."""
         self.make(STAGING)
         parent = self.path(STAGING) if self.is_local else None
-        with TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as name:
+        with TemporaryDirectory(prefix=_STAGED, dir=parent, ignore_cleanup_errors=True) as name:
             yield Path(name)
+
+    def clear_staging(self) -> None:
+        """Delete what killed writers have left."""
+        for entry in self.entries(STAGING):
+            if entry.base_name.startswith(_STAGED):
+                self.delete(f"{STAGING}/{entry.base_name}")
 
     def make(self, name: str) -> None:
         """Create a subfolder. S3 has no need of that."""

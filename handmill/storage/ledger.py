@@ -1,19 +1,23 @@
 """What has become of each source, in one small file for each batch of sources."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from typing import Literal, get_args
 
 from pydantic import BaseModel, JsonValue
 
 from handmill.detection.description import DetectorInfo
+from handmill.errors import DamageError, UsageError
 from handmill.local_paths import without_key
 from handmill.storage.folder import Folder
+from handmill.storage.layout import LEDGER
 from handmill.storage.records import Upgrade, read_record, write_record
 
 FORMAT_VERSION = 2
-LEDGER = "ledger"
 Split = Literal["train", "val", "test"]
 Origin = Literal["collect", "annotate", "predict", "restore"]
 # A batch has one file in each of these folders.
@@ -46,13 +50,14 @@ class StoredFile(BaseModel):
 class SourceRecord(BaseModel):
     """`uri` may be published, and `path_key` stands for a file's whole path.
 
+    `digest` is of samples of the bytes, and `sha256` of all.
     `failure_key` stands for the settings under which a permanent failure holds.
     """
 
     id: str
     uri: str
     kind: str
-    state: Literal["done", "duplicate", "failed", "postponed"] = "done"
+    state: Literal["done", "duplicate", "failed", "postponed", "replaced", "excluded", "removed"] = "done"
     cause: str | None = None
     permanent: bool = False
     failure_key: str | None = None
@@ -66,9 +71,12 @@ class SourceRecord(BaseModel):
     fps: float = 0
     duration_s: float = 0
     path_key: str | None = None
+    modified_ns: int | None = None
     digest: str | None = None
+    sha256: str | None = None
     fingerprint: str | None = None
 
+    group: str | None = None
     split: Split | None = None
     frames: int = 0
     found: int = 0
@@ -76,9 +84,14 @@ class SourceRecord(BaseModel):
     kept: int = 0
 
     @property
-    def group(self) -> str:
+    def split_group(self) -> str:
         """Sources of one group share a split."""
-        return f"uploader:{self.uploader}" if self.uploader else f"source:{self.id}"
+        return self.group or (f"uploader:{self.uploader}" if self.uploader else f"source:{self.id}")
+
+    @property
+    def is_detected(self) -> bool:
+        """Whether the dataset has all of its hands, be they in the shards or not."""
+        return self.state in ("done", "replaced", "excluded")
 
 
 class Batch(BaseModel):
@@ -135,10 +148,12 @@ class Ledger:
         self._splits: dict[str, Split] = {}
         self._used_splits: set[Split] = set()
         names = [
-            f"{LEDGER}/{each.base_name}" for each in folder.entries(LEDGER) if each.base_name[0].isdigit()
+            f"{LEDGER}/{each.base_name}"
+            for each in folder.entries(LEDGER)
+            if re.fullmatch(r"\d+\.json", each.base_name)
         ]
         with ThreadPoolExecutor(1 if folder.is_local else 16) as pool:
-            for batch in pool.map(lambda name: read_record(folder, name, Batch, upgrade), names):
+            for batch in pool.map(partial(_read_entry, folder, upgrade), names):
                 self._index(batch)
 
     def __iter__(self) -> Iterator[SourceRecord]:
@@ -167,7 +182,8 @@ class Ledger:
         return "".join(batch.files["samples"].sha256 for batch in self.batches if "samples" in batch.files)
 
     def save(self, batch: Batch) -> None:
-        write_record(self._folder, f"{LEDGER}/{batch.number:06d}.json", batch)
+        for name in entry_names(f"{batch.number:06d}"):
+            write_record(self._folder, name, batch)
         self._index(batch)
 
     def forget(self, source_ids: Iterable[str]) -> None:
@@ -175,14 +191,17 @@ class Ledger:
         for batch in self._evict(source_ids):
             self.save(batch)
 
+    def split_of(self, group: str) -> Split | None:
+        return self._splits.get(group)
+
     def assign_split(self, source: SourceRecord) -> Split:
         """A group keeps its first split. The first three fill all splits; later ones go 8:1:1 by hash."""
-        if source.group not in self._splits:
-            tenth = int(hashlib.sha256(source.group.encode()).hexdigest(), 16) % 10
+        if source.split_group not in self._splits:
+            tenth = int(hashlib.sha256(source.split_group.encode()).hexdigest(), 16) % 10
             choices: list[Split] = [split for split in get_args(Split) if split not in self._used_splits]
             choices.append("train" if tenth < 8 else "val" if tenth == 8 else "test")
-            self._note_split(source.group, choices[0])
-        return self._splits[source.group]
+            self._note_split(source.split_group, choices[0])
+        return self._splits[source.split_group]
 
     def _note_split(self, group: str, split: Split) -> None:
         self._splits[group] = split
@@ -203,4 +222,38 @@ class Ledger:
         for source in batch.sources:
             self._homes[source.id] = (batch.number, source)
             if source.split:
-                self._note_split(source.group, source.split)
+                self._note_split(source.split_group, source.split)
+
+
+def entry_names(stem: str) -> tuple[str, str]:
+    """A batch's entry, and its spare. That lies beside the hands, hidden from their readers."""
+    return f"{LEDGER}/{stem}.json", f"hands/.{stem}.json"
+
+
+def spare_entries(folder: Folder) -> list[str]:
+    """The numbers of those that have one, as in their names."""
+    return [
+        found[1]
+        for each in folder.entries("hands")
+        if (found := re.fullmatch(r"\.(\d+)\.json", each.base_name))
+    ]
+
+
+def restore_entries(folder: Folder) -> None:
+    """Put the spare in the place of each entry that is missing or damaged."""
+    for entry, spare in map(entry_names, spare_entries(folder)):
+        if not _is_readable(folder, entry) and _is_readable(folder, spare):
+            folder.write(entry, folder.read(spare))
+
+
+def _is_readable(folder: Folder, name: str) -> bool:
+    with suppress(OSError, UsageError):
+        return bool(read_record(folder, name, Batch))
+    return False
+
+
+def _read_entry(folder: Folder, upgrade: Upgrade, name: str) -> Batch:
+    try:
+        return read_record(folder, name, Batch, upgrade)
+    except UsageError:
+        raise DamageError(folder.uri, name, "is damaged") from None

@@ -6,12 +6,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from handmill.storage.draft import PARTS
 from handmill.storage.folder import Folder
+from handmill.storage.layout import PARTS, REVIEWS
 from handmill.storage.ledger import Batch
 from handmill.storage.records import read_record
 
-REVIEWS = "reviews"
 Verdict = Literal["accept", "reject"]
 # The `origin` of a hand that a person corrected, and of a neighbour to which that spread.
 CORRECTED, PROPAGATED = "corrected", "propagated"
@@ -59,6 +58,10 @@ class Review(BaseModel):
 def review_of(source_ids: Iterable[str], reviews: Mapping[str, Review]) -> Review:
     """The work on all of these sources, from the reviews by source."""
     return Review.merged(reviews[each] for each in source_ids if each in reviews)
+
+
+def digest_now(folder: Folder, batch: Batch) -> str:
+    return review_of(batch.source_ids, read_reviews(folder, batch.source_ids)).digest
 
 
 def lags(batch: Batch, reviews: Mapping[str, Review]) -> bool:

@@ -11,8 +11,11 @@ import pyarrow as pa
 
 from handmill import local_paths
 from handmill.detection.catalogue import read_description
-from handmill.storage.draft import PARTS, Draft
+from handmill.media.links import redact
+from handmill.media.own_files import MARK, marked
+from handmill.storage.draft import Draft
 from handmill.storage.folder import Folder
+from handmill.storage.layout import CONTACT_SHEET, PARTS
 from handmill.storage.ledger import FORMAT_VERSION, KINDS, Batch, Kind, Ledger, StoredFile
 from handmill.storage.schema import SAMPLES, to_numpy, to_table
 from handmill.storage.tables import read_schema, stream_tables
@@ -55,15 +58,27 @@ def upgraded_batch(folder: Folder, settings: Record, batch: Record) -> Record:
     return batch | upgraded
 
 
+def is_changing(batch: Batch) -> bool:
+    """Version 1 replaced a batch's files before their hashes, and meanwhile said nothing of its reviews."""
+    return batch.format_version == 1 and batch.reviews_digest is None
+
+
+def uncommitted_hands(ledger: Ledger) -> str:
+    """It also wrote a new batch's hands before its entry."""
+    return Batch(number=ledger.next_number, sources=[]).file("hands")
+
+
 def migrate(folder: Folder, ledger: Ledger) -> None:
     """Rewrite each batch of version 1, with the same rows. Only shards keep a source's name and split."""
     if not (old := [batch for batch in ledger.batches if batch.format_version == 1]):
         return
-    uncommitted = Batch(number=ledger.next_number, sources=[])
-    if not any(folder.exists(uncommitted.file(kind)) for kind in ("outcomes", "samples")):
-        folder.delete(uncommitted.file("hands"))
+    hands = uncommitted_hands(ledger)
+    if not any(folder.exists(hands.replace("hands", kind)) for kind in ("outcomes", "samples")):
+        folder.delete(hands)
+    if folder.exists(CONTACT_SHEET) and MARK.encode() not in (sheet := folder.read(CONTACT_SHEET)):
+        folder.write(CONTACT_SHEET, marked(sheet))
     for entry in folder.entries(PARTS):  # unfinished detections, which no key of version 2 finds
-        if entry.base_name not in ("reviewed", ".drafts"):
+        if entry.base_name not in ("reviewed", "drafts"):
             folder.delete(f"{PARTS}/{entry.base_name}")
     for batch in old:
         draft = Draft(batch)
@@ -96,7 +111,7 @@ def _migrate_file(folder: Folder, draft: Draft, kind: Kind) -> None:
 
 def _source(source: Record) -> Record:
     if not (path := PureWindowsPath(source["uri"])).root:  # it takes both kinds of slash
-        return source
+        return source | {name: source[name] and redact(source[name]) for name in ("uri", "title", "cause")}
     place = source["uri"].removesuffix(path.name)
     texts = {name: source[name] and source[name].replace(place, "") for name in ("uri", "title", "cause")}
     return source | texts | {"path_key": local_paths.key_of(source["uri"])}

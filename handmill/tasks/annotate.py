@@ -7,8 +7,8 @@ from handmill.annotation.inference.solve import solve
 from handmill.annotation.progress import Progress
 from handmill.annotation.project import Solution
 from handmill.annotation.publish import Publication, publish
-from handmill.storage.dataset import CONTACT_SHEET
 from handmill.storage.folder import Folder
+from handmill.storage.layout import CONTACT_SHEET
 from handmill.tasks.report import ProgressArtifact, show_picture
 from handmill.tasks.task import task
 

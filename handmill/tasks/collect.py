@@ -21,6 +21,9 @@ log = logging.getLogger(__name__)
 @task("Download {job.source.public_uri}")
 def download(job: Job) -> Media:
     media = downloads.fetch(job, SharedPace.of(job, job.source))
+    if job.kept_video:
+        log.info("Took the video that the dataset has kept.")
+        return media
     megabytes, seconds = media.path.stat().st_size / 1e6, media.seconds["download"]
     log.info("Downloaded %.1f MB in %.1f s (%.1f MB/s).", megabytes, seconds, megabytes / seconds)
     return media

@@ -40,7 +40,8 @@ class SharedPace:
                 except HTTPStatusError as refusal:
                     if refusal.response.status_code != HTTPStatus.LOCKED:
                         raise
-                self._sleep(_POLL_S)
+                    wait_s = float(refusal.response.headers.get("Retry-After", _POLL_S))
+                self._sleep(wait_s)
 
     def back_off(self, delay_s: float, is_rate_limit: bool) -> None:
         """A rate limit makes every download from the site wait, by using up that much of its allowance."""

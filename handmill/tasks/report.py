@@ -17,7 +17,8 @@ from prefect.states import Completed, Failed, State
 
 from handmill.collection.progress import Progress
 from handmill.collection.summary import Summary, settings_text
-from handmill.storage.dataset import CONTACT_SHEET, Dataset
+from handmill.storage.dataset import Dataset
+from handmill.storage.layout import CONTACT_SHEET
 from handmill.storage.ledger import SourceRecord
 from handmill.tasks.task import IncompleteError, worded
 

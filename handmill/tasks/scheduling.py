@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 def batches(run: Run, workers: Threads, find_hands: FindHands, reporter: RunReporter) -> Iterator[Pending]:
     """The earlier batches that the settings change, and then each new one as soon as it is full."""
     yield from run.outdated_batches()
-    while run.jobs:
+    while True:
         for job, result in _in_order(run, workers, find_hands, reporter):
             yield from run.add(job, result)
         yield from run.drain()
@@ -40,6 +40,8 @@ def batches(run: Run, workers: Threads, find_hands: FindHands, reporter: RunRepo
             log.warning("Paused with %d links left. Mend the cause or wait, then resume.", len(run.postponed))
             pause_flow_run(timeout=LONGEST_PAUSE_S, poll_interval=2, key=f"refused-{uuid.uuid4()}")
             run.resume()
+        if not run.jobs:
+            return
 
 
 def _in_order(

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from handmill.errors import UsageError
+from handmill.errors import DamageError, UsageError
 from handmill.filtering.thresholds import FILTERS, REASON_CODES, VERDICT_CODES
 from handmill.storage.dataset import Dataset
 from handmill.storage.draft import drafted
@@ -127,7 +127,7 @@ def _outcomes(folder: Folder, batch: Batch) -> pa.Table:
     except (OSError, pa.ArrowInvalid):
         if "outcomes" not in batch.files or batch.number in drafted(folder):
             return OUTCOMES.empty_table()
-        raise UsageError(f"{folder.uri}/{name} is missing or damaged; run handmill verify") from None
+        raise DamageError(folder.uri, name, "is missing or damaged") from None
 
 
 def filter_settings(batch: Batch) -> dict[str, Any]:

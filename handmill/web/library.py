@@ -3,17 +3,17 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
 
 from handmill.errors import UsageError
-from handmill.storage.claim import BusyError
-from handmill.storage.dataset import CONTACT_SHEET, Dataset
-from handmill.storage.ledger import LEDGER
-from handmill.storage.reviews import REVIEWS, Review, read_review, read_reviews, write_review
+from handmill.storage.claim import BusyError, reviews_lock
+from handmill.storage.dataset import Dataset
+from handmill.storage.layout import CONTACT_SHEET, LEDGER, REVIEWS
+from handmill.storage.reviews import Review, read_review, read_reviews, write_review
 from handmill.web.index import Index
 from handmill.web.search import Search
 
@@ -28,21 +28,34 @@ class Library:
     def __init__(self, location: str | Path) -> None:
         dataset = Dataset.open(location)
         self._folder = dataset.folder
-        self._seen = self._listing()
+        self._seen = {name: self._listing(name) for name in (LEDGER, REVIEWS)}
         self.search = Search(Index(dataset))
         self.is_settled = not self.index.unsettled()
         self.problem: str | None = None
         self.edition = 0
         self._changed_at = 0.0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     @property
     def index(self) -> Index:
         return self.search.index
 
-    def revise(self, source_ids: Iterable[str], change: Callable[[str, Review], Review]) -> None:
-        """Save the sources' reviews as `change` makes them. It gets them afresh from their files."""
-        with self._lock:
+    def revise(
+        self, index: Index, source_ids: Collection[str], change: Callable[[str, Review], Review]
+    ) -> None:
+        """Save the sources' reviews as `change` makes them. It gets them afresh from their files.
+
+        `index` showed the hands that the work is on. It is refused if a run has replaced them since.
+        """
+        with self._lock, reviews_lock(self._folder):
+            if self._listing(LEDGER) != self._seen[LEDGER]:
+                self._reload()
+            then, now = index.dataset.ledger, self.index.dataset.ledger
+            if any(
+                not now.get(each) or now.batch_of(each).number != then.batch_of(each).number
+                for each in source_ids
+            ):
+                raise UsageError("not saved: a run has just replaced these hands; reload the page")
             self.is_settled, self._changed_at = False, time.monotonic()
             saved = {}
             try:
@@ -103,18 +116,15 @@ class Library:
                     renew(dataset)
 
     def _reload(self) -> None:
-        listing, search = self._listing(), self.search
-        if listing[LEDGER] != self._seen[LEDGER]:
-            search = Search(Index(Dataset.open(self._folder.uri)))
-        elif listing == self._seen and self.is_settled:
-            return
         with self._lock:
+            listing, search = {name: self._listing(name) for name in self._seen}, self.search
+            if listing[LEDGER] != self._seen[LEDGER]:
+                search = Search(Index(Dataset.open(self._folder.uri)))
+            elif listing == self._seen and self.is_settled:
+                return
             search.index.note(read_reviews(self._folder, (source.id for source in search.index.sources)))
             self.edition += not search.index.ids.equals(self.index.ids)
             self.search, self._seen, self.is_settled = search, listing, not search.index.unsettled()
 
-    def _listing(self) -> dict[str, list[tuple[str, int, int]]]:
-        return {
-            name: [(entry.base_name, entry.size, entry.mtime_ns) for entry in self._folder.entries(name)]
-            for name in (LEDGER, REVIEWS)
-        }
+    def _listing(self, name: str) -> list[tuple[str, int, int]]:
+        return [(entry.base_name, entry.size, entry.mtime_ns) for entry in self._folder.entries(name)]

@@ -15,6 +15,7 @@ from handmill.filtering.thresholds import (
     REASON_CODES,
     REASONS,
     VERDICT_CODES,
+    WITHHELD,
     after_review,
     first_failed,
 )
@@ -136,7 +137,7 @@ class Search:
         has_fit = index.reason != REASON_CODES.index(NOT_FITTED)
         reasons = first_failed(index.scores | {"valid": has_fit}, index.thresholds | changes)
         caps = np.array([filter_settings(batch).get("max_per_video") or 0 for batch in index.batches], int)
-        is_fixed = (caps == 0)[index.batch] | ~has_fit
+        is_fixed = (caps == 0)[index.batch] | ~has_fit | (index.reason >= REASON_CODES.index(WITHHELD[0]))
         reasons[is_fixed] = index.reason[is_fixed]
         # A run would choose afresh within the cap. Here the present choice stays and is topped up.
         starts, passing = index.source_starts[:-1], (reasons == 0) & ~is_fixed

@@ -148,7 +148,7 @@ class Viewer:
                     review.verdicts[name] = verdict
             return review
 
-        self._library.revise(by_source, change)
+        self._library.revise(index, by_source, change)
         return before
 
     def correct(self, asked: Correcting) -> list[dict[str, Any]]:
@@ -163,7 +163,7 @@ class Viewer:
         place, source_ids = int(np.searchsorted(rows, row)), _sources(index, rows[:1])
         if asked.save:
             self._library.revise(
-                source_ids, lambda _, review: correct(model, track, place, asked.edit, review)
+                index, source_ids, lambda _, review: correct(model, track, place, asked.edit, review)
             )
             review = review_of(source_ids, self._library.index.reviews)
         else:

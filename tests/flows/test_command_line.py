@@ -4,13 +4,14 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from benchmarks.harness import free_port
 from handmill.launch.server import SERVER_MODULE, own_server
-from tests.flows.runs import cli, samples, wait_for
+from tests.flows.runs import HANDMILL, cli, samples, wait_for
 
 
 def test_demo_says_that_it_is_synthetic_and_status_agrees(tmp_path):
@@ -48,7 +49,7 @@ def test_a_run_without_a_server_keeps_its_records_and_no_credentials(site, tmp_p
     [
         (["collect", "missing.txt", "--out", "out"], "missing.txt"),
         (["collect", "dQw4w9WgXcQ"], "--out"),
-        (["demo", "--out", "out", "--fps", "0"], "greater than"),
+        (["demo", "--out", "out", "--fps", "0"], "handmill: --fps: Input should be greater than"),
         (["demo", "--out", "out", "--fsp", "3"], "--fps"),
         (["demo", "--out", "out", "--detector", "nobody"], "no detector"),
         (["demo", "--out", "out", "--detector", "openpose-json", "--device", "cuda:99"], "no GPU"),
@@ -101,6 +102,32 @@ def test_fit_writes_a_row_for_each_row(clip, tmp_path):
     np.savez(tmp_path / "in.npz", keypoints=keypoints, is_left=clip.is_left[:3], K=clip.K)
     assert "2 of 3" in cli("fit", tmp_path / "in.npz", "--out", tmp_path / "out.npz").stdout
     assert np.load(tmp_path / "out.npz")["valid"].tolist() == [True, False, True]
+
+
+def test_a_reader_that_leaves_early_gets_no_complaint():
+    reading, writing = os.pipe()
+    os.close(reading)
+    dataset = Path(__file__).parents[1] / "fixtures/v1/dataset"
+    assert (
+        subprocess.run([*HANDMILL, "status", dataset], stdout=writing, stderr=subprocess.PIPE).stderr == b""
+    )
+    os.close(writing)
+
+
+@pytest.mark.parametrize("module", ["cyclopts", "numpy", "prefect"])
+def test_a_ctrl_c_while_a_library_loads_leaves_no_traceback(clips, tmp_path, module):
+    script = f"""if True:
+        import signal, sys
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def audit(event, details):
+            if event == "import" and details[0] == "{module}":
+                signal.raise_signal(signal.SIGINT)
+        sys.addaudithook(audit)
+        from handmill.__main__ import main
+        main()"""
+    command = [sys.executable, "-c", script, "collect", clips / "a.mp4", "--out", tmp_path]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (130, "")
 
 
 def test_import_and_help_load_nothing_heavy():

@@ -12,7 +12,7 @@ from handmill.collection import backoff, downloads
 from handmill.media import process
 from handmill.storage.dataset import Dataset
 from tests import loopback
-from tests.flows.runs import samples
+from tests.flows.runs import samples, snapshot
 
 pytestmark = pytest.mark.usefixtures("prefect_url")
 
@@ -130,3 +130,32 @@ def test_a_second_run_on_one_dataset_is_refused(clips, tmp_path):
     with Dataset.create_or_edit(tmp_path), pytest.raises(handmill.UsageError, match="another run is writing"):
         handmill.collect(clips / "a.mp4", tmp_path)
     assert handmill.collect(clips / "a.mp4", tmp_path).ok
+
+
+def test_a_site_that_refuses_the_whole_session_costs_no_link_for_good(site, tmp_path):
+    names = ["a.mp4", "b.mp4", "c.mp4", "left.mp4", *(f"{number}.mp4" for number in range(20))]
+    for name in names:
+        site.fail(name, 403)
+    summary = handmill.collect(list(map(site.url, names)), tmp_path)
+    assert states(summary)[-1] == "postponed" and not any(source.permanent for source in summary.sources)
+    site.heal()
+    assert states(handmill.collect(list(map(site.url, names[:4])), tmp_path)) == ["done"] * 4
+
+
+def test_videos_can_be_kept_later_and_serve_once_their_links_are_dead(site, tmp_path):
+    handmill.collect(link := site.url("a.mp4"), tmp_path)
+    before = snapshot(tmp_path)
+    assert handmill.collect(link, tmp_path, keep_videos=True).ok and snapshot(tmp_path) == before
+    site.fail("a.mp4", 404)
+    [source] = handmill.collect(link, tmp_path, fps=15).sources
+    assert (source.state, source.frames, source.title) == ("done", 24, "a")
+
+
+def test_feeds_that_list_only_each_other_fail(tmp_path):
+    with loopback.serve(tmp_path) as server:
+        for name, other in ("ab", "ba"):
+            item = f'<item><enclosure url="{server.url(other)}.rss"/></item>'
+            (tmp_path / f"{name}.rss").write_text(
+                f'<?xml version="1.0"?><rss><channel>{item}</channel></rss>'
+            )
+        assert states(handmill.collect(server.url("a.rss"), tmp_path / "out")) == ["failed"]

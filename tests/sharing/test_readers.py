@@ -17,6 +17,7 @@ from handmill.sharing.labels import Manifest
 from handmill.sharing.verify import verify
 from handmill.storage.dataset import Dataset
 from handmill.storage.folder import Folder
+from handmill.storage.layout import OWN_NAMES
 from handmill.storage.schema import PARAMETERS, SAMPLES, to_numpy
 from tests.sharing.building import files_holding, samples_of
 
@@ -58,7 +59,7 @@ def test_the_examples_in_the_manual_run(made, load_dataset, tmp_path, monkeypatc
 
 
 def test_the_manual_describes_every_column_and_file(made):
-    for name in [*SAMPLES.names, *(path.name for path in made.folder.iterdir())]:
+    for name in [*SAMPLES.names, *(path.name for path in made.folder.iterdir()), *OWN_NAMES]:
         assert re.search(rf"^\|[^|]*`{name}[`/]", PAGE, re.MULTILINE), name
 
 

@@ -69,7 +69,7 @@ def test_splits_follow_uploaders_never_change_and_are_all_used(tmp_path_factory,
         ledger, source = Ledger(folder), SourceRecord(id=str(number), uri="", kind="link", uploader=uploader)
         source.split = ledger.assign_split(source)
         ledger.save(Batch(number=number, sources=[source]))
-        assert given_splits.setdefault(source.group, source.split) == source.split
+        assert given_splits.setdefault(source.split_group, source.split) == source.split
         assert len(set(given_splits.values())) == min(len(given_splits), 3)
 
 
@@ -95,21 +95,39 @@ def test_a_dead_writers_claim_lapses_at_once(tmp_path):
 
 def test_another_machines_claim_holds_until_it_is_old(tmp_path):
     folder = Folder.at(tmp_path)
-    folder.write("claims/other.json", json.dumps({"host": "elsewhere", "pid": 1, "started": 0}).encode())
+    folder.write(
+        "claims/" + "0" * 32 + ".json", json.dumps({"host": "elsewhere", "pid": 1, "started": 0}).encode()
+    )
     with pytest.raises(BusyError, match="elsewhere"), claim(folder):
         pass
-    os.utime(tmp_path / "claims" / "other.json", (0, 0))
+    os.utime(tmp_path / "claims" / ("0" * 32 + ".json"), (0, 0))
     with claim(folder) as name:
         assert [entry.base_name for entry in folder.entries("claims")] == [name.split("/")[1]]
 
 
-@pytest.mark.parametrize("name", ["samples", "tmp", "downloads", "hands"])
+@pytest.mark.parametrize("name", ["samples", "reviews", "downloads", "hands", "overlays"])
 def test_a_folder_with_the_users_own_files_under_our_names_is_left_alone(tmp_path, name):
     (tmp_path / name).mkdir()
     (tmp_path / name / "thesis.txt").write_text("mine")
     with pytest.raises(UsageError, match=name), Dataset.create_or_edit(tmp_path):
         pass
     assert [path.name for path in tmp_path.rglob("*")] == [name, "thesis.txt"]
+
+
+@pytest.mark.parametrize("name", ["faces.npy", "contact_sheet.jpg"])
+def test_the_users_file_under_one_of_our_names_is_neither_adopted_nor_replaced(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(UsageError, match=name), Dataset.create_or_edit(tmp_path):
+        pass
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize("inside", ["samples", "ledger/more", "hands"])
+def test_no_dataset_is_made_among_the_files_of_another(tmp_path, inside):
+    with Dataset.create_or_edit(tmp_path), Dataset.create_or_edit(tmp_path / "another"):
+        pass
+    with pytest.raises(UsageError, match="belongs to the dataset"), Dataset.create_or_edit(tmp_path / inside):
+        pass
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -14,8 +14,9 @@ from handmill.collection.curate import settle
 from handmill.hand.synthetic import demo_clip
 from handmill.media.encoding import write_video
 from handmill.sharing.export import export
+from handmill.sharing.repair import repair
 from handmill.sharing.restore import restore
-from handmill.sharing.verify import repair, verify
+from handmill.sharing.verify import verify
 from handmill.storage.dataset import Dataset
 from tests.collecting import collect, killed_after
 from tests.flows.runs import samples
@@ -89,7 +90,7 @@ def test_a_run_that_version_1_left_unfinished_is_finished(old):
 def test_the_migration_does_not_pass_damage_off_as_sound(old):
     table = pq.read_table(shard := old / "samples/000000.parquet")
     pq.write_table(table.slice(1), shard)
-    with Dataset.edit(old) as dataset:
+    with Dataset.edit(old, require_whole=False) as dataset:
         assert [finding.fault for finding in verify(dataset)] == ["damaged"]
     repair(old)
     assert len(samples(old)) == len(table)

@@ -1,10 +1,14 @@
 """A correction, its spread, and people's work under later runs."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
+from handmill.collection import curate
 from handmill.collection.curate import commit
+from handmill.errors import UsageError
 from handmill.hand.model import load_model
 from handmill.reviewing.labels import label_vertices
 from handmill.sharing.verify import verify
@@ -126,3 +130,18 @@ def test_work_outlasts_a_run_that_dies_between_the_old_rows_and_the_new(out, sur
     add(out, detections("bent", [20]))
     assert label(samples(out)["bent-000004-0"]) == label(before["bent-000004-0"])
     assert not list(verify(Dataset.open(out)))
+
+
+def test_a_verdict_that_comes_while_a_run_replaces_its_hand_moves_with_it_or_is_refused(out):
+    viewer, write = Viewer(Library(out)), curate.write_batch
+
+    def after_a_verdict(dataset, draft):
+        if draft.batch.number == 2:
+            viewer.judge(Verdicts(verdicts={"wave-000003-0": "accept"}))
+        write(dataset, draft)
+
+    with patch.object(curate, "write_batch", after_a_verdict):
+        add(out, detections("wave", range(0, 30, 2)))
+    assert "wave-000003-0" in samples(out)
+    with pytest.raises(UsageError, match="not saved"):
+        viewer.judge(Verdicts(verdicts={"wave-000005-0": "accept"}))

@@ -16,8 +16,9 @@ from torch.utils import data
 from handmill.errors import UsageError
 from handmill.hand.affine import compose, moved
 from handmill.network.data import views
-from handmill.storage.dataset import SHARDS, Dataset
+from handmill.storage.dataset import Dataset
 from handmill.storage.folder import Folder
+from handmill.storage.layout import SHARDS
 from handmill.storage.ledger import Split
 from handmill.storage.schema import PARAMETERS, to_numpy
 
@@ -69,7 +70,7 @@ class HandDataset(data.Dataset[dict[str, Any]]):
         if split not in (None, *get_args(Split)):
             raise UsageError(f"split must be 'train', 'val', 'test' or None, not {split!r}")
         locations = [location] if isinstance(location, str | os.PathLike) else location
-        self.datasets = [Dataset.open(os.fspath(each)) for each in locations]
+        self.datasets = [Dataset.open(os.fspath(each)).require_whole() for each in locations]
         if len({dataset.info.model.sha256 for dataset in self.datasets}) != 1:
             raise UsageError("give one dataset, or several that were collected with the same hand model")
         self.split, self.size_px, self.augment, self.mirror_left = split, size_px, augment, mirror_left

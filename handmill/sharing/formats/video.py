@@ -12,8 +12,8 @@ from handmill.hand.topology import Faces
 from handmill.media.frame import Frame
 from handmill.sharing.frames import Frames
 from handmill.sharing.shards import Samples
-from handmill.storage.dataset import OVERLAYS
 from handmill.storage.folder import Folder
+from handmill.storage.layout import OVERLAYS
 from handmill.storage.ledger import SourceRecord
 from handmill.threads import in_parallel
 
