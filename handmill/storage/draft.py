@@ -16,7 +16,7 @@ from handmill.storage.ledger import KINDS, Batch, Kind, Ledger, StoredFile
 from handmill.storage.tables import ROW_GROUP, write_tables
 
 PARTS = "parts"
-DRAFTS = f"{PARTS}/.drafts"
+DRAFTS = f"{PARTS}/drafts"
 _OUTCOME_ROW_GROUP = 1 << 16
 
 

@@ -63,7 +63,7 @@ def migrate(folder: Folder, ledger: Ledger) -> None:
     if not any(folder.exists(uncommitted.file(kind)) for kind in ("outcomes", "samples")):
         folder.delete(uncommitted.file("hands"))
     for entry in folder.entries(PARTS):  # unfinished detections, which no key of version 2 finds
-        if entry.base_name not in ("reviewed", ".drafts"):
+        if entry.base_name not in ("reviewed", "drafts"):
             folder.delete(f"{PARTS}/{entry.base_name}")
     for batch in old:
         draft = Draft(batch)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from operator import itemgetter
 from pathlib import Path
 
 import httpx
@@ -22,6 +23,7 @@ from handmill.launch.server import SERVER_MODULE
 from tests import loopback
 from tests.flows.runs import HANDMILL, ffmpegs, running, samples, wait_for
 
+BUSY = 503  # the server's SQLite database is locked, and asks for another try
 PREFECT = [sys.executable, "-m", "prefect"]
 
 
@@ -36,10 +38,10 @@ class Service:
     def trigger(self, **parameters):
         path = f"/deployments/{self.deployment()}/create_flow_run"
 
-        def answer():  # 503 asks for another try: the database is busy
+        def answer():
             return (
                 response := self.api.post(path, json={"parameters": parameters})
-            ).status_code != 503 and response
+            ).status_code != BUSY and response
 
         return wait_for(answer).raise_for_status().json()["id"]
 
@@ -115,10 +117,14 @@ def test_a_run_from_the_form_with_a_dead_link_shows_its_log_progress_and_graph(s
     assert not page.get_by_text("None", exact=True).count()
     page.locator("textarea").nth(0).fill(f"{site.url('a.mp4')}\n{site.url('gone.mp4')}")
     page.locator("textarea").nth(1).fill("from-form\n")
-    with page.expect_response("**/create_flow_run") as response:
-        page.get_by_role("button", name="Submit").click()
-    run = response.value.json()["id"]
-    assert not CollectForm(**response.value.json()["parameters"].get("settings", {})).settings().given
+
+    def submitted():
+        with page.expect_response("**/create_flow_run") as response:
+            page.get_by_role("button", name="Submit").click()
+        return response.value.status != BUSY and response.value.json()
+
+    run, parameters = itemgetter("id", "parameters")(wait_for(submitted))
+    assert not CollectForm(**parameters.get("settings", {})).settings().given
 
     state = service.wait(run)
     assert state["type"] == "FAILED" and "1 done, 1 failed" in state["message"]
