@@ -4,7 +4,15 @@ from collections.abc import Iterable
 from copy import copy
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
-from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    create_model,
+    model_serializer,
+    model_validator,
+)
 
 from handmill.network.settings import Training
 from handmill.settings import Curating, Detecting, Downloading, Rerunning, Running, Section, Settings
@@ -36,6 +44,10 @@ class _Group(BaseModel):
             name: (value.strip() or None) if isinstance(value, str) else value
             for name, value in values.items()
         }
+
+    @model_serializer(mode="wrap")
+    def _without_blanks(self, dump: SerializerFunctionWrapHandler) -> Any:
+        return {name: value for name, value in dump(self).items() if value is not None}
 
     def chosen(self) -> dict[str, Any]:
         own = {name: value for name, value in self if value is not None and not isinstance(value, _Group)}

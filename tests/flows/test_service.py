@@ -117,6 +117,9 @@ def test_a_run_from_the_form_with_a_dead_link_shows_its_log_progress_and_graph(s
     assert not page.get_by_text("None", exact=True).count()
     page.locator("textarea").nth(0).fill(f"{site.url('a.mp4')}\n{site.url('gone.mp4')}")
     page.locator("textarea").nth(1).fill("from-form\n")
+    for label, texts in (("Fps", ["7", ""]), ("Detector", ["x", ""]), ("Max per video", ["5"])):
+        for text in texts:
+            page.get_by_label(f"{label} (Optional)").fill(text)
 
     def submitted():
         with page.expect_response("**/create_flow_run") as response:
@@ -124,7 +127,7 @@ def test_a_run_from_the_form_with_a_dead_link_shows_its_log_progress_and_graph(s
         return response.value.status != BUSY and response.value.json()
 
     run, parameters = itemgetter("id", "parameters")(wait_for(submitted))
-    assert not CollectForm(**parameters.get("settings", {})).settings().given
+    assert CollectForm(**parameters["settings"]).settings().given == {"max_per_video": 5}
 
     state = service.wait(run)
     assert state["type"] == "FAILED" and "1 done, 1 failed" in state["message"]
