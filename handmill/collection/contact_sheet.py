@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from handmill.collection import crops
 from handmill.hand.affine import moved
 from handmill.hand.arrays import Picture
 from handmill.hand.render import draw_mesh
-from handmill.storage.dataset import CONTACT_SHEET, Dataset
+from handmill.stages import crops
+from handmill.storage.dataset import Dataset
+from handmill.storage.layout import CONTACT_SHEET
+from handmill.storage.ownership import replace_drawing
 from handmill.storage.schema import to_numpy
 from handmill.storage.tables import take_rows
 
@@ -18,10 +20,8 @@ _COLUMNS, _ROWS = 6, 4
 
 def write_contact_sheet(dataset: Dataset) -> None:
     """Draw samples from all over the dataset, or delete the sheet if there are none."""
-    if tiles := [tile for samples in _spread(dataset) for tile in overlays(samples, dataset.faces)]:
-        dataset.folder.write(CONTACT_SHEET, crops.encode(tile_sheet(tiles)))
-    else:
-        dataset.folder.delete(CONTACT_SHEET)
+    tiles = [tile for samples in _spread(dataset) for tile in overlays(samples, dataset.faces)]
+    replace_drawing(dataset.folder, CONTACT_SHEET, crops.encode(tile_sheet(tiles)) if tiles else None)
 
 
 def overlays(samples: pa.Table, faces: np.ndarray) -> Iterator[Picture]:
@@ -39,7 +39,10 @@ def tile_sheet(tiles: Sequence[Picture]) -> Picture:
 
 
 def _spread(dataset: Dataset) -> Iterator[pa.Table]:
-    sizes = {batch.shard: sum(source.kept for source in batch.sources) for batch in dataset.ledger.batches}
+    sizes = {
+        batch.file("samples"): sum(source.kept for source in batch.sources)
+        for batch in dataset.ledger.batches
+    }
     total, start = sum(sizes.values()), 0
     picks = np.linspace(0, total - 1, min(total, _COLUMNS * _ROWS)).astype(int)
     for shard, size in sizes.items():

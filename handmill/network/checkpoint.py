@@ -1,28 +1,31 @@
 """A run's one file: tensors and a JSON description, in safetensors' format, so loading runs no code."""
 
 import hashlib
+import json
+import logging
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Int64
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
 from handmill.errors import UsageError
-from handmill.hand.model import load_model
+from handmill.hand.model import find_model, load_model
 from handmill.network.model.network import MeshNetwork
 from handmill.network.settings import Recipe
-from handmill.storage.dataset import ModelInfo
 
 CHECKPOINT = "checkpoint.safetensors"
+FORMAT_VERSION = 2
 _KEY = "handmill"
+log = logging.getLogger(__name__)
 
 
 class Point(BaseModel):
@@ -34,13 +37,23 @@ class Point(BaseModel):
     val_mean_mesh_error_px: float | None = None
 
 
-class Description(BaseModel):
-    """`data_digest` stands for the training shards' content. `scaler` is the state of float16's scaling."""
+class ModelName(BaseModel, from_attributes=True):
+    """`stored_path` is where version 1 had MANO. It is read, and never written."""
 
-    hand_model: ModelInfo
+    name: str
+    sha256: str
+    licence: str
+    stored_path: Path | None = Field(None, exclude=True)
+
+
+class Description(BaseModel):
+    """It holds no path: `datasets` are the names of their folders. `scaler` is float16's scaling state."""
+
+    format_version: int = FORMAT_VERSION
+    hand_model: ModelName
     recipe: Recipe
     datasets: list[str]
-    data_digest: str
+    rows_checksum: int | None
     samples: int
     steps: int
     step: int = 0
@@ -50,6 +63,11 @@ class Description(BaseModel):
     @property
     def is_finished(self) -> bool:
         return self.step >= self.steps
+
+    @property
+    def warning(self) -> str:
+        stopped = f"This run is unfinished: it is at step {self.step:,} of {self.steps:,}."
+        return "" if self.is_finished else f"{stopped} Its train command goes on from there."
 
     @property
     def headline(self) -> str:
@@ -72,18 +90,22 @@ class Checkpoint:
     optimiser: dict[int, dict[str, Tensor]]
 
     @classmethod
-    def load(cls, run: Path, model_path: Path | None = None) -> "Checkpoint":
+    def load(cls, run: Path, model_path: Path | None = None, *, warn: bool = True) -> "Checkpoint":
         """`run` is the folder or the file. `model_path` is where MANO is now, if it has moved."""
         description = read_description(run)
+        if warn and description.warning:
+            log.warning(description.warning)
         named = description.hand_model
-        model = load_model(model_path or named.path)
+        model = load_model(model_path) if model_path else find_model(named.sha256, named.stored_path)
         if model.sha256 != named.sha256:
             raise UsageError(
                 f"{run} was trained with {named.name} ({named.sha256[:12]}), "
                 f"not with {model.name} ({model.sha256[:12]}); name that model with --model"
             )
-        with safe_open(_file(run), "pt") as file:
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        with safe_open(
+            checkpoint_file(run), "pt"
+        ) as file:  # copies, since Windows cannot replace a mapped file
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         levels = [faces.numpy() for _, faces in sorted(_under("levels.", tensors).items())]
         network = MeshNetwork(description.recipe, model, levels)
         network.load_state_dict(_under("network.", tensors))
@@ -111,11 +133,24 @@ class Checkpoint:
 
 
 def read_description(run: Path) -> Description:
+    file_path = checkpoint_file(run)
     try:
-        with safe_open(_file(run), "pt") as file:
-            return Description.model_validate_json((file.metadata() or {}).get(_KEY, ""))
-    except (SafetensorError, ValidationError):
-        raise UsageError(f"{_file(run)} is damaged, or is not handmill's") from None
+        with safe_open(file_path, "pt") as file:
+            stored = json.loads(file.metadata()[_KEY])
+        if (version := stored.get("format_version", 1)) <= FORMAT_VERSION:
+            return Description.model_validate(_from_version_1(stored) if version == 1 else stored)
+    except (SafetensorError, ValueError, TypeError, KeyError, AttributeError):
+        raise UsageError(f"{file_path} is damaged, or is not handmill's") from None
+    raise UsageError(f"{file_path} has format version {version}, which needs a newer handmill")
+
+
+def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """It held paths, and a digest of the shards' bytes, which changes when a dataset is migrated."""
+    return stored | {
+        "hand_model": stored["hand_model"] | {"stored_path": stored["hand_model"]["path"]},
+        "datasets": [PureWindowsPath(each).name for each in stored["datasets"]],
+        "rows_checksum": None,
+    }
 
 
 def source_hashes(source_ids: Iterable[str]) -> Int64[np.ndarray, " sources"]:
@@ -123,7 +158,7 @@ def source_hashes(source_ids: Iterable[str]) -> Int64[np.ndarray, " sources"]:
     return np.frombuffer(b"".join(hashlib.sha256(each.encode()).digest()[:8] for each in source_ids), "<i8")
 
 
-def _file(run: Path) -> Path:
+def checkpoint_file(run: Path) -> Path:
     run = run.expanduser()
     if not (file := run if run.is_file() else run / CHECKPOINT).is_file():
         raise UsageError(f"{run} is not a training run: it has no {CHECKPOINT}")

@@ -4,17 +4,20 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from handmill.collection.curate import settle
+from handmill.collection.curate import settle, unsettled
 from handmill.errors import UsageError
+from handmill.media.own_files import MARKER, marker
 from handmill.sharing import labels
-from handmill.sharing.finder import Finder, Report
 from handmill.sharing.formats import coco, obj, video, youtube3dhands
 from handmill.sharing.frames import frames_by_source
+from handmill.sharing.locator import FootageLocator, Report
 from handmill.sharing.options import Fetching, Format
 from handmill.sharing.shards import samples_by_source
-from handmill.sharing.verify import unfinished_batches
-from handmill.storage.dataset import INFO, SHARDS, Dataset
+from handmill.storage.dataset import Dataset
+from handmill.storage.draft import drafted
 from handmill.storage.folder import STAGING, Folder
+from handmill.storage.layout import INFO
+from handmill.storage.ownership import require_outside_datasets
 from handmill.threads import one_thread
 
 # What each format puts into its folder.
@@ -40,11 +43,12 @@ def export(
     batches, records = dataset.ledger.batches, [source for source in dataset.ledger if source.kept]
     if not records:
         raise UsageError(f"{dataset.folder.uri} has no samples")
-    if folder.exists(INFO) or f"{folder.uri}/".startswith(f"{dataset.folder.uri}/{SHARDS}/"):
+    require_outside_datasets(folder)
+    if folder.exists(INFO):
         raise UsageError(f"{folder.uri} belongs to a dataset; use another --out")
     sources = samples_by_source(dataset.folder, batches)
     with _filling(folder, _NAMES[form]) as scratch:
-        finder = Finder(records, copies, options, scratch)
+        locator = FootageLocator(records, copies, options, scratch)
         if form == "labels":
             labels.write_labels(dataset, folder)
         elif form == "coco":
@@ -52,10 +56,10 @@ def export(
         elif form == "obj":
             obj.write(sources, folder, dataset.faces)
         elif form == "youtube3dhands":
-            youtube3dhands.write(frames_by_source(dataset.folder, sources, finder, on_source), folder)
+            youtube3dhands.write(frames_by_source(dataset.folder, sources, locator, on_source), folder)
         else:
             moving = (samples for samples in sources if samples.source.kind != "photo")
-            video.write(frames_by_source(dataset.folder, moving, finder, on_source), folder, dataset.faces)
+            video.write(frames_by_source(dataset.folder, moving, locator, on_source), folder, dataset.faces)
             if any(record.kind == "photo" for record in records):
                 again = samples_by_source(dataset.folder, batches)
                 video.write_photos(
@@ -65,10 +69,10 @@ def export(
 
 def _finished(location: str | Path) -> Dataset:
     """The dataset, once its shards follow the latest verdicts and removals."""
-    dataset = Dataset.open(location)
-    if unfinished_batches(dataset):
+    dataset = Dataset.open(location).require_whole()
+    if unsettled(dataset) or any(map(dataset.ledger.batch, drafted(dataset.folder))):
         with Dataset.edit(location) as dataset:
-            settle(dataset, unfinished_batches(dataset))
+            settle(dataset)
     return dataset
 
 
@@ -81,13 +85,18 @@ def _filling(out: Folder, names: Sequence[str]) -> Iterator[Folder]:
         out.make("")
     except OSError as error:
         raise UsageError(f"cannot write to {out.uri}: {error}") from None
+    had_staging, earlier = out.exists(STAGING), out.read(MARKER) if out.exists(MARKER) else b""
     try:
+        out.write(MARKER, marker(names, earlier))
         with one_thread(), out.scratch() as scratch:
             yield Folder.at(scratch)
     except BaseException:
         for name in names:
             out.delete(name)
+        out.delete(MARKER)
+        if earlier:
+            out.write(MARKER, earlier)
         raise
     finally:
-        if not out.entries(STAGING):
+        if not had_staging and not out.entries(STAGING):
             out.delete(STAGING)

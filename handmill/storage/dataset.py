@@ -2,50 +2,58 @@
 
 import hashlib
 import io
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
-from handmill.errors import UsageError
-from handmill.hand.model import HandModel, load_model
+from handmill.errors import DamageError, UsageError
+from handmill.hand.model import HandModel, find_model, load_model
+from handmill.storage import version1
 from handmill.storage.claim import claim
-from handmill.storage.folder import STAGING, Folder
-from handmill.storage.ledger import LEDGER, Batch, Ledger
+from handmill.storage.draft import drafted, recover
+from handmill.storage.folder import Folder
+from handmill.storage.layout import FACES, INFO
+from handmill.storage.ledger import FORMAT_VERSION, KINDS, Ledger, Origin, entry_names, spare_entries
+from handmill.storage.ownership import require_room_for_dataset
 from handmill.storage.records import read_description, write_record
-
-FORMAT_VERSION = 1
-INFO = "dataset.json"
-FACES = "faces.npy"
-SHARDS = "samples"
-# Stands in while there is no sample, so that readers still find the columns.
-EMPTY_SHARD = f"{SHARDS}/empty.parquet"
-PARTS = "parts"
-VIDEOS = "kept_videos"
-OVERLAYS = "overlays"
-DOWNLOADS = "downloads"
-CONTACT_SHEET = "contact_sheet.jpg"
 
 
 class ModelInfo(BaseModel):
     name: str
     sha256: str
     licence: str
-    path: Path | None = None
+
+    @classmethod
+    def of(cls, model: HandModel) -> "ModelInfo":
+        return cls(name=model.name, sha256=model.sha256, licence=model.licence)
+
+
+class Change(BaseModel):
+    """What a run did to a source that the dataset had already, and its samples before and after."""
+
+    source_id: str
+    what: str
+    before: int
+    after: int
 
 
 class Info(BaseModel):
-    """`settings` are those of the latest run. `removed` holds only hashes, which keep a source out."""
+    """`settings` are for sources to come, and `changes` those of the latest run that made any.
+
+    `removed` holds only hashes, which keep a source out.
+    """
 
     format_version: int = FORMAT_VERSION
     model: ModelInfo
-    detectors: list[dict[str, Any]] = []
     settings: dict[str, Any] = {}
+    changes: list[Change] = []
     removed: set[str] = set()
 
 
@@ -81,39 +89,42 @@ class Dataset:
 
     @classmethod
     @contextmanager
-    def edit(cls, location: str | Path) -> Iterator["Dataset"]:
-        """Open to write, as the only writer, and clear away what a killed one left half-written."""
+    def edit(
+        cls,
+        location: str | Path,
+        before: Callable[[Folder], None] = lambda _: None,
+        require_whole: bool = True,
+    ) -> Iterator["Dataset"]:
+        """Open to write, as the only writer: mend what a killed one left, and migrate an older format."""
         folder = cls.open(location).folder
         with claim(folder) as name:
             dataset = cls(folder, _read_info(folder), name)
-            for entry in folder.entries(STAGING):
-                folder.delete(f"{STAGING}/{entry.base_name}")
-            folder.delete(Batch(number=dataset.ledger.next_number, sources=[]).hands)
+            folder.clear_staging()
+            before(folder)
+            recover(folder, dataset.ledger)
+            dataset.update(format_version=FORMAT_VERSION)  # first, so that an older handmill keeps out
+            version1.migrate(folder, dataset.ledger)
+            if require_whole:
+                dataset.require_whole()
             yield dataset
 
     @classmethod
     @contextmanager
-    def create_or_edit(cls, location: str | Path, model_path: Path | None = None) -> Iterator["Dataset"]:
-        """Like `edit`, for hands of the given model. Creates the dataset if there is none."""
-        model = load_model(model_path)
-        described = ModelInfo(
-            name=model.name,
-            sha256=model.sha256,
-            licence=model.licence,
-            path=model_path and Path(model_path).expanduser().resolve(),
-        )
-        folder = cls.create(location, Info(model=described)).folder
+    def create_or_edit(
+        cls, location: str | Path, model: HandModel | None = None, origin: Origin = "collect"
+    ) -> Iterator["Dataset"]:
+        """Like `edit`, to add hands of that model and origin. Creates the dataset if there is none."""
+        model = model or load_model()
+        cls.create(location, Info(model=ModelInfo.of(model))).require_model(model)
         with cls.edit(location) as dataset:
-            dataset.require_model(model)
-            dataset.update(model=described)
-            if not folder.exists(FACES):
-                np.save(faces := io.BytesIO(), model.faces)
-                folder.write(FACES, faces.getvalue())
+            dataset.require_origin(origin)
+            if not dataset.folder.exists(FACES):
+                dataset.write_faces(model)
             yield dataset
 
     @cached_property
     def ledger(self) -> Ledger:
-        return Ledger(self.folder)
+        return Ledger(self.folder, partial(version1.upgraded_batch, self.folder, self.info.settings))
 
     @cached_property
     def faces(self) -> np.ndarray:
@@ -122,14 +133,37 @@ class Dataset:
     @cached_property
     def model(self) -> HandModel:
         """The model that the parameters belong to. MANO is not copied in, so it must still be in place."""
-        model = load_model(self.info.model.path)
-        self.require_model(model)
-        return model
+        return find_model(self.info.model.sha256)
 
-    def owns(self, path: str) -> bool:
-        """Whether a run wrote that picture or video, which is then no input even in a folder of inputs."""
-        made = (CONTACT_SHEET, OVERLAYS, VIDEOS, DOWNLOADS)
-        return f"{path}/".startswith(tuple(f"{self.folder.path(name)}/" for name in made))
+    def write_faces(self, model: HandModel) -> None:
+        np.save(faces := io.BytesIO(), model.faces)
+        self.folder.write(FACES, faces.getvalue())
+
+    def require_whole(self) -> "Dataset":
+        """Check by names and sizes that the files are those of the ledger. `verify` reads their bytes."""
+        if self._first_fault():
+            del self.ledger  # a run may have been at work between the two listings
+            if fault := self._first_fault():
+                raise DamageError(self.folder.uri, *fault)
+        return self
+
+    def _first_fault(self) -> tuple[str, str] | None:
+        folder = self.folder
+        sizes = {f"{kind}/{entry.base_name}": entry.size for kind in KINDS for entry in folder.entries(kind)}
+        spares, ledger, changing = spare_entries(folder), self.ledger, drafted(folder)
+        for batch in ledger.batches:
+            is_changing = batch.number in changing or version1.is_changing(batch)
+            for kind in KINDS:
+                size, file = sizes.pop(batch.file(kind), None), batch.files.get(kind)
+                if file and not is_changing and (size is None or file.size not in (None, size)):
+                    return batch.file(kind), "is missing" if size is None else "is damaged"
+        if self.info.format_version == 1:
+            sizes.pop(version1.uncommitted_hands(ledger), None)
+        lost = [entry_names(stem)[0] for stem in spares if not ledger.batch(int(stem))]
+        unlisted = [name for name in sizes if re.fullmatch(r"\w+/\d+\.parquet", name)]
+        return (
+            (lost[0], "is missing") if lost else (unlisted[0], "is not in the ledger") if unlisted else None
+        )
 
     def has_removed(self, identity: str) -> bool:
         return tombstone(identity) in self.info.removed
@@ -141,6 +175,14 @@ class Dataset:
                 f"{model.name} ({model.sha256[:12]}); use the same --model as before, or another --out"
             )
 
+    def require_origin(self, origin: Origin) -> None:
+        """A network must not come to learn from its own predictions, as if they were labels."""
+        if any(
+            each.found and (each.origin == "predict") != (origin == "predict") for each in self.ledger.batches
+        ):
+            held, other = ("labels", "predictions") if origin == "predict" else ("predictions", "labels")
+            raise UsageError(f"{self.folder.uri} holds {held} and cannot mix in {other}; use another --out")
+
     def update(self, **changes: Any) -> None:
         if (info := self.info.model_copy(update=changes)) != self.info:
             write_record(self.folder, INFO, info)
@@ -148,17 +190,11 @@ class Dataset:
 
 
 def _read_info(folder: Folder) -> Info:
-    return read_description(folder, INFO, Info, FORMAT_VERSION, of="a handmill dataset")
+    return read_description(folder, INFO, Info, FORMAT_VERSION, "a handmill dataset", version1.upgraded_info)
 
 
 def _create(folder: Folder, info: Info) -> None:
-    # Runs clear and overwrite these, so none may hold files of the user's.
-    for name in (SHARDS, LEDGER, PARTS, DOWNLOADS, STAGING, "hands", "outcomes"):
-        names = [entry.base_name for entry in folder.entries(name)]
-        if any(name != STAGING or len(each) != 32 for each in names) and not folder.exists(INFO):
-            raise UsageError(
-                f"{folder.uri} is not a handmill dataset but has a {name} folder; use another --out"
-            )
+    require_room_for_dataset(folder)
     with claim(folder):
         if not folder.exists(INFO):
             write_record(folder, INFO, info)

@@ -1,6 +1,7 @@
 import json
 import multiprocessing
 import os
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -8,13 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import handmill
 from handmill.errors import UsageError
 from handmill.storage.claim import BusyError, claim
 from handmill.storage.dataset import Dataset
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, Ledger, SourceRecord
 from handmill.storage.schema import HANDS, to_numpy, to_table
-from handmill.storage.tables import read_table, stream_tables, take_rows, write_tables
+from handmill.storage.tables import read_table, rows_between, stream_tables, take_rows, write_tables
 
 NUMBERS = pa.schema({"n": pa.int64()})
 
@@ -67,7 +69,7 @@ def test_splits_follow_uploaders_never_change_and_are_all_used(tmp_path_factory,
         ledger, source = Ledger(folder), SourceRecord(id=str(number), uri="", kind="link", uploader=uploader)
         source.split = ledger.assign_split(source)
         ledger.save(Batch(number=number, sources=[source]))
-        assert given_splits.setdefault(source.group, source.split) == source.split
+        assert given_splits.setdefault(source.split_group, source.split) == source.split
         assert len(set(given_splits.values())) == min(len(given_splits), 3)
 
 
@@ -93,15 +95,17 @@ def test_a_dead_writers_claim_lapses_at_once(tmp_path):
 
 def test_another_machines_claim_holds_until_it_is_old(tmp_path):
     folder = Folder.at(tmp_path)
-    folder.write("claims/other.json", json.dumps({"host": "elsewhere", "pid": 1, "started": 0}).encode())
+    folder.write(
+        "claims/" + "0" * 32 + ".json", json.dumps({"host": "elsewhere", "pid": 1, "started": 0}).encode()
+    )
     with pytest.raises(BusyError, match="elsewhere"), claim(folder):
         pass
-    os.utime(tmp_path / "claims" / "other.json", (0, 0))
+    os.utime(tmp_path / "claims" / ("0" * 32 + ".json"), (0, 0))
     with claim(folder) as name:
         assert [entry.base_name for entry in folder.entries("claims")] == [name.split("/")[1]]
 
 
-@pytest.mark.parametrize("name", ["samples", "tmp", "downloads", "hands"])
+@pytest.mark.parametrize("name", ["samples", "reviews", "downloads", "hands", "overlays"])
 def test_a_folder_with_the_users_own_files_under_our_names_is_left_alone(tmp_path, name):
     (tmp_path / name).mkdir()
     (tmp_path / name / "thesis.txt").write_text("mine")
@@ -110,7 +114,45 @@ def test_a_folder_with_the_users_own_files_under_our_names_is_left_alone(tmp_pat
     assert [path.name for path in tmp_path.rglob("*")] == [name, "thesis.txt"]
 
 
+@pytest.mark.parametrize("name", ["faces.npy", "contact_sheet.jpg"])
+def test_the_users_file_under_one_of_our_names_is_neither_adopted_nor_replaced(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(UsageError, match=name), Dataset.create_or_edit(tmp_path):
+        pass
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize("inside", ["samples", "ledger/more", "hands"])
+def test_no_dataset_is_made_among_the_files_of_another(tmp_path, inside):
+    with Dataset.create_or_edit(tmp_path), Dataset.create_or_edit(tmp_path / "another"):
+        pass
+    with pytest.raises(UsageError, match="belongs to the dataset"), Dataset.create_or_edit(tmp_path / inside):
+        pass
+
+
 def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "dataset.json").write_text('{"format_version": 99}')
     with pytest.raises(UsageError, match="newer handmill"):
         Dataset.open(tmp_path)
+
+
+@given(start=st.integers(0, 8), seed=st.integers(0, 99))
+def test_rows_taken_from_a_stretch_are_its_own(start, seed):
+    joints = np.random.default_rng(seed).random((10, 21, 3), np.float32)
+    chosen = np.arange(10 - start) % 2 == 1
+    table = to_table(pa.schema([HANDS.field("joints_3d")]), {"joints_3d": joints})
+    stretch = rows_between(table, start, 10)
+    for taken in (stretch.filter(chosen), stretch.take(np.flatnonzero(chosen))):
+        np.testing.assert_array_equal(to_numpy(taken, "joints_3d"), joints[start:][chosen])
+
+
+def test_only_the_table_module_slices_a_table():
+    modules = Path(handmill.__file__).parent.rglob("*.py")
+    assert [path.name for path in modules if ".slice(" in path.read_text("utf-8")] == ["tables.py"]
+
+
+@pytest.mark.parametrize("location", ["", " ", "two\nlines"])
+def test_a_folder_is_named_on_one_line(location):
+    assert Folder.at("hands\n").uri == Folder.at("hands").uri
+    with pytest.raises(UsageError, match="on one line"):
+        Folder.at(location)
