@@ -2,94 +2,108 @@
 
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 
-from handmill.collection.extract import PHOTO_PARTS, Extraction
-from handmill.collection.fit import BATCH_HANDS
-from handmill.filtering.duplicates import Originals
-from handmill.storage.dataset import PARTS, Dataset
-from handmill.storage.folder import Folder
-from handmill.storage.ledger import SourceRecord
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from handmill.collection import batches
+from handmill.collection.batches import Pending
+from handmill.collection.extract import Extraction
+from handmill.collection.job import Job
+from handmill.filtering.duplicates import HAND_COLUMNS, Originals, same_hands
+from handmill.storage.dataset import Dataset
+from handmill.storage.ledger import Batch, Origin, SourceRecord
+from handmill.storage.tables import read_table
 
 _MOST_SOURCES = 4000
 _LONGEST_WAIT_S = 600
 
 
-@dataclass
-class Pending:
-    """What goes into the next batch."""
-
-    sources: list[SourceRecord] = field(default_factory=list)
-    files: list[str] = field(default_factory=list)
-    seconds: Counter[str] = field(default_factory=Counter)
-    found: int = 0
-    since: float = field(default_factory=time.monotonic)
-
-    @property
-    def is_full(self) -> bool:
-        is_overdue = time.monotonic() - self.since > _LONGEST_WAIT_S
-        return self.found >= BATCH_HANDS or len(self.sources) >= _MOST_SOURCES or is_overdue
-
-
-def discard_parts(folder: Folder, files: list[str]) -> None:
-    """Delete detections that are now in a batch, with the notes and markers beside them."""
-    for source in {name.rpartition("/")[0] for name in files} - {PHOTO_PARTS}:
-        for entry in sorted(folder.entries(source), key=lambda entry: entry.extension == "parquet"):
-            folder.delete(f"{source}/{entry.base_name}")  # markers first, so none outlives its files
-        folder.delete(source)
-    for name in files:
-        if name.startswith(PHOTO_PARTS):
-            folder.delete(name.replace(".parquet", ".json"))
-            folder.delete(name)
-
-
-def discard_parts_of(folder: Folder, source_id: str) -> None:
-    """Delete whatever a stopped run had detected in a video."""
-    discard_parts(folder, [f"{PARTS}/{source_id}/"])
-
-
 class Pool:
     """Takes extractions in the list's order, so that the first of two copies is always the one kept."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        self._dataset = dataset
-        self._originals = Originals()
-        self.pending = Pending()
+    def __init__(self, dataset: Dataset, origin: Origin) -> None:
+        self._dataset, self._origin, self._originals = dataset, origin, Originals()
+        self._pending = Pending(Batch(number=0, sources=[], origin=origin))
+        self._found, self._since = 0, time.monotonic()
+        self._waiting: dict[str, tuple[SourceRecord, list[str]]] = {}
         for record in dataset.ledger:
-            if record.state == "done":
+            if record.is_detected:
                 self._originals.add(record.id, record.digest, record.duration_s, record.fingerprint)
 
-    def add(self, extraction: Extraction) -> None:
+    def add(self, job: Job, extraction: Extraction) -> Iterator[Pending]:
+        """Yields the batches that this fills. The sources of one were all detected alike."""
+        if extraction.files and self._pending.batch.detected_with not in (None, job.provenance):
+            yield from self.drain()
+        pending, batch = self._pending, self._pending.batch
+        if extraction.files:
+            batch.detector, batch.detected_with = job.detector, job.provenance
+        pending.detections += extraction.files
         for record in extraction.sources:
-            if record.state != "done":
-                self._add_failure(record)
-            elif not self._dataset.has_removed(record.digest or ""):
-                self._add_done(record)
-        self.pending.files += extraction.files
-        self.pending.seconds.update(extraction.seconds)
+            batch.sources.append(record := self._unless_duplicate(record, extraction.files))
+            self._found += record.found
+            self._waiting[record.id] = (record, extraction.files)
+        pending.made_by += extraction.made_by
+        batch.seconds = dict(Counter(batch.seconds) + Counter(extraction.seconds))
+        is_overdue = time.monotonic() - self._since > _LONGEST_WAIT_S
+        if self._found >= batches.BATCH_HANDS or len(batch.sources) >= _MOST_SOURCES or is_overdue:
+            yield from self.drain()
 
-    def drain(self) -> Pending:
-        drained, self.pending = self.pending, Pending()
-        return drained
+    def drain(self) -> Iterator[Pending]:
+        pending, self._pending = self._pending, Pending(Batch(number=0, sources=[], origin=self._origin))
+        pending.batch.number = self._dataset.ledger.next_number
+        self._found, self._since, self._waiting = 0, time.monotonic(), {}
+        if pending.batch.sources or pending.detections:
+            yield pending
 
-    def _add_done(self, record: SourceRecord) -> None:
-        content = (record.id, record.digest, record.duration_s, record.fingerprint)
-        if original := self._originals.find(*content):
-            record = record.model_copy(
-                update={"state": "duplicate", "duplicate_of": original, "found": 0, "fingerprint": None}
-            )
-            record.cause = f"the same as {original}"
-        else:
-            self._originals.add(*content)
-        self.pending.sources.append(record)
-        self.pending.found += record.found
-
-    def _add_failure(self, record: SourceRecord) -> None:
+    def add_failures(self, records: Iterable[SourceRecord]) -> None:
         """A failure replaces an earlier failure, and never rows that other settings gave."""
-        ledger = self._dataset.ledger
-        if (earlier := ledger.get(record.id)) is None:
-            self.pending.sources.append(record)
-        elif earlier.state in ("failed", "postponed") and earlier != record:
-            batch = ledger.batch_of(record.id)
-            batch.sources = [record if source is earlier else source for source in batch.sources]
-            ledger.save(batch)
+        for record in records:
+            earlier = self._dataset.ledger.get(record.id)
+            if earlier is None or (earlier.state in ("failed", "postponed") and earlier != record):
+                self._pending.batch.sources.append(record)
+
+    def _unless_duplicate(self, record: SourceRecord, files: list[str]) -> SourceRecord:
+        """A source that the dataset has keeps its place, and so does each one of `predict`."""
+        earlier = self._dataset.ledger.get(record.id)
+        if self._origin == "predict":
+            return record
+        original = None if earlier and earlier.is_detected else self._original(record, files)
+        if original is None:
+            self._originals.add(record.id, record.digest, record.duration_s, record.fingerprint)
+            return record
+        facts = {"state": "duplicate", "duplicate_of": original, "cause": f"the same as {original}"}
+        return record.model_copy(update=facts | {"found": 0, "fingerprint": None, "split": None})
+
+    def _original(self, record: SourceRecord, files: list[str]) -> str | None:
+        """A video that only looks like another stays, and joins its group, in case it is a copy after all."""
+        if other := self._originals.same_bytes(record.id, record.digest):
+            twin = self._find(other)[0]
+            if twin.state == "done" and twin.sha256 in (None, record.sha256):
+                return other
+        for other in self._originals.same_pictures(record.id, record.duration_s, record.fingerprint):
+            twin, its_files = self._find(other)
+            may_be_original = twin.state == "done" and not (
+                twin.path_key and twin.path_key == record.path_key
+            )
+            if (
+                may_be_original
+                and twin.found
+                and same_hands(self._hands(record, files), self._hands(twin, its_files))
+            ):
+                return other
+            if not (record.group or record.split):
+                record.group = twin.split_group
+        return None
+
+    def _find(self, source_id: str) -> tuple[SourceRecord, list[str]]:
+        """A source's record, and the files that hold its hands."""
+        if source_id in self._waiting:
+            return self._waiting[source_id]
+        batch = self._dataset.ledger.batch_of(source_id)
+        return next(each for each in batch.sources if each.id == source_id), [batch.file("hands")]
+
+    def _hands(self, record: SourceRecord, files: list[str]) -> pa.Table:
+        tables = (read_table(self._dataset.folder, name, ["source_id", *HAND_COLUMNS]) for name in files)
+        return pa.concat_tables(table.filter(pc.field("source_id") == record.id) for table in tables)

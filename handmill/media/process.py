@@ -1,21 +1,19 @@
 """Runs ffmpeg so that it can neither hang a run nor outlive it."""
 
-import io
-import os
+import errno
 import re
 import shutil
-import socket
 import subprocess
-import sys
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
+from io import BufferedReader
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 import ffmpeg
 import imageio_ffmpeg
@@ -39,9 +37,6 @@ DECODER_DAMAGE = re.compile(
     re.MULTILINE,
 )
 
-_CHANNEL_BYTES = 1 << 22
-# Otherwise glibc gives each frame's memory back to the kernel, which must clear it again for the next.
-_KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(1 << 25), "MALLOC_TRIM_THRESHOLD_": str(1 << 27)}
 _SCRATCH_BYTES = 1 << 20
 _INTERRUPTED = 255
 # Formats that hold their own pictures. Playlists (HLS, DASH, concat) would open other files or hosts.
@@ -53,15 +48,15 @@ _OPTIONS = ["-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info", "
 _ERROR = re.compile(r"\[(?:error|fatal)\] (.+)")
 
 
-def open_video(path: Path, threads: int = 1, **options: Any) -> Any:
-    """The first video stream of a local file, cover art aside, with the file's own timestamps."""
+def open_video(path: Path, stream: int, threads: int = 1, **options: Any) -> Any:
+    """A video stream of a local file, counted without cover art, with the file's own timestamps."""
     try:
         path.open("rb").close()
     except OSError as error:
         raise SourceError(f"the video cannot be opened ({error.strerror})") from None
     formats = f"{_CONTAINERS},{_AUDIO_FORMATS}"
     allowed = {"protocol_whitelist": "file", "format_whitelist": formats}
-    return ffmpeg.input(f"file:{path}", copyts=None, threads=threads, **allowed, **options)["V:0"]
+    return ffmpeg.input(f"file:{path}", copyts=None, threads=threads, **allowed, **options)[f"V:{stream}"]
 
 
 class Ffmpeg:
@@ -73,36 +68,31 @@ class Ffmpeg:
         self._hung = False
         self._stopping = threading.Event()
         command = [*_tied_to_parent(), *ffmpeg.compile(graph, [imageio_ffmpeg.get_ffmpeg_exe(), *_OPTIONS])]
-        (its_input, own_output), (own_input, its_output) = _channel(), _channel()
-        # A buffer on its output would wait for more than the frame that is asked for.
-        self._stdin, self._stdout = os.fdopen(own_output, "wb"), io.FileIO(own_input)
         started: Future[subprocess.Popen[bytes]] = Future()
-        arguments = (command, its_input, its_output, started)
-        self._guard = threading.Thread(target=self._start_and_guard, args=arguments, daemon=True)
+        self._guard = threading.Thread(target=self._start_and_guard, args=(command, started), daemon=True)
         self._guard.start()
         self._process = started.result()
+        self._stdin = cast(IO[bytes], self._process.stdin)
+        self._stdout = cast(BufferedReader, self._process.stdout)
         self._unread_log = log_path.open("rb")
 
     def read_into(self, buffer: memoryview, extra_s: float = 0.0) -> bool:
         """Fill the buffer from ffmpeg's output; False if the output ends first."""
         with self._watched(extra_s):
-            while buffer and (count := self._stdout.readinto(buffer)):
-                buffer = buffer[count:]
-        return not buffer
+            return self._stdout.readinto(buffer) == len(buffer)
 
     def lines(self) -> Iterator[bytes]:
         """ffmpeg's output, line by line, to its end."""
-        buffered = io.BufferedReader(self._stdout)
         while True:
             with self._watched():
-                lines = buffered.readlines(4096)
+                lines = self._stdout.readlines(4096)
             if not lines:
                 return
             yield from lines
 
     def write(self, data: memoryview) -> bool:
         """Feed ffmpeg's input; False if it has stopped reading."""
-        with self._watched(), suppress(ConnectionError):
+        with self._watched(), _ignoring_dead_pipe():
             self._stdin.write(data)
             return True
         return False
@@ -110,7 +100,7 @@ class Ffmpeg:
     def finish(self) -> bool:
         """End ffmpeg's input and wait for it; True if it succeeded."""
         with self._watched():
-            with suppress(ConnectionError):
+            with _ignoring_dead_pipe():
                 self._stdin.close()
             status = self._process.wait()
         if status < 0:
@@ -146,7 +136,7 @@ class Ffmpeg:
         self._guard.join()
         self._stdout.close()
         self._unread_log.close()
-        with suppress(ConnectionError):
+        with _ignoring_dead_pipe():
             self._stdin.close()
 
     @contextmanager
@@ -162,14 +152,11 @@ class Ffmpeg:
                 f"ffmpeg hung: it made no progress for {STALL_S + extra_s:.0f} s and was stopped"
             )
 
-    def _start_and_guard(
-        self, command: list[str], stdin: int, stdout: int, started: "Future[subprocess.Popen[bytes]]"
-    ) -> None:
+    def _start_and_guard(self, command: list[str], started: "Future[subprocess.Popen[bytes]]") -> None:
         # Linux ties a child to the thread that started it, so that must be a thread that outlives it.
         try:
-            with os.fdopen(stdin, "rb"), os.fdopen(stdout, "wb"), self._log_path.open("wb") as log:
-                environment = _KEEP_FREED | os.environ
-                process = subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=log, env=environment)
+            with self._log_path.open("wb") as log:
+                process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
         except OSError as error:
             started.set_exception(SourceError(f"ffmpeg could not be started: {error}"))
             return
@@ -198,6 +185,15 @@ def run(graph: Any, folder: Path) -> Iterator[Ffmpeg]:
         process.stop()
 
 
+@contextmanager
+def _ignoring_dead_pipe() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not isinstance(error, ConnectionError) and error.errno != errno.EINVAL:  # Windows raises EINVAL.
+            raise
+
+
 def _check_room(folder: str | Path) -> None:
     """On a full disk ffmpeg's reports are lost silently, and a video would be misjudged."""
     if shutil.disk_usage(folder).free < _SCRATCH_BYTES:
@@ -213,14 +209,3 @@ def _tied_to_parent() -> tuple[str, ...]:
     except (OSError, subprocess.CalledProcessError):
         return ()
     return prefix
-
-
-def _channel() -> tuple[int, int]:
-    """The reading and the writing end. On Linux a frame crosses a socket for half the cost of a pipe."""
-    if sys.platform != "linux":
-        return os.pipe()
-    reading, writing = socket.socketpair()
-    writing.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _CHANNEL_BYTES)
-    # A read waits for all that it asks for.
-    reading.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1 << 30)
-    return reading.detach(), writing.detach()

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +17,7 @@ from pyarrow import fs
 from handmill.errors import UsageError
 
 STAGING = "tmp"
+_STAGED = "handmill-staged-"  # the folder may be the user's too
 _COPY_BYTES = 1 << 23
 _LARGEST_S3_COPY = 5 * 10**9
 
@@ -30,10 +32,13 @@ class Folder:
 
     @classmethod
     def at(cls, location: str | Path) -> "Folder":
-        if "://" not in str(location):
+        location = str(location).strip("\r\n")  # as Enter leaves them in a form
+        if not location.strip() or re.search(r"[\x00-\x1f]", location):
+            raise UsageError(f"{location!r} is no name for a folder: give one, on one line")
+        if "://" not in location:
             root = Path(location).expanduser().resolve().as_posix()
             return cls(root, fs.LocalFileSystem(), root)
-        parts = urlsplit(str(location))
+        parts = urlsplit(location)
         if parts.scheme != "s3" or not parts.netloc or "@" in parts.netloc or parts.query:
             raise UsageError(
                 "a dataset is a folder or s3://bucket/prefix; S3's credentials, region and endpoint come "
@@ -52,6 +57,9 @@ class Folder:
 
     def exists(self, name: str) -> bool:
         return bool(self.filesystem.get_file_info(self.path(name)).type != fs.FileType.NotFound)
+
+    def size(self, name: str) -> int:
+        return int(self.filesystem.get_file_info(self.path(name)).size)
 
     def entries(self, name: str = "") -> list[fs.FileInfo]:
         """What a subfolder holds, by name; nothing if it is absent."""
@@ -75,7 +83,7 @@ class Folder:
     @contextmanager
     def writing(self, name: str, *, durable: bool = True) -> Iterator[pa.NativeFile]:
         """A stream that becomes the file `name` when the block ends without an error."""
-        staged = f"{STAGING}/{uuid.uuid4().hex}"
+        staged = f"{STAGING}/{_STAGED}{uuid.uuid4().hex}"
         self.make(STAGING)
         try:
             with self.filesystem.open_output_stream(self.path(staged), compression=None) as stream:
@@ -83,7 +91,7 @@ class Folder:
             if durable and self.is_local:
                 with Path(self.path(staged)).open("r+b") as file:
                     os.fsync(file)
-            self._move(staged, name)
+            self.move(staged, name)
         except BaseException:
             with suppress(OSError):
                 self.delete(staged)
@@ -97,13 +105,28 @@ class Folder:
         with path.open("rb") as file, self.writing(name) as stream:
             stream.upload(file, _COPY_BYTES)
 
+    def as_file(self, name: str, scratch: Path) -> Path:
+        """The file itself, or from S3 a copy in the local folder `scratch`."""
+        if self.is_local:
+            return Path(self.path(name))
+        scratch.mkdir(parents=True, exist_ok=True)
+        with self.open(name) as file:
+            file.download(str(copy := scratch / name.rpartition("/")[2]))
+        return copy
+
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A local folder for the length of the block: on this folder's own disk, if it has one."""
         self.make(STAGING)
         parent = self.path(STAGING) if self.is_local else None
-        with TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as name:
+        with TemporaryDirectory(prefix=_STAGED, dir=parent, ignore_cleanup_errors=True) as name:
             yield Path(name)
+
+    def clear_staging(self) -> None:
+        """Delete what killed writers have left."""
+        for entry in self.entries(STAGING):
+            if entry.base_name.startswith(_STAGED):
+                self.delete(f"{STAGING}/{entry.base_name}")
 
     def make(self, name: str) -> None:
         """Create a subfolder. S3 has no need of that."""
@@ -119,7 +142,7 @@ class Folder:
             elif kind == fs.FileType.File:
                 self.filesystem.delete_file(self.path(name))
 
-    def _move(self, staged: str, name: str) -> None:
+    def move(self, staged: str, name: str) -> None:
         """S3 moves by copying, up to a limit. A larger file goes up again, and shows only when whole."""
         self.make(name.rpartition("/")[0])
         if self.is_local or self.filesystem.get_file_info(self.path(staged)).size <= _LARGEST_S3_COPY:

@@ -3,15 +3,15 @@ import os
 import sqlite3
 import subprocess
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from benchmarks.harness import free_port
-from handmill.flows.server import own_server
-from handmill.flows.server_process import _database_setup
-from tests.flows.runs import cli, samples
+from handmill.launch.server import SERVER_MODULE, own_server
+from tests.flows.runs import HANDMILL, cli, samples, wait_for
 
 
 def test_demo_says_that_it_is_synthetic_and_status_agrees(tmp_path):
@@ -38,7 +38,7 @@ def test_a_run_without_a_server_keeps_its_records_and_no_credentials(site, tmp_p
     database = sqlite3.connect(tmp_path / "prefect" / "prefect.db")
     assert database.execute("select state_type from flow_run").fetchall() == [("FAILED",)]
     tasks = dict(database.execute("select name, state_type from task_run"))
-    assert tasks["filter and write batch 0"] == tasks["detect a"] == "COMPLETED"
+    assert tasks["Write batch 0"] == tasks["Detect hands in a"] == "COMPLETED"
     assert database.execute("select count(*) from log where message like 'Kept 2 of%'").fetchone() == (1,)
     written = [path.read_bytes() for name in ("out", "prefect") for path in (tmp_path / name).rglob("*.*")]
     assert not any(b"hunter2" in content for content in [*written, (run.stdout + run.stderr).encode()])
@@ -49,7 +49,7 @@ def test_a_run_without_a_server_keeps_its_records_and_no_credentials(site, tmp_p
     [
         (["collect", "missing.txt", "--out", "out"], "missing.txt"),
         (["collect", "dQw4w9WgXcQ"], "--out"),
-        (["demo", "--out", "out", "--fps", "0"], "greater than"),
+        (["demo", "--out", "out", "--fps", "0"], "handmill: --fps: Input should be greater than"),
         (["demo", "--out", "out", "--fsp", "3"], "--fps"),
         (["demo", "--out", "out", "--detector", "nobody"], "no detector"),
         (["demo", "--out", "out", "--detector", "openpose-json", "--device", "cuda:99"], "no GPU"),
@@ -86,15 +86,14 @@ def test_the_own_server_is_reached_without_the_proxy(clips, tmp_path, scheme):
     assert (run.returncode, run.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("has_flows", [False, True])
-def test_a_database_whose_setup_was_killed_is_made_anew_unless_it_holds_work(tmp_path, has_flows):
-    with closing(sqlite3.connect(database := tmp_path / "prefect.db")) as connection:
-        connection.executescript(
-            "CREATE TABLE flow (name);" + "INSERT INTO flow VALUES ('mine');" * has_flows
-        )
-    (tmp_path / "prefect.db.unfinished").touch()
-    with _database_setup(tmp_path):
-        assert database.exists() == has_flows
+def test_a_first_start_that_is_killed_leaves_no_half_made_database(tmp_path):
+    command = [sys.executable, "-m", SERVER_MODULE, "0", "api"]
+    with subprocess.Popen(
+        command, env=os.environ | {"PREFECT_HOME": str(tmp_path)}, stdin=subprocess.PIPE
+    ) as server:
+        wait_for(lambda: list(tmp_path.glob("*/migrated.db")))
+        server.kill()
+    assert not (tmp_path / "prefect.db").exists()
 
 
 def test_fit_writes_a_row_for_each_row(clip, tmp_path):
@@ -103,6 +102,32 @@ def test_fit_writes_a_row_for_each_row(clip, tmp_path):
     np.savez(tmp_path / "in.npz", keypoints=keypoints, is_left=clip.is_left[:3], K=clip.K)
     assert "2 of 3" in cli("fit", tmp_path / "in.npz", "--out", tmp_path / "out.npz").stdout
     assert np.load(tmp_path / "out.npz")["valid"].tolist() == [True, False, True]
+
+
+def test_a_reader_that_leaves_early_gets_no_complaint():
+    reading, writing = os.pipe()
+    os.close(reading)
+    dataset = Path(__file__).parents[1] / "fixtures/v1/dataset"
+    assert (
+        subprocess.run([*HANDMILL, "status", dataset], stdout=writing, stderr=subprocess.PIPE).stderr == b""
+    )
+    os.close(writing)
+
+
+@pytest.mark.parametrize("module", ["cyclopts", "numpy", "prefect"])
+def test_a_ctrl_c_while_a_library_loads_leaves_no_traceback(clips, tmp_path, module):
+    script = f"""if True:
+        import signal, sys
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def audit(event, details):
+            if event == "import" and details[0] == "{module}":
+                signal.raise_signal(signal.SIGINT)
+        sys.addaudithook(audit)
+        from handmill.__main__ import main
+        main()"""
+    command = [sys.executable, "-c", script, "collect", clips / "a.mp4", "--out", tmp_path]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (130, "")
 
 
 def test_import_and_help_load_nothing_heavy():

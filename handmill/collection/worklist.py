@@ -1,0 +1,144 @@
+"""Which of a run's sources need work, and with which settings."""
+
+import itertools
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from importlib.metadata import version
+
+from handmill.collection.choices import Choices, Stored
+from handmill.collection.downloads import kept_videos
+from handmill.collection.identity import Identities
+from handmill.collection.job import Job
+from handmill.detection.description import DetectorInfo
+from handmill.local_paths import key_of
+from handmill.media.links import redact
+from handmill.media.sources import Source
+from handmill.settings import Detecting, Settings
+from handmill.stages.detect import Detect
+from handmill.storage.dataset import Dataset, tombstone
+from handmill.storage.ledger import Batch
+
+PHOTOS_A_JOB = 200
+_yt_dlp_version = cache(partial(version, "yt-dlp"))
+
+
+class Worklist:
+    """`describe` loads the detector of some settings. With `afresh`, every source needs work."""
+
+    def __init__(
+        self, dataset: Dataset, choices: Choices, describe: Callable[[Settings], DetectorInfo], afresh: bool
+    ) -> None:
+        self._dataset, self._choices, self._describe, self._afresh = dataset, choices, describe, afresh
+        self._prepared = cache(self._prepare)
+        self._general = choices.settings(dataset.info.settings, with_paths=False)
+        self.identities, self._kept = Identities(dataset.ledger, self._general), kept_videos(dataset.folder)
+        self.listed: dict[str, Source] = {}
+        self._links: list[Source] = []
+
+    def jobs(self, sources: Iterable[Source]) -> Iterator[Job]:
+        """Those of the sources that need work, in order, but for those that share other settings."""
+        new = [each for each in sources if each.id not in self.listed]
+        self._links += [each for each in new if each.kind == "link"]
+        return self._jobs(self.identities.resolve(new, self.listed))
+
+    def _jobs(self, sources: Iterable[Source]) -> Iterator[Job]:
+        by_settings = defaultdict(list)
+        for source in sources:
+            if self.listed.setdefault(source.id, source) is not source or not self.admits(source.id):
+                continue
+            if not self._is_settled(source):
+                by_settings[self._detecting(source)].append(source)
+            elif self._lacks_video(source):
+                yield self._job([source], self._detecting(source), only_keeps_video=True)
+        for detecting, own in by_settings.items():
+            for is_photo, alike in itertools.groupby(own, lambda source: source.kind == "photo"):
+                while group := list(itertools.islice(alike, PHOTOS_A_JOB if is_photo else 1)):
+                    yield self._job(group, detecting)
+
+    def reconsider(self) -> Iterator[Job]:
+        """After the jobs: files replace their earlier versions, and links turn out to be known ones."""
+        self.identities.replace_earlier_versions(self.listed.values())
+        copies = [each for each in self._links if self._state_of(each.id) == "duplicate"]
+        self._links = []
+        return self._jobs(self.identities.resolve(copies, self.listed))
+
+    def admits(self, identity: str) -> bool:
+        """Whether a source with that id or digest may enter. One that was removed must be allowed again."""
+        dataset = self._dataset
+        if self._general.allow_removed and dataset.has_removed(identity):
+            dataset.update(removed=dataset.info.removed - {tombstone(identity)})
+        return not dataset.has_removed(identity)
+
+    def failure_key(self, source: Source) -> str:
+        """Fresh cookies, another proxy or a newer yt-dlp may be let in. No password enters the key."""
+        settings, login = self._general, list[object]()
+        if source.kind in ("link", "playlist"):
+            login.append(_yt_dlp_version())
+            login.append(settings.cookies and settings.cookies.exists() and settings.cookies.stat().st_mtime)
+            login.append(settings.proxy and redact(settings.proxy.get_secret_value()))
+        return key_of(repr([self._detecting(source), login, settings.creative_commons, settings.max_hours]))
+
+    def _job(self, sources: list[Source], detecting: str, only_keeps_video: bool = False) -> Job:
+        job = Job(self._dataset.folder.uri, self._dataset.claim, sources, *self._prepared(detecting))
+        if (record := self._dataset.ledger.get(job.source.id)) and record.is_detected:
+            job.stored, job.kept_video = record, self._kept.get(record.id)
+        job.only_keeps_video = only_keeps_video
+        return job
+
+    def _lacks_video(self, source: Source) -> bool:
+        record, is_asked = self._dataset.ledger.get(source.id), self._choices.chosen.get("keep_videos")
+        return (
+            bool(is_asked and source.kind == "link" and record and record.is_detected)
+            and source.id not in self._kept
+        )
+
+    def _stored(self, source: Source) -> Stored:
+        """The source's own settings if it has been detected, and else the dataset's."""
+        ledger = self._dataset.ledger
+        record = ledger.get(source.id)
+        stage = ledger.batch_of(source.id).detected_with if record and record.is_detected else None
+        return stage.settings if stage else self._dataset.info.settings
+
+    def _detecting(self, source: Source) -> str:
+        wanted = self._choices.over(self._stored(source))
+        return json.dumps({name: wanted[name] for name in Detecting.model_fields})
+
+    def _prepare(self, detecting: str) -> tuple[Settings, DetectorInfo]:
+        settings = self._choices.settings(self._dataset.info.settings | json.loads(detecting))
+        return settings, self._describe(settings)
+
+    def _is_settled(self, source: Source) -> bool:
+        """Whether the ledger's word on the source still stands."""
+        if (record := self._dataset.ledger.get(source.id)) is None or self._afresh:
+            return False
+        if source.kind in ("video", "photo") and self.identities.is_edited(source, record):
+            return False
+        if record.state == "duplicate":
+            return self._state_of(record.duplicate_of or "") == "done"
+        if self._state_of(source.id) == "excluded":
+            return True
+        if record.is_detected:  # one that is done has a cause only if it has lost hands
+            is_whole = not (record.state == "done" and record.cause)
+            return is_whole and not self._is_asked_again(source, self._dataset.ledger.batch_of(source.id))
+        # With openpose-json, the fault may lie in the folder beside the video, which can have been mended.
+        may_pass = self._general.retry_failed or self._general.detector == "openpose-json"
+        return record.permanent and not may_pass and record.failure_key == self.failure_key(source)
+
+    def _state_of(self, source_id: str) -> str | None:
+        record = self._dataset.ledger.get(source_id)
+        return self.identities.amended.get(source_id, {}).get("state") or (record.state if record else None)
+
+    def _is_asked_again(self, source: Source, batch: Batch) -> bool:
+        """Other settings or other weights ask for a new detection. A newer detector alone does not."""
+        stored, wanted = self._stored(source), json.loads(detecting := self._detecting(source))
+        changed = {name for name in wanted if wanted[name] != stored.get(name)}
+        changed -= {"fps"} if source.kind == "photo" else set()
+        may_differ = self._general.upgrade or {"detector", "weights"} & self._choices.chosen.keys()
+        if changed - {"weights"} or not (may_differ and batch.detector and batch.detected_with):
+            return bool(changed)
+        then, now = batch.detector, self._prepared(detecting)[1]
+        if (now.version, Detect.version) != (then.version, batch.detected_with.version):
+            return self._general.upgrade or bool(changed)
+        return now.sha256 != then.sha256 if now.sha256 else bool(changed)
