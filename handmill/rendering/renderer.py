@@ -89,7 +89,7 @@ class Renderer:
         centre = random.uniform(0.2, 0.8, 2) * source.shape[1::-1]
         zoom = render_px / min(source.shape[:2]) / random.uniform(0.2, 0.9)
         affine = cv2.getRotationMatrix2D(centre.tolist(), random.uniform(0, 360), zoom)
-        affine[:, 2] += render_px / 2 - centre
+        affine[:, 2] = affine[:, 2] + render_px / 2 - centre
         return cv2.warpAffine(source, affine, (render_px, render_px), borderMode=cv2.BORDER_REFLECT)
 
 

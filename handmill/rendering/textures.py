@@ -118,6 +118,5 @@ def _noise(random: np.random.Generator) -> Float[np.ndarray, "side side"]:
     """Detail at every scale, with a standard deviation of about one."""
     noise: np.ndarray = random.standard_normal((4, 4), np.float32)
     while len(noise) < TEXTURE_PX // 2:
-        noise = cv2.pyrUp(noise)
-        noise += 0.5 * random.standard_normal(noise.shape, np.float32)
+        noise = cv2.pyrUp(noise) + 0.5 * random.standard_normal((2 * len(noise),) * 2, np.float32)
     return cv2.pyrUp(noise)
