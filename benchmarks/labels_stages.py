@@ -10,12 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet
 from labels_sets import Columns, Source
 
-from handmill.collection.detections import detection_rows, detection_table
-from handmill.collection.fit import fit_table, hands_table
 from handmill.detection.registry import describe, load_detector
 from handmill.detection.tracking import track_hands
 from handmill.filtering.thresholds import judge
-from handmill.hand.model import load_model
+from handmill.stages.detect import detection_rows, detection_table
+from handmill.stages.fit import FitHands
 from handmill.storage.ledger import SourceRecord
 from handmill.storage.schema import to_numpy
 
@@ -43,7 +42,7 @@ def fit_and_filter(detections: pa.Table) -> Columns:
     if not len(detections):
         return {"kept": np.zeros(0, bool), "frame_index": np.zeros(0, int), "source": np.zeros(0, int)}
     info = describe(load_detector("builtin"))
-    table = hands_table(detections, fit_table(detections, load_model(), "fast", info))
+    table = FitHands(calibration=info.calibration)(detections)
     numeric = [field.name for field in table.schema if field.type != pa.string() and field.name != "image"]
     hands = {name: to_numpy(table, name) for name in numeric}
     reasons = judge(hands, info.thresholds)
