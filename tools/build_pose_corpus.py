@@ -6,6 +6,8 @@ The corpus holds hinge angles, from sources that `source` tells apart:
 - `quest`: 110 headset-tracked poses, most of them fingerspelling (Stewart Smith's handy.js, MIT).
 - `nyu0` and `nyu1`: poses of the NYU hand dataset's two people (Tompson et al. 2014, CC BY 4.0).
 - `drawn`: poses drawn from the ranges and couplings of the finger joints, for what those three never do.
+
+Beside them, `grasps` holds the angles of hands that were closed on simple objects.
 """
 
 import sys
@@ -19,6 +21,7 @@ from handmill.fitting.compiled import make_solver
 from handmill.fitting.framing import frame
 from handmill.fitting.hands import cleaned, read_hands
 from handmill.fitting.hypotheses import find_hypotheses
+from handmill.hand.grasps import random_grasps
 from handmill.hand.hinges import finger_axes, pose_from_angles
 from handmill.hand.model import HandModel, load_model
 from handmill.hand.prior import CORPUS
@@ -26,6 +29,7 @@ from handmill.hand.prior import CORPUS
 NYU_POSES = 500  # of each person
 QUEST_COPIES = 5
 DRAWN_POSES = 500
+GRASPS = 1000
 
 
 def main(folder: Path) -> None:
@@ -36,15 +40,18 @@ def build(model: HandModel, folder: Path) -> dict[str, np.ndarray]:
     random = np.random.default_rng(0)
     quest, nyu = np.load(folder / "quest_poses.npz"), np.load(folder / "nyu.npz")
     loose = drawn_poses(2000, random) + random.normal(0, 0.15, (2000, 30))
-    model = replace(model, poses=pose_from_angles(finger_axes(model), loose))
-    parts = {"quest": np.repeat(angles_of(model, quest["joints_mm"]), QUEST_COPIES, axis=0)}
+    unlearnt = replace(model, poses=pose_from_angles(finger_axes(model), loose))
+    parts = {"quest": np.repeat(angles_of(unlearnt, quest["joints_mm"]), QUEST_COPIES, axis=0)}
     for person in (0, 1):
-        angles = angles_of(model, nyu["joints_mm"][nyu["subject"] == person][::2])
+        angles = angles_of(unlearnt, nyu["joints_mm"][nyu["subject"] == person][::2])
         parts[f"nyu{person}"] = angles[spread_out(angles, NYU_POSES)]
     parts["drawn"] = drawn_poses(DRAWN_POSES, random)
+    angles = np.concatenate(list(parts.values())).astype(np.float16)
+    grasps = random_grasps(model, angles.astype(float), GRASPS, random)
     return {
-        "angles": np.concatenate(list(parts.values())).astype(np.float16),
-        "source": np.repeat(list(parts), [len(angles) for angles in parts.values()]),
+        "angles": angles,
+        "grasps": np.array([grasp.angles for grasp in grasps], np.float16),
+        "source": np.repeat(list(parts), [len(part) for part in parts.values()]),
     }
 
 

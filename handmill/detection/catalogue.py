@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from handmill.detection.description import UNCALIBRATED, Calibration, DetectorInfo
+from handmill.detection.description import UNCALIBRATED, Calibration, DetectorInfo, ErrorModel
 from handmill.hand.skeleton import TIPS
 
 # Of MediaPipe's own points, on rendered hands.
@@ -40,9 +40,26 @@ BUILTIN = DetectorInfo(
     licence="Apache-2.0",
     version=2,
     calibration=Calibration(
-        offset_m=_HEAD_OFFSETS_MM / 1000, noise_m=0.005, depth_noise_m=0.014, depth_along_sight=True
+        offset_m=_HEAD_OFFSETS_MM / 1000,
+        noise_m=0.005,
+        depth_noise_m=0.014,
+        depth_along_sight=True,
+        spread_factors=(1, 1.5),
+        grasps=True,
+        # As printed by tools/calibrate_uncertainty.py.
+        error_model=ErrorModel(
+            base_mm=2.91, spread=0.22, smallness=0.27, occlusion=0.38, ambiguity=0.08, revision=0.18
+        ),
     ),
-    thresholds=_BUILTIN_V1.thresholds,
+    thresholds={
+        "min_size_px": 24,
+        "max_outside": 0.2,
+        "min_sharpness": 0.1,
+        "min_confidence": 0.4,
+        "min_joint_confidence": 0.02,
+        "max_reprojection_error": 8,
+        "max_uncertainty_mm": 11.4,
+    },
 )
 CALIBRATIONS = {None: UNCALIBRATED, "builtin": BUILTIN.calibration, "openpose": OPENPOSE.calibration}
 

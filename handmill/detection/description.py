@@ -24,6 +24,21 @@ _GENERAL_THRESHOLDS = {
 }
 
 
+class ErrorModel(Section):
+    """The expected 3D error as a product: `base_mm`, times each cue to the power of its field.
+
+    The cues are the widest `spread` of a joint, the hand's `smallness` in pixels, the `occlusion` of its
+    fingertips, the `ambiguity` of the fit's depth, and its `revision` by the neighbouring frames.
+    """
+
+    base_mm: PositiveFloat = 1.0
+    spread: float = 0.0
+    smallness: float = 0.0
+    occlusion: float = 0.0
+    ambiguity: float = 0.0
+    revision: float = 0.0
+
+
 class Calibration(Section):
     """Where a detector puts the joints. Noise is along one axis, on an average hand, at confidence one.
 
@@ -33,6 +48,9 @@ class Calibration(Section):
     Keypoints that match a hand closely gain weight, up to `greatest_trust` times. That does not suit a
     network, whose points look like a hand even when they are wrong. A network that sees only a crop gives
     its depth along the line of sight, not along the camera's axis.
+
+    Where a hand has its own spread, the noise is that times `spread_factors`: in the picture, and in depth.
+    With `grasps`, the prior also knows hands that hold something.
     """
 
     offset_m: Annotated[tuple[float, ...], Field(min_length=21, max_length=21)] = (0.0,) * 21
@@ -40,6 +58,9 @@ class Calibration(Section):
     depth_noise_m: PositiveFloat = 0.012
     greatest_trust: float = Field(1.0, ge=1)
     depth_along_sight: bool = False
+    spread_factors: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
+    grasps: bool = False
+    error_model: ErrorModel | None = None
 
     def points(self, joints: Float[np.ndarray, "hands 21 3"]) -> Float[np.ndarray, "hands 21 3"]:
         """Where a faultless detector of this kind would see these joints."""

@@ -56,6 +56,13 @@ class Hand:
             raise ValueError(f"is_left must be True or False, not {self.is_left!r}")
         object.__setattr__(self, "is_left", bool(self.is_left))
 
+    def optional_arrays(self) -> dict[str, np.ndarray]:
+        """By name, with NaN for those that the detector does not give."""
+        return {
+            name: np.full(shape, np.nan) if getattr(self, name) is None else getattr(self, name)
+            for name, shape in _OPTIONAL.items()
+        }
+
 
 def _check_chances(name: str, chances: np.ndarray) -> None:
     if not 0 <= chances.min() <= chances.max() <= 1:

@@ -25,6 +25,9 @@ def fit(
     timestamp: ArrayLike | None = None,
     depth: ArrayLike | None = None,
     world: ArrayLike | None = None,
+    spread: ArrayLike | None = None,
+    visibility: ArrayLike | None = None,
+    left_probability: ArrayLike | None = None,
     detector: str | Calibration | None = None,
     model: HandModel | Path | str | None = None,
     device: str = "cpu",
@@ -46,6 +49,10 @@ def fit(
         timestamp: (N,) seconds, with which a track also moves smoothly.
         depth: (N, 21), the detector's guess of each joint's distance behind the wrist, in pixels.
         world: (N, 21, 3), its guess of the joints along the frame's axes. NaN rows mean no guess.
+        spread: (N, 21, 2), its standard deviation of each joint in pixels: along an axis of the frame,
+            then in depth. Where it is NaN, the detector's usual noise applies.
+        visibility: (N, 21), its chance that each joint shows, for the detector's error model.
+        left_probability: (N,), its chance of a left hand. Doubt about the side raises `uncertainty_mm`.
         detector: "builtin", "openpose" or a `Calibration`, to allow for where that detector puts its points.
         model: the path of MANO or a loaded model; by default the open hand.
         device: "cpu", "cuda" or "cuda:N".
@@ -59,7 +66,9 @@ def fit(
     if calibration is None:
         raise UsageError(f"detector must be 'builtin', 'openpose', a Calibration or None, not {detector!r}")
     optional = {"confidence": confidence, "track_id": track_id, "timestamp": timestamp}
-    hands = read_hands(keypoints, joints_3d, is_left, K, image_size, depth=depth, world=world, **optional)
+    optional |= {"depth": depth, "world": world, "spread": spread}
+    optional |= {"visibility": visibility, "left_probability": left_probability}
+    hands = read_hands(keypoints, joints_3d, is_left, K, image_size, **optional)
     model = model if isinstance(model, HandModel) else load_model(None if model is None else Path(model))
     from handmill.fitting.batches import fit_hands  # loads Numba
 

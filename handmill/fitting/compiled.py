@@ -61,7 +61,7 @@ class CompiledSolver:
 
 @lru_cache(maxsize=16)
 def make_solver(model: HandModel, detector: Calibration, device: str) -> CompiledSolver:
-    prior = pose_prior(model)
+    prior = pose_prior(model, detector.grasps)
     components = np.empty(len(prior.means), COMPONENT)
     components["mean"], components["precision"] = prior.means, prior.precisions[:, *np.tril_indices(30)]
     rig = pack(rest_joints(model), palm_centre(model), finger_axes(model), np.array(detector.offset_m), prior)

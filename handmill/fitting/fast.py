@@ -8,16 +8,16 @@ from jaxtyping import Float, Int
 from handmill.detection.description import Calibration
 from handmill.fitting.compiled import CompiledSolver, make_solver
 from handmill.fitting.framing import RIGID, Framing, Parameters, frame
-from handmill.fitting.hands import Hands
-from handmill.fitting.hypotheses import consensus, find_hypotheses, uncertainty_mm
+from handmill.fitting.hands import HELD, Hands
+from handmill.fitting.hypotheses import consensus, find_hypotheses
 from handmill.fitting.motion import (
-    HELD,
     Steps,
     has_neighbour,
     nearness_to_held,
     smooth_points,
     weigh_over_time,
 )
+from handmill.fitting.uncertainty import modelled_error_mm, posterior_error_mm, with_side_doubt
 from handmill.hand.model import HandModel
 
 _INDEPENDENT_FRAMES = 2  # a track's frames share their errors, so together they count as at most this many
@@ -57,7 +57,7 @@ class FastSolver:
         framing, targets = frame(hands, self.detector)
         held = np.isfinite(betas).all(axis=1)
         targets["shape"][held], targets["shape_stiffness"][held] = betas[held], RIGID
-        hypotheses = find_hypotheses(self._solver, targets, hands.in_3d, on_track=held)
+        hypotheses = own = find_hypotheses(self._solver, targets, hands.in_3d, on_track=held)
         moving = not hands.in_3d and np.isfinite(step_s).any()
         if moving:
             hypotheses = weigh_over_time(hypotheses, step_s)
@@ -68,7 +68,11 @@ class FastSolver:
         if moving:
             states = self._smoothed(framing, states, targets, hands.confidence, step_s)
         states["betas"][held] = betas[held]
-        return framing.parameters(self.model, states), uncertainty_mm(hypotheses, targets)
+        error_mm = posterior_error_mm(hypotheses, targets)
+        if self.detector.error_model:
+            modelled_mm = modelled_error_mm(self.detector.error_model, hands, own, states, step_s)
+            error_mm = np.where(np.isnan(modelled_mm), error_mm, modelled_mm)
+        return framing.parameters(self.model, states), with_side_doubt(error_mm, hands)
 
     def _smoothed(
         self, framing: Framing, states: np.ndarray, targets: np.ndarray, confidence: np.ndarray, step_s: Steps

@@ -14,7 +14,8 @@ from handmill.fitting.result import Fit
 
 _INPUTS = (
     *("keypoints", "joints_3d", "is_left", "K", "image_size"),
-    *("confidence", "track_id", "timestamp", "depth", "world", "detector"),
+    *("confidence", "track_id", "timestamp", "detector"),
+    *("depth", "world", "spread", "visibility", "left_probability"),
 )
 
 

@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from handmill.detection.description import Calibration
 from handmill.fitting.hands import Hands, centre_of
 from handmill.fitting.kernels.records import TARGET
+from handmill.fitting.noise import noise_m
 from handmill.hand.hinges import finger_axes, palm_centre, pose_from_angles, rest_joints
 from handmill.hand.model import HandModel
 
@@ -105,14 +106,15 @@ def _frame_keypoints(hands: Hands, detector: Calibration, targets: np.ndarray) -
     points = rays[..., :2] / np.where(present, rays[..., 2], np.inf)[..., None]
     perspective = _spread(points, present) / _TYPICAL_SPREAD_M
     targets["points"][..., :2], targets["perspective"] = points / perspective[:, None, None], perspective
-    targets["weights"] = hands.confidence / detector.noise_m**2
+    variance = noise_m(hands, detector) ** 2
+    targets["weights"] = hands.confidence / variance[..., 0]
     depth = _depth_hint(hands, present)
     if not detector.depth_along_sight:
         forward = camera_from_view.as_matrix()[:, 2]
         depth = (depth - np.vecdot(targets["points"][..., :2], forward[:, None, :2])) / forward[:, 2:]
     known = np.isfinite(depth) & present
     targets["points"][..., 2] = np.where(known, depth, 0)
-    targets["depth_weights"] = np.minimum(hands.confidence, 1) * known / detector.depth_noise_m**2
+    targets["depth_weights"] = np.minimum(hands.confidence, 1) * known / variance[..., 1]
     return Framing(camera_from_view, np.zeros_like(aim), perspective, hands.is_left)
 
 

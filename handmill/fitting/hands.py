@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 from handmill.errors import UsageError
 from handmill.hand.camera import default_intrinsics
 
+HELD = 10.0  # from this confidence on, a joint is a correction
+
 _FEWEST_JOINTS = 6
 _THINNEST = 0.02  # the ratio of a hand's width to its length in the picture; below it, the joints are a line
 # The joints' root mean square distance from their centre lies within these limits.
@@ -30,6 +32,9 @@ class Hands:
     timestamp: Float[np.ndarray, " hands"]
     depth: Float[np.ndarray, "hands 21"]
     world: Float[np.ndarray, "hands 21 3"]
+    spread: Float[np.ndarray, "hands 21 2"]
+    visibility: Float[np.ndarray, "hands 21"]
+    left_probability: Float[np.ndarray, " hands"]
 
     def __len__(self) -> int:
         return len(self.points)
@@ -67,6 +72,11 @@ def read_hands(
     count = len(points)
     absent: dict[str, ArrayLike] = {"confidence": np.ones(21), "track_id": -1, "timestamp": np.nan}
     absent |= {"depth": np.full(21, np.nan), "world": np.full((21, 3), np.nan)}
+    absent |= {
+        "spread": np.full((21, 2), np.nan),
+        "visibility": np.full(21, np.nan),
+        "left_probability": np.nan,
+    }
     columns = {
         key: _rows(key, default if (given := optional.get(key)) is None else given, count, np.shape(default))
         for key, default in absent.items()
@@ -93,6 +103,9 @@ def cleaned(hands: Hands) -> Hands:
         timestamp=hands.timestamp.astype(float),
         depth=hands.depth.astype(float),
         world=hands.world.astype(float),
+        spread=hands.spread.astype(float),
+        visibility=hands.visibility.astype(float).clip(0, 1),
+        left_probability=hands.left_probability.astype(float).clip(0, 1),
     )
 
 

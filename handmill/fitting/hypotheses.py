@@ -98,28 +98,13 @@ def consensus(
     scale = hypotheses.mean(hypotheses.solutions["scale"])[:, None]
     final["points"][..., 2], start["shift"][..., 2] = hypotheses.mean(hypotheses.depths) * scale, 0
     final["depth_weights"], final["pose_stiffness"] = (_CONSENSUS_M * scale) ** -2, _CONSENSUS_PRIOR
-    final["weights"] *= (_USUAL_MISFIT / np.maximum(_joint_misfit(hypotheses, targets), 1e-6)).clip(
+    final["weights"] *= (_USUAL_MISFIT / np.maximum(joint_misfit(hypotheses, targets), 1e-6)).clip(
         1, greatest_trust
     )[:, None]
     return solver.descend(start, final, np.full(start.shape, solver.prior.broad), _CONSENSUS_STEPS)[:, 0]
 
 
-def uncertainty_mm(hypotheses: Hypotheses, targets: np.ndarray) -> Float[np.ndarray, " hands"]:
-    """The expected mean joint error after alignment: between the minima, and within them.
-
-    The constants are a regression on noisy, incomplete and detected keypoints of hands with known joints.
-    """
-    depths, solutions = hypotheses.depths, hypotheses.solutions
-    apart_mm = 1000 * (depths - hypotheses.mean(depths)[:, None])
-    between = hypotheses.mean(np.vecdot(apart_mm, apart_mm)) / depths.shape[-1]
-    flatness = np.exp(0.6 * (10 - hypotheses.mean(np.log(solutions["curvature"]))))
-    strain = 0.185 * _joint_misfit(hypotheses, targets) + 0.032 * hypotheses.mean(
-        solutions["cost"] - solutions["misfit"]
-    )
-    return np.sqrt(0.13 * between + 34 * flatness * (1 + strain))
-
-
-def _joint_misfit(hypotheses: Hypotheses, targets: np.ndarray) -> Float[np.ndarray, " hands"]:
+def joint_misfit(hypotheses: Hypotheses, targets: np.ndarray) -> Float[np.ndarray, " hands"]:
     return hypotheses.mean(hypotheses.solutions["misfit"]) / np.count_nonzero(targets["weights"], axis=1)
 
 

@@ -9,12 +9,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numba import njit
 
+from handmill.fitting.hands import HELD
 from handmill.fitting.hypotheses import Hypotheses
 from handmill.fitting.smoothing import smooth
 
 Steps: TypeAlias = Float[np.ndarray, " hands"]
-
-HELD = 10.0  # from this confidence on, a joint is a correction
 
 _DEPTH_SLACK_M = 0.004  # how far apart in depth two frames' minima lie when nothing moves
 _DEPTH_SPEED_M_S = 0.03

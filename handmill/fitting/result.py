@@ -75,7 +75,7 @@ def described(
     error_mm = _error_mm(hands, detector.points(joints), K)
     in_front = ~has_camera | (joints[..., 2] > 0).all(axis=1)
     valid = in_front & np.isfinite(error_mm + uncertainty_mm)
-    scores = error_mm, uncertainty_mm, _implausibility(model, stored)
+    scores = error_mm, uncertainty_mm, _implausibility(model, stored, detector.grasps)
     return Fit(valid, hands.is_left, *stored, K, joints, project(joints, K), labels, *scores)
 
 
@@ -89,8 +89,10 @@ def _error_mm(hands: Hands, joints: Float[np.ndarray, "hands 21 3"], K: np.ndarr
     return 1000 * np.sqrt(np.vecdot(np.vecdot(error_m, error_m), weights) / weights.sum(axis=1))
 
 
-def _implausibility(model: HandModel, parameters: Parameters) -> np.ndarray:
+def _implausibility(model: HandModel, parameters: Parameters, grasps: bool) -> np.ndarray:
     """The root mean square of the angles and the betas, each in standard deviations of the prior."""
     angles = angles_from_pose(finger_axes(model), parameters.hand_pose)
-    squared = pose_prior(model).squared_distance(angles) + np.vecdot(parameters.betas, parameters.betas)
+    squared = pose_prior(model, grasps).squared_distance(angles) + np.vecdot(
+        parameters.betas, parameters.betas
+    )
     return np.sqrt(squared / (angles.shape[1] + parameters.betas.shape[1]))

@@ -36,9 +36,10 @@ class Tracks:
     step_s: Float[np.ndarray, " rows"]
 
     def voted_sides(self, hands: Hands) -> Bool[np.ndarray, " hands"]:
-        """Each track's majority; its first row breaks a tie."""
-        sides, votes = hands.is_left.copy(), np.where(hands.is_left[self.rows], 2, -2)
-        votes[self.starts] += votes[self.starts] // 2
+        """Each track's majority, in which a doubtful row counts for less. Its first row breaks a tie."""
+        sureness = np.nan_to_num(np.abs(2.0 * hands.left_probability[self.rows] - 1), nan=1).clip(0.01, 1)
+        sides, votes = hands.is_left.copy(), np.where(hands.is_left[self.rows], sureness, -sureness)
+        votes[self.starts] *= 1.001
         sides[self.rows] = np.repeat(np.add.reduceat(votes, self.starts) > 0, self.lengths)
         return sides
 

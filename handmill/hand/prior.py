@@ -1,10 +1,10 @@
 """How fingers move together: a mixture of Gaussians over the hinge angles, with joint limits.
 
 It is learnt from MANO's own poses when the model has them, and otherwise from the corpus that
-tools/build_pose_corpus.py writes.
+tools/build_pose_corpus.py writes. Grasps get components of their own, which leave the others as they are.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -19,7 +19,8 @@ CORPUS = Path(__file__).parent / "assets" / "pose_corpus.npz"
 
 LIMIT_SIGMA = 0.05  # radians beyond a joint's limit that cost as much as one standard deviation
 
-_COMPONENTS = 32
+_COMPONENTS, _GRASP_COMPONENTS = 32, 8
+_GRASP_SHARE = 0.3
 _POOLED_POSES = 30  # a component's covariance counts that of all components as this many poses
 _GLOBAL_SHARE = 0.2  # of the whole corpus's covariance, added to each component's: other people differ
 _LEAST_SPREAD = 0.04  # radians
@@ -75,9 +76,23 @@ def pose_corpus(model: HandModel) -> Float[np.ndarray, "poses 45"]:
 
 
 @lru_cache(maxsize=8)
-def pose_prior(model: HandModel) -> PosePrior:
-    angles = angles_from_pose(finger_axes(model), pose_corpus(model).astype(float))
-    clusters = [angles[members] for members in _cluster(angles)]
+def pose_prior(model: HandModel, grasps: bool = False) -> PosePrior:
+    free = _learn(angles_from_pose(finger_axes(model), pose_corpus(model).astype(float)), _COMPONENTS)
+    if not grasps:
+        return free
+    with np.load(CORPUS) as corpus:
+        held = _learn(corpus["grasps"].astype(float), _GRASP_COMPONENTS)
+    shares = held.weights[:-1] / held.weights[:-1].sum()
+    return replace(
+        free,
+        weights=np.r_[_GRASP_SHARE * shares, (1 - _GRASP_SHARE) * free.weights],
+        means=np.r_[held.means[:-1], free.means],
+        precisions=np.r_[held.precisions[:-1], free.precisions],
+    )
+
+
+def _learn(angles: Float[np.ndarray, "poses 30"], components: int) -> PosePrior:
+    clusters = [angles[members] for members in _cluster(angles, components)]
     means = np.stack([cluster.mean(axis=0) for cluster in clusters])
     scatters = np.stack(
         [(cluster - mean).T @ (cluster - mean) for cluster, mean in zip(clusters, means, strict=True)]
@@ -96,9 +111,9 @@ def pose_prior(model: HandModel) -> PosePrior:
     )
 
 
-def _cluster(angles: Float[np.ndarray, "poses 30"]) -> list[np.ndarray]:
+def _cluster(angles: Float[np.ndarray, "poses 30"], count: int) -> list[np.ndarray]:
     """The members of each k-means cluster. Hinges count by how far they move the finger."""
     points = angles * np.tile([1, 1, 0.3, 0.7, 0.5, 0.35], 5)
-    centres = points[np.linspace(0, len(points) - 1, min(_COMPONENTS, len(points))).astype(int)]
+    centres = points[np.linspace(0, len(points) - 1, min(count, len(points))).astype(int)]
     _, nearest = kmeans2(points, centres, iter=20, minit="matrix")
     return [np.flatnonzero(nearest == index) for index in np.unique(nearest)]

@@ -7,7 +7,7 @@ from handmill.storage.ledger import Batch
 
 # Raise one when the same settings come to give other rows. Stored rows stay until a user asks to upgrade.
 DETECT = 1
-FIT = 1
+FIT = 2
 FILTER = 1
 
 

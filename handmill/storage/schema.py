@@ -27,12 +27,19 @@ _PLACE = {
 _SEEN = {
     "keypoints": floats(21, 2),
     "confidence": floats(21),
+    "visibility": floats(21),
     "K": floats(3, 3),
     "image": pa.struct({"bytes": pa.binary(), "path": pa.string()}),
     "crop": floats(2, 3),
     "origin": pa.string(),
 }
-_HINTS = {"detected_left": pa.bool_(), "depth": floats(21), "world": floats(21, 3)}
+_HINTS = {
+    "detected_left": pa.bool_(),
+    "left_probability": pa.float32(),
+    "depth": floats(21),
+    "world": floats(21, 3),
+    "spread": floats(21, 2),
+}
 PARAMETERS = {
     "global_orient": floats(3),
     "hand_pose": floats(45),

@@ -56,5 +56,6 @@ def test_outside_is_measured_from_the_frames_edge_in_hand_sizes():
 def test_sharpness_tells_blur_from_darkness(data, streak):
     bgr = read_photo(min((data / "photos" / "ge2019").rglob("*.jpg"))).bgr
     crop = crops.crop_around(np.array([[30, 30], [226, 226]]), bgr)
-    assert sharpness(crops.cut(bgr // 4, crop)) > 1.5 * DEFAULTS["min_sharpness"]
-    assert sharpness(crops.cut(cv2.GaussianBlur(bgr, streak, 0), crop)) < DEFAULTS["min_sharpness"]
+    limit = OPENPOSE.thresholds["min_sharpness"]
+    assert sharpness(crops.cut(bgr // 4, crop)) > 1.5 * limit
+    assert sharpness(crops.cut(cv2.GaussianBlur(bgr, streak, 0), crop)) < limit

@@ -113,7 +113,10 @@ def test_a_hopeless_hand_is_invalid_and_spoils_no_other(bad):
 
 
 @given(
-    st.integers(0, 2**32), st.sampled_from(["keypoints", "confidence", "depth", "world", "K", "timestamp"])
+    st.integers(0, 2**32),
+    st.sampled_from(
+        ["keypoints", "confidence", "depth", "world", "spread", "left_probability", "K", "timestamp"]
+    ),
 )
 def test_wild_numbers_in_one_track_give_no_error_and_leave_the_rest_alone(seed, name):
     random = np.random.default_rng(seed)
@@ -122,6 +125,8 @@ def test_wild_numbers_in_one_track_give_no_error_and_leave_the_rest_alone(seed, 
         "confidence": np.ones((12, 21)),
         "depth": np.full((12, 21), np.nan),
         "world": np.full((12, 21, 3), np.nan),
+        "spread": np.full((12, 21, 2), np.nan),
+        "left_probability": np.full(12, np.nan),
         "K": np.tile(K.astype(float), (12, 1, 1)),
         "timestamp": np.arange(12) / 30,
     }

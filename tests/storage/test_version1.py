@@ -6,6 +6,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -17,6 +18,7 @@ from handmill.sharing.export import export
 from handmill.sharing.restore import restore
 from handmill.sharing.verify import repair, verify
 from handmill.storage.dataset import Dataset
+from handmill.storage.schema import to_numpy
 from tests.collecting import collect, killed_after
 from tests.flows.runs import samples
 from tests.sharing.building import files_holding
@@ -58,12 +60,27 @@ def test_it_grows_with_its_own_settings_and_loses_its_paths(old, clips):
     assert Dataset.open(old).info.format_version == 2 and not list(verify(Dataset.open(old)))
 
 
+def test_new_rows_have_visibility_and_old_ones_stay_even_when_fitted_again(old, clips):
+    count = len(samples(old))
+    collect([clips / "left.mp4"], old)
+    visibility = to_numpy(samples(old), "visibility")
+    assert np.isnan(visibility[-count:]).all() and (visibility[:-count].mean(axis=1) > 0.5).all()
+    assert has_its_rows(old)
+    collect([clips / "left.mp4"], old, upgrade=True)
+    assert {stage.version for batch in Dataset.open(old).ledger.batches for stage in batch.stages} == {2}
+    for name in ("joints_3d", "uncertainty_mm", "implausibility"):
+        np.testing.assert_allclose(
+            to_numpy(samples(old), name)[-count:], to_numpy(samples(V1 / "dataset"), name), 1e-3, 1e-4
+        )
+
+
 def test_a_kill_at_any_step_of_the_migration_loses_nothing(old, tmp_path):
     for survived in itertools.count():
         folder = shutil.copytree(old, tmp_path / str(survived))
         with killed_after(survived) as stopped, Dataset.edit(folder):
             pass
-        assert samples(folder).drop(["source_uri"]).equals(samples(old).drop(["source_uri"]))
+        rows = samples(old).drop(["source_uri"])
+        assert samples(folder).select(rows.column_names).equals(rows)
         assert {finding.fault for finding in verify(Dataset.open(folder))} <= {"unfinished"}
         repair(folder)
         assert has_its_rows(folder) and not files_holding(folder, "private-name")
