@@ -15,7 +15,16 @@ from pydantic import (
 )
 
 from handmill.network.settings import Training
-from handmill.settings import Curating, Detecting, Downloading, Rerunning, Running, Section, Settings
+from handmill.settings import (
+    Curating,
+    Detecting,
+    Downloading,
+    Rerunning,
+    Running,
+    Section,
+    Settings,
+    Splitting,
+)
 
 S = TypeVar("S", bound=Section)
 _UNITS = {"px": "(px)", "mm": "(mm)", "s": "(s)"}
@@ -88,6 +97,7 @@ _CollectFields: Any = create_model(
     detection=_group("Detection", *Detecting.model_fields),
     fit=_group("Fit", "solver", "model", "stages"),
     filters=_group("Filters", *Curating.model_fields),
+    splits=_group("Splits", *Splitting.model_fields),
     downloads=_group("Downloads", *Downloading.model_fields),
     rerun=_group("Rerun", *Rerunning.model_fields),
     run=_group("Run", *Running.model_fields),
