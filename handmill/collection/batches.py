@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, dropwhile
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +35,11 @@ class Pending(Draft):
     stages: list[Stage] = field(default_factory=list)
     made_by: list[str] = field(default_factory=list)
 
+    @property
+    def refits(self) -> bool:
+        """If so, all that followed from an earlier fit goes."""
+        return any(isinstance(stage, FitHands) for stage in self.stages)
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -46,24 +51,20 @@ class Recipe:
 
     def apply(self, pending: Pending) -> bool:
         """Set the stages that the batch lacks, and its filter. Returns whether there is any to run."""
-        batch, wanted = pending.batch, self._stages(pending.batch)
-        before = [each for each in batch.stages if each.name != "fit" or _is_detected(batch)]
-        done = 0
-        while done < min(len(wanted), len(before)) and self._stands(before[done], wanted[done]):
-            done += 1
-        pending.stages = wanted[done:]
-        if pending.stages:
-            batch.stages = [
-                *batch.stages[: done + len(batch.stages) - len(before)],
-                *(s.provenance for s in pending.stages),
-            ]
+        batch = pending.batch
+        ran = {stage.name: stage for stage in batch.stages}
+        pending.stages = list(
+            dropwhile(lambda each: self._stands(ran.get(each.name), each), self._stages(batch))
+        )
+        standing = {} if pending.refits else ran
+        batch.stages = list((standing | {stage.name: stage.provenance for stage in pending.stages}).values())
         stage = self._filter(batch)
         if is_new := batch.origin == "collect" and not self._stands(batch.filtered_with, stage):
             batch.filtered_with = stage.provenance
         return bool(batch.found) and (is_new or bool(pending.stages))
 
     def _stages(self, batch: Batch) -> list[Stage]:
-        if not (batch.detector and _is_detected(batch)):
+        if not batch.detector or batch.origin not in ("collect", "predict"):  # the others come fitted
             return list(self.added)
         needs = self.settings.model_dump(include={"solver", "model", "device"})
         return [FitHands(calibration=batch.detector.calibration, **needs), *self.added]
@@ -74,18 +75,13 @@ class Recipe:
         return Filter(thresholds=thresholds, **cap)
 
     def _stands(self, then: Provenance | None, stage: Stage) -> bool:
-        """A newer version replaces stored work only on request. So does a setting that it has gained."""
+        """A newer version, or a setting that the stage has gained, replaces stored work only on request."""
         now = stage.provenance
-        if then is None or then.name != now.name:
+        if then is None:
             return False
         if then.version != now.version and (self.settings.upgrade or now.name in self.renewed):
             return False
         return all(now.settings.get(name) == value for name, value in then.settings.items())
-
-
-def _is_detected(batch: Batch) -> bool:
-    """Annotated and restored hands come with their fit."""
-    return batch.origin in ("collect", "predict")
 
 
 def run_stages(workspace: Workspace, given: Pending) -> Pending:
@@ -99,7 +95,7 @@ def run_stages(workspace: Workspace, given: Pending) -> Pending:
 
     def staged(table: pa.Table) -> pa.Table:
         workspace.check()
-        if isinstance(pending.stages[0], FitHands):  # all later columns followed from the earlier fit
+        if pending.refits:
             table = to_table(DETECTIONS, {}, base=table)
         for stage in pending.stages:
             table = _checked(stage, table)
@@ -107,7 +103,7 @@ def run_stages(workspace: Workspace, given: Pending) -> Pending:
 
     stored = (table.filter(is_own) for name in files for table in stream_tables(folder, name))
     first = next(tables := map(staged, _whole_tracks(stored)))
-    pending.write(folder, "hands", first.schema, chain([first], tables))
+    pending.write(folder, "hands", first.schema, pending.labelled(first.schema, chain([first], tables)))
     seconds = batch.seconds["fit"] = time.perf_counter() - started
     names = " and ".join(stage.name for stage in pending.stages)
     log.info(

@@ -47,25 +47,24 @@ def filter_batch(dataset: Dataset, given: D) -> D:
     if batch.has_evicted_rows:
         _prune(dataset, draft)
     batch.reviews_digest = (review := review_of(batch.source_ids, reviews)).digest
-    if "hands" in batch.files and (stored is None or _basis(stored) != _basis(batch)):
-        draft.write(folder, "outcomes", OUTCOMES, [_outcomes(dataset, draft, review)])
-        batch.seconds["filter"] = time.perf_counter() - started
+    is_stale = "hands" in batch.files and (stored is None or _basis(stored) != _basis(batch))
+    outcomes = _outcomes(dataset, draft, review) if is_stale else None
     for source in batch.sources:
         if source.kept:
             source.split = source.split or dataset.ledger.assign_split(source)
+    if outcomes:
+        draft.write(folder, "outcomes", OUTCOMES, draft.labelled(OUTCOMES, [outcomes]))
+        batch.seconds["filter"] = time.perf_counter() - started
     return draft
 
 
 def write_batch(dataset: Dataset, draft: Draft) -> None:
     """Write the shard of a filtered draft, and enter it in place of any earlier rows of its sources."""
     ledger, batch = dataset.ledger, draft.batch
-    if ledger.batch(batch.number) or not any(
-        each and each.found for each in map(ledger.get, batch.source_ids)
-    ):
+    earlier = filter(None, map(ledger.get, batch.source_ids))
+    if ledger.batch(batch.number) or not any(source.found for source in earlier):
         return _write(dataset, draft)
-    with reviews_lock(
-        dataset.folder
-    ):  # a verdict on the earlier rows must not come too late to move with them
+    with reviews_lock(dataset.folder):  # no verdict on the earlier rows may come too late to move with them
         is_current = digest_now(dataset.folder, batch) == batch.reviews_digest
         _write(dataset, draft if is_current else filter_batch(dataset, draft))
 
@@ -73,13 +72,17 @@ def write_batch(dataset: Dataset, draft: Draft) -> None:
 def _write(dataset: Dataset, draft: Draft) -> None:
     batch, folder = draft.batch, dataset.folder
     stored, schema = dataset.ledger.batch(batch.number), _shard_schema(dataset, draft)
+    is_renamed, has_moved = (_differ(stored, batch, name) for name in ("uri", "split"))
     if not any(source.kept for source in batch.sources):
         draft.drop("samples")
     elif "outcomes" in draft.staged:
-        draft.write(folder, "samples", schema, _labelled(batch, schema, _kept_hands(dataset, draft)))
-    elif batch.shard_columns != schema.names or (stored and _names(stored) != _names(batch)):
-        rows = stream_tables(folder, draft.checked(folder, "samples"))
-        draft.write(folder, "samples", schema, _labelled(batch, schema, rows))
+        draft.write(folder, "samples", schema, draft.labelled(schema, _kept_hands(dataset, draft)))
+    elif batch.shard_columns != schema.names or is_renamed or has_moved:
+        draft.relabel(folder, "samples", schema)
+    if (is_renamed or has_moved) and "outcomes" in batch.files.keys() - draft.staged.keys():
+        draft.relabel(folder, "outcomes")
+    if is_renamed and "hands" in batch.files:
+        draft.relabel(folder, "hands")
     batch.shard_columns = schema.names
     draft.commit(folder, dataset.ledger)
     for source_id in read_reviews(folder, batch.source_ids):
@@ -126,8 +129,12 @@ def _basis(batch: Batch) -> object:
     )
 
 
-def _names(batch: Batch) -> dict[str, tuple[str, str | None]]:
-    return {source.id: (source.uri, source.split) for source in batch.sources if source.kept}
+def _differ(stored: Batch | None, batch: Batch, name: str) -> bool:
+    """Whether a source with hands has another value of that field than it had."""
+    then = {source.id: getattr(source, name) for source in stored.sources} if stored else {}
+    return any(
+        then[each.id] != getattr(each, name) for each in batch.sources if each.found and each.id in then
+    )
 
 
 def _prune(dataset: Dataset, draft: Draft) -> None:
@@ -145,11 +152,8 @@ def _prune(dataset: Dataset, draft: Draft) -> None:
 def _outcomes(dataset: Dataset, draft: Draft, review: Review) -> pa.Table:
     """Judge every hand, and count the result into its source's record."""
     stage = Filter(**draft.batch.filtered_with.settings) if draft.batch.filtered_with else Filter()
-    hands = stage(
-        corrected(
-            read_table(dataset.folder, draft.checked(dataset.folder, "hands"), _JUDGED), review.corrections
-        )
-    )
+    stored = read_table(dataset.folder, draft.checked(dataset.folder, "hands"), _JUDGED)
+    hands = stage(corrected(stored, review.corrections))
     verdicts = pa.array(map(review.verdicts.get, hands["sample_id"].to_pylist()), pa.string())
     reasons = to_codes(hands["reason"], REASON_CODES)
     sources, spans = {source.id: source for source in draft.batch.sources}, list(runs_of(hands, "source_id"))
@@ -162,11 +166,8 @@ def _outcomes(dataset: Dataset, draft: Draft, review: Review) -> pa.Table:
         source.found, source.kept = stop - start, counts[None]
         source.dropped = {reason: counts[reason] for reason in REASONS if counts[reason]}
     draft.batch.filtered_with = stage.provenance
-    return to_table(
-        OUTCOMES,
-        {"reason": np.array(REASON_CODES, object)[reasons], "verdict": verdicts, "kept": causes == 0},
-        base=hands,
-    )
+    named = np.array(REASON_CODES, object)[reasons]
+    return to_table(OUTCOMES, {"reason": named, "verdict": verdicts, "kept": causes == 0}, base=hands)
 
 
 def _kept_hands(dataset: Dataset, draft: Draft) -> Iterator[pa.Table]:
@@ -176,17 +177,9 @@ def _kept_hands(dataset: Dataset, draft: Draft) -> Iterator[pa.Table]:
     for stored in take_rows(folder, draft.file("hands"), rows.tolist()):
         hands = corrected(stored, corrections)
         if "vertices" not in hands.column_names:  # a network's are stored, having no exact parameters
-            hands = to_table(
-                extended(hands.schema, MESH), {"vertices": label_vertices(dataset.model, hands)}, hands
-            )
+            meshes = {"vertices": label_vertices(dataset.model, hands)}
+            hands = to_table(extended(hands.schema, MESH), meshes, base=hands)
         yield hands
-
-
-def _labelled(batch: Batch, schema: pa.Schema, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    names = _names(batch)
-    for table in tables:
-        uris, splits = zip(*(names[each] for each in table["source_id"].to_pylist()), strict=True)
-        yield to_table(schema, {"source_uri": uris, "split": splits}, base=table)
 
 
 def _added_columns(batches: Iterable[Batch]) -> dict[str, Batch]:

@@ -25,6 +25,7 @@ class Identities:
     def __init__(self, ledger: Ledger, settings: Settings) -> None:
         self._ledger, self._settings = ledger, settings
         self.amended: dict[str, dict[str, Any]] = defaultdict(dict)
+        self._listed: set[str] = set()
         self._by_content: dict[str, SourceRecord] = {}
         self._by_path: dict[str | None, list[str]] = defaultdict(list)
         self._folder_groups: dict[str | None, str] = {}
@@ -36,10 +37,10 @@ class Identities:
             if record.kind == "link" and record.is_detected:
                 self._apply_licence(record)
 
-    def resolve(self, sources: Sequence[Source], earlier_ids: Iterable[str]) -> list[Source]:
+    def resolve(self, sources: Sequence[Source]) -> list[Source]:
         """The sources under their stored ids, with their groups and splits, and the originals of copies."""
-        listed = {*earlier_ids, *(source.id for source in sources)}
-        known = [each for source in sources for each in self._recognised(source, listed)]
+        self._listed.update(source.id for source in sources)
+        known = [each for source in sources for each in self._recognised(source)]
         for source in known:  # a folder that has moved keeps its group, for its new photos too
             record = self._ledger.get(source.id)
             if source.folder_group and record and (record.group or "").startswith(_FOLDER):
@@ -83,15 +84,15 @@ class Identities:
             cause = "its licence is not Creative Commons" if is_barred else None
             self.amended[record.id] |= {"state": "excluded" if is_barred else "done", "cause": cause}
 
-    def _recognised(self, source: Source, listed: set[str]) -> Iterator[Source]:
+    def _recognised(self, source: Source) -> Iterator[Source]:
         """A copy of a stored source's bytes stands for that source too, so that new settings reach it."""
         record = self._ledger.get(source.id)
         original = record if record and record.is_detected else self._original(source, record)
         if original is None:
             yield source
             return
-        is_free = original is record or original.id not in listed
-        listed.add(original.id)
+        is_free = original is record or original.id not in self._listed
+        self._listed.add(original.id)
         place = self._place_of(original, source) if source.kind in _FILES else None
         has_moved = source.kind in _FILES and is_free and (place is None or original.state == "replaced")
         if has_moved or (place == Path(source.uri) and original.state == "replaced"):

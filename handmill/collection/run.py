@@ -97,9 +97,7 @@ class Run:
             log.warning("%s", problem)
         self._enqueue(self._worklist.jobs(request.plan.sources))
         log.info("%d of %d sources need work.", self.progress.sources_to_do, len(request.plan.sources))
-        log.info(
-            "New sources get these settings: %s.", settings_text(dataset.info.settings) or "the defaults"
-        )
+        log.info("Settings for new sources: %s.", settings_text(dataset.info.settings) or "the defaults")
 
     def outdated_batches(self) -> Iterator[Pending]:
         """Those with a source that has changed, or that the settings want fitted or filtered otherwise."""
@@ -196,9 +194,8 @@ class Run:
         batch, amended = pending.batch, self._worklist.identities.amended
         before = batch.sources
         after = [source.model_copy(update=amended.pop(source.id, {})) for source in before]
-        self.dataset.ledger.forget(
-            gone := [each.id for each in after if each.state == "replaced" and not each.found]
-        )
+        gone = {each.id for each in after if each.state == "replaced" and not each.found}
+        self.dataset.ledger.forget(gone)
         batch.sources = [source for source in after if source.id not in gone]
         return batch.sources != before
 
@@ -211,12 +208,8 @@ class Run:
 def _recipe(dataset: Dataset, request: Request, choices: Choices) -> Recipe:
     settings = choices.settings(dataset.info.settings, with_paths=False)
     own = load_stages(settings.stages)
-    stored = {
-        name: kind
-        for batch in dataset.ledger.batches
-        for s in batch.stages
-        for name, kind in s.columns.items()
-    }
+    ran = (stage for batch in dataset.ledger.batches for stage in batch.stages)
+    stored = {name: kind for stage in ran for name, kind in stage.columns.items()}
     for name, kind in (column for stage in own for column in stage.provenance.columns.items()):
         if stored.get(name, kind) != kind:
             raise UsageError(

@@ -41,7 +41,7 @@ class Worklist:
         """Those of the sources that need work, in order, but for those that share other settings."""
         new = [each for each in sources if each.id not in self.listed]
         self._links += [each for each in new if each.kind == "link"]
-        return self._jobs(self.identities.resolve(new, self.listed))
+        return self._jobs(self.identities.resolve(new))
 
     def _jobs(self, sources: Iterable[Source]) -> Iterator[Job]:
         by_settings = defaultdict(list)
@@ -62,7 +62,7 @@ class Worklist:
         self.identities.replace_earlier_versions(self.listed.values())
         copies = [each for each in self._links if self._state_of(each.id) == "duplicate"]
         self._links = []
-        return self._jobs(self.identities.resolve(copies, self.listed))
+        return self._jobs(self.identities.resolve(copies))
 
     def admits(self, identity: str) -> bool:
         """Whether a source with that id or digest may enter. One that was removed must be allowed again."""
@@ -88,11 +88,10 @@ class Worklist:
         return job
 
     def _lacks_video(self, source: Source) -> bool:
-        record, is_asked = self._dataset.ledger.get(source.id), self._choices.chosen.get("keep_videos")
-        return (
-            bool(is_asked and source.kind == "link" and record and record.is_detected)
-            and source.id not in self._kept
-        )
+        record = self._dataset.ledger.get(source.id)
+        is_detected_link = source.kind == "link" and record is not None and record.is_detected
+        is_asked = self._choices.chosen.get("keep_videos") is True
+        return is_asked and is_detected_link and source.id not in self._kept
 
     def _stored(self, source: Source) -> Stored:
         """The source's own settings if it has been detected, and else the dataset's."""

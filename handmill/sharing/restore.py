@@ -108,7 +108,7 @@ class _Restorer:
                     report = Report(_failed(source, found), error=found)
                 else:
                     report = Report(_as_found(source, found), lost=found.lost)
-                    for table in in_parallel(partial(_cropped, schema), found.frames()):
+                    for table in in_parallel(partial(_cropped, report.source.uri, schema), found.frames()):
                         report.source.found += len(table)
                         yield table
                     self._note_lost(report)
@@ -141,11 +141,12 @@ def _failed(source: SourceRecord, error: SourceError) -> SourceRecord:
     return source.model_copy(update=counts | {"state": state, "cause": str(error)})
 
 
-def _cropped(schema: pa.Schema, labelled: tuple[Frame, pa.Table]) -> pa.Table:
+def _cropped(uri: str, schema: pa.Schema, labelled: tuple[Frame, pa.Table]) -> pa.Table:
     """A frame's rows for the hands file."""
     frame, hands = labelled
     pictures, count = [crops.cut(frame.bgr, crop) for crop in to_numpy(hands, "crop")], len(hands)
     columns = {
+        "source_uri": [uri] * count,
         "image": list(map(crops.encode, pictures)),
         "sharpness": list(map(sharpness, pictures)),
         "valid": [True] * count,

@@ -62,6 +62,7 @@ def detection_rows(
         yield {
             "sample_id": f"{source.id}-{frame.index:06d}-{rank}",
             "source_id": source.id,
+            "source_uri": source.uri,
             "frame_index": frame.index,
             "timestamp": frame.timestamp,
             "width": width,

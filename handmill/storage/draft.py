@@ -5,7 +5,7 @@ move into place, which the next writer finishes if this one cannot.
 """
 
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -15,7 +15,8 @@ from handmill.errors import DamageError
 from handmill.storage.folder import Folder
 from handmill.storage.layout import PARTS
 from handmill.storage.ledger import FORMAT_VERSION, KINDS, Batch, Kind, Ledger, StoredFile
-from handmill.storage.tables import ROW_GROUP, write_tables
+from handmill.storage.schema import to_table
+from handmill.storage.tables import ROW_GROUP, read_schema, stream_tables, write_tables
 
 DRAFTS = f"{PARTS}/drafts"
 _OUTCOME_ROW_GROUP = 1 << 16
@@ -55,6 +56,21 @@ class Draft:
         write_tables(folder, name, schema, tables, _OUTCOME_ROW_GROUP if kind == "outcomes" else ROW_GROUP)
         self.staged[kind] = name
         self.batch.files[kind] = StoredFile.of(folder, name)
+
+    def relabel(self, folder: Folder, kind: Kind, schema: pa.Schema | None = None) -> None:
+        """Write a file again with the same rows, under its sources' present names and splits."""
+        name = self.checked(folder, kind)
+        schema = schema or read_schema(folder, name)
+        self.write(folder, kind, schema, self.labelled(schema, stream_tables(folder, name)))
+
+    def labelled(self, schema: pa.Schema, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        uris = {source.id: source.uri for source in self.batch.sources}
+        splits = {source.id: source.split for source in self.batch.sources}
+        for table in tables:
+            ids = table["source_id"].to_pylist()
+            yield to_table(
+                schema, {"source_uri": list(map(uris.get, ids)), "split": list(map(splits.get, ids))}, table
+            )
 
     def drop(self, *kinds: Kind) -> None:
         for kind in kinds:

@@ -15,8 +15,10 @@ def floats(*shape: int) -> pa.DataType:
     return pa.list_(floats(*shape[1:]), shape[0]) if shape else pa.float32()
 
 
-_IDS = {"sample_id": pa.string(), "source_id": pa.string()}
-_PLACE = {
+_IDENTITY = {
+    "sample_id": pa.string(),
+    "source_id": pa.string(),
+    "source_uri": pa.string(),
     "frame_index": pa.int64(),
     "timestamp": pa.float64(),
     "width": pa.int32(),
@@ -54,10 +56,11 @@ SCORES = dict.fromkeys(
     ),
     pa.float32(),
 )
+_SPLIT = {"split": pa.string()}
 _DECODE_IMAGES = {"huggingface": json.dumps({"info": {"features": {"image": {"_type": "Image"}}}})}
 
 # The columns that detection gives, that the fit adds or replaces, and that the filter adds.
-DETECTED = _IDS | _PLACE | _SEEN | _HINTS | {"sharpness": pa.float32()}
+DETECTED = _IDENTITY | _SEEN | _HINTS | {"sharpness": pa.float32()}
 FITTED = {"valid": pa.bool_()} | PARAMETERS | _JOINTS | SCORES
 REASON = {"reason": pa.string()}
 DETECTIONS = pa.schema(DETECTED)
@@ -65,13 +68,12 @@ DETECTIONS = pa.schema(DETECTED)
 HANDS = pa.schema(DETECTED | FITTED)
 # What became of each row of HANDS: the filters' reason to drop it, a person's verdict, and the result.
 OUTCOMES = pa.schema(
-    (_IDS | _PLACE | SCORES)
+    (_IDENTITY | _SPLIT | SCORES)
     | {"origin": pa.string(), "reason": pa.string(), "verdict": pa.string(), "kept": pa.bool_()}
 )
 # The curated shards, to which users' stages add their columns too.
 SAMPLES = pa.schema(
-    (_IDS | {"source_uri": pa.string()} | _PLACE | {"split": pa.string()})
-    | (_SEEN | PARAMETERS | _JOINTS | MESH | SCORES),
+    _IDENTITY | _SPLIT | _SEEN | PARAMETERS | _JOINTS | MESH | SCORES,
     _DECODE_IMAGES,
 )
 

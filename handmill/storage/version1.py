@@ -11,14 +11,15 @@ import pyarrow as pa
 
 from handmill import local_paths
 from handmill.detection.catalogue import read_description
+from handmill.errors import DamageError
 from handmill.media.links import redact
 from handmill.media.own_files import MARK, marked
 from handmill.storage.draft import Draft
 from handmill.storage.folder import Folder
 from handmill.storage.layout import CONTACT_SHEET, PARTS
 from handmill.storage.ledger import FORMAT_VERSION, KINDS, Batch, Kind, Ledger, StoredFile
-from handmill.storage.schema import SAMPLES, to_numpy, to_table
-from handmill.storage.tables import read_schema, stream_tables
+from handmill.storage.schema import SAMPLES, to_numpy
+from handmill.storage.tables import stream_tables
 
 Record = dict[str, Any]
 _PATHS = ("weights", "openpose_json")
@@ -69,7 +70,7 @@ def uncommitted_hands(ledger: Ledger) -> str:
 
 
 def migrate(folder: Folder, ledger: Ledger) -> None:
-    """Rewrite each batch of version 1, with the same rows. Only shards keep a source's name and split."""
+    """Rewrite each batch of version 1, with the same rows under names that give no folder away."""
     if not (old := [batch for batch in ledger.batches if batch.format_version == 1]):
         return
     hands = uncommitted_hands(ledger)
@@ -92,21 +93,12 @@ def migrate(folder: Folder, ledger: Ledger) -> None:
 
 def _migrate_file(folder: Folder, draft: Draft, kind: Kind) -> None:
     """A damaged file keeps its old hash, for `verify` to find. One in mid-change has no hash to go by."""
-    batch, name = draft.batch, draft.batch.file(kind)
-    uris = {source.id: source.uri for source in batch.sources}
-
-    def renamed(table: pa.Table) -> pa.Table:
-        return to_table(schema, {"source_uri": list(map(uris.get, table["source_id"].to_pylist()))}, table)
-
-    with suppress(OSError, pa.ArrowException):
-        if batch.reviews_digest is None or folder.sha256(name) == batch.files[kind].sha256:
-            schema = read_schema(folder, name)
-            if kind == "samples":
-                schema = SAMPLES
-            else:
-                schema = pa.schema(each for each in schema if each.name not in ("source_uri", "split"))
-            return draft.write(folder, kind, schema, map(renamed, stream_tables(folder, name)))
-    batch.files[kind] = StoredFile(sha256=batch.files[kind].sha256, size=0)
+    if draft.batch.reviews_digest is None:
+        draft.sound |= {kind}
+    try:
+        draft.relabel(folder, kind, SAMPLES if kind == "samples" else None)
+    except (DamageError, OSError, pa.ArrowException):
+        draft.batch.files[kind] = StoredFile(sha256=draft.batch.files[kind].sha256, size=0)
 
 
 def _source(source: Record) -> Record:

@@ -62,6 +62,7 @@ def test_a_moved_file_keeps_its_rows_and_takes_its_new_name_and_new_settings(inp
     summary = collect([moved], out)
     assert [change.what for change in summary.changes] == ["now named renamed.mp4"]
     assert column(out, "source_uri") == {"renamed.mp4"} and column(out, "source_id") == {before.id}
+    assert not files_holding(out / "hands", "a.mp4") and not files_holding(out / "outcomes", "a.mp4")
     written = snapshot(out)
     assert collect([moved], out).kept == before.kept and snapshot(out) == written
     [after] = collect([moved], out, fps=15).sources

@@ -51,6 +51,19 @@ class Clashing(Wrist):
     columns = {"split": pa.string()}
 
 
+class Height(handmill.Stage):
+    columns = {"height_m": pa.float32()}
+
+    def __call__(self, hands):
+        return self.with_columns(hands, height_m=to_numpy(hands, "joints_3d")[:, 0, 1])
+
+
+def test_another_stage_leaves_the_values_of_the_first(clips, tmp_path):
+    for stage in (Wrist, Height):
+        collect([clips / "a.mp4"], tmp_path, stages=stage)
+    np.testing.assert_array_equal(to_numpy(samples(tmp_path), "wrist")[:, 1], samples(tmp_path)["height_m"])
+
+
 def test_shards_with_and_without_a_column_read_as_one_table(clips, tmp_path):
     collect([clips / "a.mp4"], out := tmp_path / "out", stages=Wrist)
     collect([clips / "left.mp4"], out, reset="stages")

@@ -5,8 +5,9 @@ from moto.server import ThreadedMotoServer
 from handmill.sharing.export import export
 from handmill.sharing.options import Fetching
 from handmill.sharing.remove import remove
+from handmill.sharing.repair import repair
 from handmill.sharing.restore import restore
-from handmill.sharing.verify import repair, verify
+from handmill.sharing.verify import verify
 from handmill.storage import folder
 from handmill.storage.dataset import Dataset
 
