@@ -9,6 +9,7 @@ from cyclopts import App, Parameter
 
 from handmill.annotation.progress import Progress
 from handmill.annotation.settings import Recording
+from handmill.cli.options import Model
 
 annotate = App(name="annotate", help="Annotate a tenth of a depth sequence, and get all of it in 3D.")
 
@@ -34,6 +35,7 @@ def edit(
     /,
     *,
     out: str = "",
+    model: Model = None,
     port: int | None = None,
     open_browser: Annotated[bool, Parameter(name="--browser")] = True,
 ) -> None:
@@ -55,7 +57,7 @@ def edit(
 
 
 @annotate.command(sort_key=2)
-def solve(project: Path, /, *, out: str = "") -> None:
+def solve(project: Path, /, *, out: str = "", model: Model = None) -> None:
     """Solve all frames from the annotated ones, and write them as a dataset.
 
     Args:

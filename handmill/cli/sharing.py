@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from handmill.cli.options import given
+from handmill.cli.options import Model, given
 from handmill.sharing.options import Fetching, Format
 
 if TYPE_CHECKING:
@@ -21,7 +21,14 @@ _FRAMES_SHOWN = 20
 
 
 def export(
-    dataset: str, /, *, format: Format, out: str, videos: Videos = (), options: Options = None
+    dataset: str,
+    /,
+    *,
+    format: Format,
+    out: str,
+    videos: Videos = (),
+    model: Model = None,
+    options: Options = None,
 ) -> None:
     """Write a dataset's samples in another format.
 
@@ -66,7 +73,9 @@ def restore(labels: str, /, *, out: str, videos: Videos = (), options: Options =
     return 1 if failed else 0
 
 
-def verify(dataset: str, /, *, repair: Annotated[bool, Parameter(negative=())] = False) -> int:
+def verify(
+    dataset: str, /, *, repair: Annotated[bool, Parameter(negative=())] = False, model: Model = None
+) -> int:
     """Name each missing, damaged or foreign file. Exits with 1 if there is one.
 
     Args:
@@ -91,7 +100,9 @@ def verify(dataset: str, /, *, repair: Annotated[bool, Parameter(negative=())] =
     return 0
 
 
-def remove(dataset: str, source: Annotated[str, Parameter(allow_leading_hyphen=True)], /) -> None:
+def remove(
+    dataset: str, source: Annotated[str, Parameter(allow_leading_hyphen=True)], /, *, model: Model = None
+) -> None:
     """Delete every trace of a source and of its duplicates. Later runs skip it, until --allow-removed.
 
     Args:

@@ -4,11 +4,14 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from handmill.cli.options import Model
+
 
 def view(
     dataset: str,
     /,
     *,
+    model: Model = None,
     port: int | None = None,
     open_browser: Annotated[bool, Parameter(name="--browser")] = True,
 ) -> None:

@@ -104,7 +104,8 @@ class Ffmpeg:
                 self._stdin.close()
             status = self._process.wait()
         if status < 0:
-            raise SourceError(f"ffmpeg was killed by signal {-status}, perhaps for lack of memory")
+            why = ", perhaps for lack of memory" if status == -9 else ""
+            raise SourceError(f"ffmpeg was killed by signal {-status}{why}")
         if status == _INTERRUPTED:
             raise SourceError("ffmpeg was interrupted")
         if status and (
