@@ -12,7 +12,7 @@ import pyarrow.dataset
 import pytest
 
 from handmill.annotation.editor import Editor
-from handmill.annotation.inference import propagate, workers
+from handmill.annotation.inference import workers
 from handmill.annotation.inference.evidence import Evidence
 from handmill.annotation.inference.solve import solve
 from handmill.annotation.project import Project
@@ -79,7 +79,7 @@ def test_processes_and_stretches_leave_the_solution_as_it_is(project, truth, mon
     annotate(project, truth)
     evidence = Evidence.of(project)
     whole = solve(evidence)
-    monkeypatch.setattr(propagate, "STRETCH_ROWS", 4)
+    monkeypatch.setattr(workers, "STRETCH_ROWS", 4)
     alone = solve(evidence)
     np.testing.assert_allclose(alone.poses, whole.poses, atol=0.3)
     monkeypatch.setattr(workers, "_ROWS_A_PROCESS", 1)

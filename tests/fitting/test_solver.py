@@ -13,6 +13,7 @@ from handmill.fitting.smoothing import smooth
 from handmill.fitting.solver.descent import PRIOR_WEIGHT, descend, joint_variances, linearise
 from handmill.fitting.solver.residuals import make_rows, position_term, reprojection_term
 from handmill.fitting.solver.rig import Rig, Shape, stepped
+from handmill.fitting.solver.sequence import descend_together
 from handmill.fitting.solver.shape import learn_shape
 from handmill.hand.camera import project
 from handmill.hand.hinges import finger_axes, pose_from_angles
@@ -111,6 +112,17 @@ def test_frames_together_give_the_bone_lengths():
     learnt = learn_shape(MODEL, poses, [[position_term(person.joints(pose), 0.3, 30)] for pose in poses])
     mean, found, true = (rig.joints(poses[0]) for rig in (RIG, learnt, person))
     assert mpjpe(found, true) < 0.25 * mpjpe(mean, true)
+
+
+@pytest.mark.parametrize("frames", [1, 2, 9])
+def test_a_frame_without_evidence_follows_its_neighbours_through_a_half_turn(frames):
+    truth = np.tile(random_pose(np.random.default_rng(5)), (frames, 1))
+    truth[:, :3] = Rotation.from_euler("z", np.pi + 0.05 * np.arange(-4, frames - 4)[:, None]).as_rotvec()
+    terms, starts = [[position_term(RIG.joints(pose), 0.3, 100)] for pose in truth], truth.copy()
+    terms[4:5] = [[position_term(np.zeros((21, 3)), np.inf)]] * (frames > 4)
+    starts[:, 3:6] += 4
+    poses = descend_together(RIG, starts, terms, np.r_[np.inf, np.full(frames - 1, 1 / 30)], 6)
+    assert max(mpjpe(RIG.joints(a), RIG.joints(b)) for a, b in zip(poses, truth, strict=True)) < 0.5
 
 
 def test_the_smoother_removes_noise_and_joins_nothing_across_a_cut():

@@ -4,20 +4,18 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
-from jaxtyping import Float
 
 from handmill.annotation.depth.crop import Crop
 from handmill.annotation.depth.similarity import closest_pairs, neighbour_graph
-from handmill.annotation.inference.evidence import STRETCH_ROWS, Evidence
+from handmill.annotation.inference.evidence import Evidence
 from handmill.annotation.inference.recover import FEW_OUTLIERS, recover
 from handmill.annotation.inference.uncertainty import outlier_share
 from handmill.annotation.inference.workers import Workers
 from handmill.annotation.terms.appearance import flowed, patch_term
 from handmill.fitting.solver.descent import descend
 from handmill.fitting.solver.residuals import Term, position_term
-from handmill.fitting.solver.rig import POSE_SIZE, WRIST, Pose, Rig
+from handmill.fitting.solver.rig import POSE_SIZE, WRIST, Pose, Poses, Rig
 
-Poses = Float[np.ndarray, "rows 36"]
 Pairs = list[tuple[int, int]]
 
 _PATCH_SLACK = 3.0  # beside the surface, patches are the weaker evidence
@@ -62,11 +60,8 @@ def transfer(rig: Rig, source: Crop, pose: Pose, target: Crop, surface: Sequence
 
 
 def track(workers: Workers, rig: Rig, poses: Poses) -> Poses:
-    """Mend poses from their neighbours in time, in stretches that overlap by a row at each end."""
-    starts = range(0, len(poses), STRETCH_ROWS)
-    stretches = [(first := max(start - 1, 0), poses[first : start + STRETCH_ROWS + 1]) for start in starts]
-    mended = workers.map("Tracking, and finding lost fingers", _mend, rig, stretches)
-    return np.concatenate([own[bool(index) :][:STRETCH_ROWS] for index, own in enumerate(mended)])
+    """Mend poses from their neighbours in time."""
+    return workers.in_stretches("Tracking, and finding lost fingers", _mend, rig, poses, margin=1)
 
 
 def _mend(evidence: Evidence, rig: Rig, stretch: tuple[int, Poses]) -> Poses:

@@ -10,13 +10,14 @@ from dataclasses import replace
 from functools import lru_cache
 
 import cv2
+import numpy as np
 import psutil
 from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
-from handmill.annotation.inference.evidence import Evidence
+from handmill.annotation.inference.evidence import STRETCH_ROWS, Evidence
 from handmill.annotation.progress import Progress, reported
-from handmill.fitting.solver.rig import Rig, Shape
+from handmill.fitting.solver.rig import Poses, Rig, Shape
 from handmill.threads import FEW_CORES, Item, Result
 
 _ROWS_A_PROCESS = 150  # fewer are solved before a process would have started
@@ -53,6 +54,17 @@ class Workers:
                 ]
         except BrokenExecutor:
             raise OSError("a solving process was killed, perhaps for lack of memory") from None
+
+    def in_stretches(
+        self, stage: str, work: Callable[..., Poses], rig: Rig, values: np.ndarray, margin: int
+    ) -> Poses:
+        """`work` gets a first row and the values from there on. Its poses in the margins are thrown away."""
+        firsts = {start: max(start - margin, 0) for start in range(0, len(values), STRETCH_ROWS)}
+        stretches = [
+            (first, values[first : start + STRETCH_ROWS + margin]) for start, first in firsts.items()
+        ]
+        solved = zip(firsts.items(), self.map(stage, work, rig, stretches), strict=True)
+        return np.concatenate([poses[start - first :][:STRETCH_ROWS] for (start, first), poses in solved])
 
 
 def _begin(evidence: Evidence, parent: int) -> None:

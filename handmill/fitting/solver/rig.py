@@ -30,6 +30,7 @@ _BONE_OF_VALUE = np.r_[[0] * 6, np.add.outer(3 * np.arange(5), [1, 1, 1, 2, 2, 3
 _MOVES_WITH = np.column_stack([np.ones(16), np.vstack([np.zeros(15), np.kron(np.eye(5), np.tri(3))])])
 
 Pose = Float[np.ndarray, "36"]
+Poses = Float[np.ndarray, "frames 36"]
 Points = Float[np.ndarray, "799 3"]
 
 
