@@ -17,6 +17,6 @@ class Recording(Section):
         None, gt=0, le=1e4, description="Millimetres in one unit of a 16-bit PNG or an .npy file."
     )
     left: bool = Field(False, description="The hand looks like a left hand.")
-    fps: float = Field(30, ge=0.001, le=1e4, description="The frame rate, for the dataset's timestamps.")
+    fps: float = Field(30, ge=0.001, le=1e4, description="The frame rate, for timestamps and smoothing.")
     share: float = Field(0.1, gt=0, le=1, description="The greatest share of the frames to annotate.")
     model: Path | None = Field(None, description="Your MANO (its zip, folder or .pkl), for the meshes.")
