@@ -62,6 +62,7 @@ def detection_rows(
         yield {
             "sample_id": f"{source.id}-{frame.index:06d}-{rank}",
             "source_id": source.id,
+            "source_uri": source.uri,
             "frame_index": frame.index,
             "timestamp": frame.timestamp,
             "width": width,
@@ -71,8 +72,8 @@ def detection_rows(
             "detected_left": hand.is_left,
             "keypoints": hand.keypoints,
             "confidence": hand.confidence,
-            "depth": np.full(21, np.nan) if hand.depth is None else hand.depth,
-            "world": np.full((21, 3), np.nan) if hand.world is None else hand.world,
+            "left_probability": hand.left_probability,
+            **hand.optional_arrays(),
             "K": K,
             "image": crops.encode(pixels),
             "crop": crop,
