@@ -3,9 +3,10 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+import torch
 
-from handmill.detection.builtin.head import with_head
-from handmill.detection.builtin.landmarks import estimate_landmarks, region_around
+from handmill.detection.builtin.head import HeadOutput, features_of, with_head
+from handmill.detection.builtin.landmarks import SIZE_PX, estimate_landmarks, region_around
 from handmill.detection.builtin.merging import Detection
 from handmill.detection.builtin.networks import CpuNetwork, read_graph
 from handmill.detection.builtin.regions import Region
@@ -14,6 +15,7 @@ from handmill.detection.protocol import Hand
 from handmill.hand.metrics import pa_mpjpe
 from handmill.media.probing import probe
 from handmill.media.video import read_frames
+from tools.train_head import Head
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +25,23 @@ def network():
 
 def hand_in(network, bgr, region):
     return Detection(tuple(estimate_landmarks(network, bgr, [region, replace(region, mirrored=True)]))).hand
+
+
+def test_the_graph_computes_what_was_trained():
+    crops = np.random.default_rng(0).integers(256, size=(6, 4, 4, 3), dtype=np.uint8)
+    crops = np.stack([cv2.resize(crop, (SIZE_PX, SIZE_PX)) for crop in crops])
+    graph = read_graph(weights_folder() / LANDMARKS)
+    taps = features_of(graph)
+    graph.add_outputs([taps.pooled, taps.at_joints])
+    points, *_, pooled, at_joints = map(torch.from_numpy, CpuNetwork(graph, exact=True)(crops))
+    batch = {"features": pooled, "points": points.reshape(-1, 21, 3) / SIZE_PX, "at_joints": at_joints}
+    torch.manual_seed(0)
+    head = Head(batch).eval().requires_grad_(False)
+    graph = with_head(read_graph(weights_folder() / LANDMARKS), head.weights())
+    for ours, trained in zip(
+        HeadOutput.of(CpuNetwork(graph, exact=True)(crops)[-1]), head(batch), strict=True
+    ):
+        assert np.abs(ours - trained.numpy()).max() < 0.1 * trained.std()
 
 
 def test_real_photos_give_the_side_and_joints_in_3d(network, left_hands):
