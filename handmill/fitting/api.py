@@ -72,6 +72,8 @@ def fit(
     model = model if isinstance(model, HandModel) else load_model(None if model is None else Path(model))
     from handmill.fitting.batches import fit_hands  # loads Numba
 
-    return fit_hands(
-        hands, model, solver, calibration if solver == "fast" and not hands.in_3d else UNCALIBRATED, device
-    )
+    if hands.in_3d or (solver == "paper" and not calibration.error_model):
+        calibration = UNCALIBRATED
+    elif solver == "paper":  # it knows no offsets, but its hands are filtered by the same expected error
+        calibration = calibration.model_copy(update={"offset_m": UNCALIBRATED.offset_m})
+    return fit_hands(hands, model, solver, calibration, device)

@@ -86,7 +86,8 @@ def read_hands(
     sides = _rows("is_left", is_left, count, ())
     if not np.isin(sides, (0, 1)).all():
         raise UsageError("is_left must hold booleans")
-    return Hands(points, is_left=sides.astype(bool), K=_cameras(K, image_size, count), **columns)
+    cameras = _cameras(K, image_size, count, may_be_crop=optional.get("timestamp") is None)
+    return Hands(points, is_left=sides.astype(bool), K=cameras, **columns)
 
 
 @np.errstate(all="ignore")
@@ -151,7 +152,9 @@ def _is_transposed(K: Float[np.ndarray, "hands 3 3"]) -> Bool[np.ndarray, " hand
     return np.asarray((np.abs(K[:, 2] - [0, 0, 1]) > 1e-6).any(axis=1))
 
 
-def _cameras(K: ArrayLike | None, image_size: ArrayLike | None, count: int) -> Float[np.ndarray, "hands 3 3"]:
+def _cameras(
+    K: ArrayLike | None, image_size: ArrayLike | None, count: int, may_be_crop: bool
+) -> Float[np.ndarray, "hands 3 3"]:
     if K is not None:
         cameras = _rows("K", K, count, (3, 3))
         if count and cameras[0, 2, :2].any() and _is_transposed(cameras).all():
@@ -162,7 +165,8 @@ def _cameras(K: ArrayLike | None, image_size: ArrayLike | None, count: int) -> F
     sizes, size_of = np.unique(_rows("image_size", image_size, count, (2,)), axis=0, return_inverse=True)
     if not (sizes > 0).all():
         raise UsageError("image_size must be a positive (width, height)")
-    return np.array([default_intrinsics(*size) for size in sizes.tolist()]).reshape(-1, 3, 3)[size_of]
+    cameras = np.array([default_intrinsics(width, height, may_be_crop) for width, height in sizes.tolist()])
+    return cameras.reshape(-1, 3, 3)[size_of]
 
 
 def _rows(name: str, values: ArrayLike, count: int, shape: tuple[int, ...]) -> np.ndarray:

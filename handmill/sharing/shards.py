@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from handmill.storage.draft import require_sound
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, SourceRecord
-from handmill.storage.schema import to_numpy
+from handmill.storage.schema import SAMPLES, to_numpy, to_table
 from handmill.storage.tables import rows_between, runs_of
 
 
@@ -37,8 +37,10 @@ def samples_by_source(folder: Folder, batches: Iterable[Batch]) -> Iterator[Samp
 
 
 def rows(samples: Samples, names: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """Each sample's values in the named columns, as arrays."""
-    for table in samples.tables():
+    """Each sample's values in the named columns, as arrays. One that a shard is too old for is blank."""
+    schema = pa.schema(map(SAMPLES.field, names))
+    for stored in samples.tables():
+        table = to_table(schema, {}, base=stored)
         for values in zip(*(to_numpy(table, name) for name in names), strict=True):
             yield dict(zip(names, values, strict=True))
 

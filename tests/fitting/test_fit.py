@@ -233,6 +233,12 @@ def test_real_hands_that_the_prior_has_not_seen(data, name):
     assert least_sure.mean() > 1.1 * surest.mean()
 
 
+def test_a_small_videos_camera_is_guessed_as_for_a_whole_view():
+    photo, video = (fit(NOISY[:1] / 4, False, image_size=(320, 180), timestamp=at) for at in (None, 0))
+    assert video.K[0, 0, 0] == pytest.approx(K[0, 0] / 4)
+    assert photo.K[0, 0, 0] > video.K[0, 0, 0]
+
+
 def test_lists_other_types_and_no_hands_are_accepted():
     assert_same(usual(), fit(NOISY[1:3].tolist(), 0, image_size=(1280, 720)), slice(1, 3))
     assert fit(NOISY[:2].astype(np.float16), LEFT[:2], image_size=[[1280, 720]] * 2).valid.all()

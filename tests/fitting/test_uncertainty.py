@@ -1,5 +1,7 @@
 """A detector's own spread, visibility and doubt, in the fit and in its expected error."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -7,6 +9,7 @@ from scipy.stats import spearmanr
 
 from handmill.detection.catalogue import BUILTIN
 from handmill.detection.description import Calibration
+from handmill.fitting import paper
 from handmill.fitting.api import fit
 from handmill.fitting.uncertainty import WRONG_MM
 from handmill.hand.camera import default_intrinsics, project
@@ -107,6 +110,14 @@ def test_a_hand_whose_side_is_a_toss_up_is_not_kept(is_left):
     assert said_mm[0] == fit(**inputs).uncertainty_mm[0]
     assert said_mm[1] > LIMIT_MM
     assert said_mm[2] == pytest.approx(WRONG_MM)
+
+
+def test_the_papers_solver_is_judged_by_the_detectors_error_model_too(monkeypatch):
+    monkeypatch.setattr(paper, "fit_paper", partial(paper.fit_paper, steps=(2, 2)))
+    inputs = seen(JOINTS[:3], 0.003, BUILTIN.calibration) | {"visibility": np.zeros(21)}
+    assert fit(**inputs, solver="paper").uncertainty_mm == pytest.approx(
+        fit(**inputs).uncertainty_mm, rel=0.1
+    )
 
 
 def test_a_sure_frame_outvotes_two_doubtful_ones():

@@ -100,6 +100,7 @@ def test_coco_opens_in_its_own_library_with_joints_on_the_crops(made, tmp_path):
             )
             assert shown.sum() == annotation["num_keypoints"] and not triples[~shown].any()
             np.testing.assert_allclose(triples[shown, :2], joints[shown], atol=0.01)
+            assert ((triples[:, 2] == 2) == (shown & (np.array(row["visibility"]) >= 0.5))).all()
             corner, size = np.reshape(annotation["bbox"], (2, 2))
             assert (corner <= triples[shown, :2]).all() and (triples[shown, :2] <= corner + size).all()
     assert not rows

@@ -21,7 +21,7 @@ _HAND = {
     "keypoints": JOINT_NAMES,
     "skeleton": (BONES + 1).tolist(),
 }
-_VISIBLE_CONFIDENCE = 0.5
+_VISIBLE_CHANCE = 0.5
 
 
 def write(sources: Iterable[Samples], out: Folder) -> None:
@@ -33,7 +33,7 @@ def write(sources: Iterable[Samples], out: Folder) -> None:
     with split_files(out, "annotations/{}.json", constants) as lists:
         for samples in sources:
             images, annotations = lists[samples.source.split]
-            for row in rows(samples, _COLUMNS):
+            for row in rows(samples, (*_COLUMNS, "visibility")):
                 name = f"{samples.source.id}/{row['sample_id']}.jpg"
                 out.write(f"images/{name}", row["image"], durable=False)
                 image_id = images.add(file_name=name, width=crops.CROP_PX, height=crops.CROP_PX)
@@ -41,11 +41,12 @@ def write(sources: Iterable[Samples], out: Folder) -> None:
 
 
 def _annotation(row: dict[str, Any]) -> dict[str, Any]:
-    """A joint outside the frame or the crop is unlabelled, and one that the detector doubts is hidden."""
+    """A joint outside the frame or the crop is unlabelled. Where no visibility is known, doubt hides it."""
     joints, last_px = moved(row["joints_2d"], row["crop"]).astype(float).round(2), crops.CROP_PX - 1
     in_frame = (row["joints_2d"] >= -0.5) & (row["joints_2d"] <= (row["width"] - 0.5, row["height"] - 0.5))
     is_labelled = (in_frame & (joints >= 0) & (joints <= last_px)).all(axis=1)
-    visibility = np.where(row["confidence"] >= _VISIBLE_CONFIDENCE, 2, 1) * is_labelled
+    chance = np.where(np.isnan(row["visibility"]), row["confidence"], row["visibility"])
+    visibility = np.where(chance >= _VISIBLE_CHANCE, 2, 1) * is_labelled
     triples = zip((joints * is_labelled[:, None] + 0.0).tolist(), visibility.tolist(), strict=True)
     outline = np.vstack([moved(row["vertices"][:, :2], row["crop"]), joints]).clip(0, last_px)
     corner, size = np.floor(outline.min(axis=0)), np.ceil(outline.max(axis=0)) - np.floor(outline.min(axis=0))
