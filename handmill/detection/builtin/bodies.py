@@ -14,11 +14,26 @@ from handmill.hand.arrays import Picture
 
 _DETECTOR_PX, _LANDMARKS_PX = 224, 256
 _ANCHORS = np.concatenate([anchor_grid(28, 2), anchor_grid(14, 2), anchor_grid(7, 6)])
-_MIN_LOGIT, _MAX_PEOPLE = -0.5, 4
+_MIN_LOGIT, _SURE_LOGIT, _MAX_PEOPLE = -0.5, 1.0, 4
 _BODY_PER_RADIUS = 2.5
 _LEFT_JOINTS = np.array([15, 17, 19])  # the wrist and the outer knuckles; each right one follows its left
 _MIN_VISIBILITY_LOGIT = -2
 _HAND_PER_PALM, _MIN_HAND_PER_BODY = 5.4, 0.12
+
+
+@dataclass(frozen=True)
+class Body:
+    """A faint face may be a hand."""
+
+    face: Region
+    region: Region
+    is_faint: bool
+
+    def face_holds(self, points: Float[np.ndarray, "points 2"]) -> bool:
+        """Whether the points lie about the middle of a sure face, and span much of it."""
+        reach_px = self.face.side_px / 2
+        is_central = math.dist(points.mean(axis=0), self.face.centre) < reach_px
+        return not self.is_faint and is_central and np.ptp(points, axis=0).max() > reach_px
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,18 +45,21 @@ class Arm:
     region: Region
 
 
-def find_bodies(network: Network, bgr: Picture, window: Region) -> list[Region]:
-    """A region about each person whose face shows. A row is the face's box, the hips, and a point above."""
+def find_bodies(network: Network, bgr: Picture) -> list[Body]:
+    """The people whose face shows. A row is the face's box, the hips, and a point above."""
+    height, width = bgr.shape[:2]
+    window = Region((width - 1) / 2, (height - 1) / 2, max(width, height))
     (boxes,), (logits,) = network(window.crop(bgr, _DETECTOR_PX, cv2.BORDER_CONSTANT)[None])
     rows = np.flatnonzero(logits[:, 0] > _MIN_LOGIT)
-    faces, bodies = [], []  # type: list[np.ndarray], list[Region]
+    bodies: list[Body] = []
     for row in rows[np.argsort(-logits[rows, 0])]:
         offsets = boxes[row].reshape(6, 2) / _DETECTOR_PX
         face, hips, above = window.to_frame(offsets[[0, 2, 3]] + _ANCHORS[row])
-        if all(math.dist(face, other) > offsets[1].max() * window.side_px for other in faces):
-            faces.append(face)
+        face_px = offsets[1].max() * window.side_px
+        if all(math.dist(face, other.face.centre) > face_px for other in bodies):
             side_px = max(_BODY_PER_RADIUS * math.dist(hips, above), 1)
-            bodies.append(Region(hips[0], hips[1], side_px, upright_angle(hips, above)))
+            region = Region(hips[0], hips[1], side_px, upright_angle(hips, above))
+            bodies.append(Body(Region(face[0], face[1], face_px), region, logits[row, 0] < _SURE_LOGIT))
     return bodies[:_MAX_PEOPLE]
 
 

@@ -2,8 +2,9 @@
 
 import hashlib
 import itertools
-import threading
+import logging
 from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from pathlib import Path
 
 from handmill.detection.builtin.frame_hands import FrameHands
@@ -15,35 +16,41 @@ from handmill.detection.catalogue import BUILTIN
 from handmill.detection.protocol import Hand
 from handmill.media.frame import Frame
 
+logger = logging.getLogger(__name__)
+
 
 class BuiltinDetector:
-    info = BUILTIN.model_copy(
-        update={"sha256": hashlib.sha256("".join(SHA256.values()).encode() + HEAD.read_bytes()).hexdigest()}
-    )
-
     def __init__(self, device: str = "cpu", weights: Path | None = None) -> None:
-        self._folder, self._device, self._loading = weights_folder(weights), device, threading.Lock()
-        self._networks = {name: self._load(name) for name in (PALM, LANDMARKS)}
+        folder = weights_folder(weights)
+        self._networks = {name: _load(folder / name, device) for name in (PALM, LANDMARKS)}
+        if all((folder / name).exists() for name in (BODY, BODY_LANDMARKS)):
+            self._networks |= {
+                name: _load_on_first_use(folder / name, device) for name in (BODY, BODY_LANDMARKS)
+            }
+        else:
+            logger.warning(
+                "%s lacks %s or %s, so no hand is searched for from its body", folder, BODY, BODY_LANDMARKS
+            )
+        hashes = "".join(SHA256[name] for name in self._networks).encode() + HEAD.read_bytes()
+        self.info = BUILTIN.model_copy(update={"sha256": hashlib.sha256(hashes).hexdigest()})
 
     def detect(self, path: Path, frames: Iterable[Frame]) -> Iterator[tuple[Frame, list[Hand]]]:
         for _, alike in itertools.groupby(frames, key=lambda frame: frame.bgr.shape):
-            for hands in scan(FrameHands(self._network, frame) for frame in alike):
+            for hands in scan(FrameHands(self._networks, frame) for frame in alike):
                 yield hands.frame, [each.release() for each in hands.found]
 
-    def _network(self, name: str) -> Network:
-        """The pose networks are loaded on first use, since much footage has no call for them."""
-        if name not in self._networks:
-            with self._loading:
-                self._networks[name] = self._networks.get(name) or self._load(name)
-        return self._networks[name]
 
-    def _load(self, name: str) -> Network:
-        graph = read_graph(
-            self._folder / name, outputs=2 if name == BODY_LANDMARKS else None, signed=name == BODY
-        )
-        graph = with_head(graph) if name == LANDMARKS else graph
-        if self._device == "cpu":
-            return CpuNetwork(graph)
-        from handmill.detection.builtin.torch_networks import TorchNetwork
+def _load(path: Path, device: str) -> Network:
+    graph = read_graph(path, outputs=2 if path.name == BODY_LANDMARKS else None, signed=path.name == BODY)
+    graph = with_head(graph) if path.name == LANDMARKS else graph
+    if device == "cpu":
+        return CpuNetwork(graph)
+    from handmill.detection.builtin.torch_networks import TorchNetwork
 
-        return TorchNetwork(graph, self._device)
+    return TorchNetwork(graph, device)
+
+
+def _load_on_first_use(path: Path, device: str) -> Network:
+    """Much footage has no call for the pose networks."""
+    loaded = cache(partial(_load, path, device))
+    return lambda crops: loaded()(crops)

@@ -1,17 +1,24 @@
 """Finds the hands of one frame, running a network again only where that can change the result."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from handmill.detection.builtin.bodies import find_arms, find_bodies
+from handmill.detection.builtin.bodies import Arm, Body, find_arms, find_bodies
 from handmill.detection.builtin.colours import is_grey, skin_hued_if_gloved
 from handmill.detection.builtin.landmarks import Estimate, estimate_landmarks
 from handmill.detection.builtin.merging import Detection
 from handmill.detection.builtin.networks import Network
-from handmill.detection.builtin.observations import Observation, side_evidence
+from handmill.detection.builtin.observations import (
+    BACKWARDS,
+    Observation,
+    link_nearest,
+    mark_misplaced,
+    side_evidence,
+)
 from handmill.detection.builtin.palms import Palm, Window, find_palms
 from handmill.detection.builtin.patches import Patch
 from handmill.detection.builtin.regions import Region
@@ -20,61 +27,52 @@ from handmill.hand import skeleton
 from handmill.media.frame import Frame
 
 # Limits on an estimate's presence and on its misframing.
-_WORTH_REFRAMING, _PRESENT, _SURELY_PRESENT = 0.3, 0.5, 0.85
+_WORTH_REFRAMING, _PRESENT, _STILL_PRESENT, _SURELY_PRESENT = 0.3, 0.5, 0.7, 0.85
 _FRAMED = 0.18
 _MAX_REFRAMINGS = 2
 _SURE_PALM = 0.38
-_LIKE_THE_HAND = 0.35
+# Limits on a patch's match. The first is for a hand that has stayed in its place.
+_STILL_THERE, _LIKE_THE_HAND, _SAME_POSE = 0.2, 0.45, 0.6
+_SAME_PLACE, _RETRY_ZOOM = 0.08, 1.25
 _MAX_REUSE_S = 0.9
-_MAX_LINKED_MOVE = 1.0
+DOUBTFUL, _MUCH_BETTER = 0.5, 0.2
 _ARM_EVIDENCE, _ON_THE_WRIST = 2.0, 0.4
 _AUGMENTED_TURNS = (0.0, -0.3, 0.3)
 
 
 @dataclass
 class FrameHands:
-    """`network` gives a network by the name of its file."""
+    """`networks` are named by their files."""
 
-    network: Callable[[str], Network]
+    networks: Mapping[str, Network]
     frame: Frame
     found: list[Observation] = field(default_factory=list)
 
-    def follow(self, neighbour: "FrameHands", direction: int, *, link: bool = True) -> list[Region]:
-        """Find here the hands of a nearby frame that have not been followed in this direction.
+    def follow(self, neighbour: "FrameHands", direction: int) -> list[Detection]:
+        """Find here the hands of an adjacent frame that have not been followed in this direction.
 
-        Returns the regions of those that are lost. Only adjacent frames may be linked.
+        Returns those that are lost, or that have suddenly become doubtful.
         """
-        if link:
-            self._link(neighbour, direction)
+        in_order = (neighbour.found, self.found)[::direction]
+        link_nearest(*in_order)
         sources = [source for source in neighbour.found if direction not in source.links]
-        regions = {}
-        for source in sources:
-            if abs(self.frame.timestamp - source.measured_s) < _MAX_REUSE_S and source.patch.is_unchanged_in(
-                self.frame.bgr
-            ):
-                self._keep(
-                    Observation(source.detection, source.patch, self.frame.timestamp, source.measured_s)
-                )
-                continue
-            region, match = source.patch.locate_in(self.frame.bgr)
-            if match > _LIKE_THE_HAND:
-                regions[source.detection.estimates[-1]] = _opposite(region, source.detection.estimates[-1])
-        estimates = self._estimate(list(regions.values()))
-        self._add(
-            self._refine([Detection((now,), last) for now, last in zip(estimates, regions, strict=True)])
-        )
-        pairs = _pairs(sources, [each for each in self.found if not each.links.get(-direction)])
-        if link:
-            self._link(neighbour, direction)
-            for source in sources:
-                source.links.setdefault(direction, None)
-        return [source.detection.region for source in sources if source not in pairs]
+        self._follow(sources)
+        link_nearest(*in_order)
+        return [
+            source.detection
+            for source in sources
+            if not (here := source.links.setdefault(direction, None)) or _is_worse(here, source)
+        ]
 
     def search_palms(self, windows: Sequence[Window], *, thorough: bool = False) -> None:
         """Find new hands in the windows. Faint palms are tried if `thorough`, or in a grey frame."""
         palms: list[Palm] = []
-        taken = [each.detection.keypoints[skeleton.PALM].mean(axis=0) for each in self.found]
-        for palm in find_palms(self.network(PALM), self.frame.bgr, windows):
+        taken = [
+            each.detection.keypoints[skeleton.PALM].mean(axis=0)
+            for each in self.found
+            if each.detection.quality > DOUBTFUL
+        ]
+        for palm in find_palms(self.networks[PALM], self.frame.bgr, windows):
             is_new = all(math.dist(palm.centre, centre) > palm.side_px / 2 for centre in taken)
             if is_new and (palm.score > _SURE_PALM or thorough or is_grey(self.frame.thumbnail)):
                 palms.append(palm)
@@ -84,17 +82,22 @@ class FrameHands:
             d for d, palm in zip(detections, palms, strict=True) if palm.score > _SURE_PALM or _is_sure(d)
         )
 
-    def search_bodies(self, whole: Region) -> None:
+    def search_arms(self) -> None:
         """Find the hands at the ends of arms, and let each arm vote on the side of its hand."""
-        if not (bodies := find_bodies(self.network(BODY), self.frame.bgr, whole)):
-            return
-        arms = find_arms(self.network(BODY_LANDMARKS), self.frame.bgr, bodies)
+        arms = self._arms
         bare = [arm for arm in arms if not any(_is_on(each, arm.wrist) for each in self.found)]
         self._add(filter(_is_sure, self._measure([arm.region for arm in bare])))
         for each in self.found:
             each.arm_evidence = sum(
                 _ARM_EVIDENCE * (1 if arm.is_left else -1) for arm in arms if _is_on(each, arm.wrist)
             )
+
+    def drop_faces(self) -> None:
+        """Both hand networks can take a face for a hand. A new hand that is truly before one has an arm."""
+        for each in [each for each in self.found if not each.links.get(BACKWARDS)]:
+            is_on_face = any(body.face_holds(each.detection.keypoints) for body in self._bodies)
+            if is_on_face and not any(_is_on(each, arm.wrist) for arm in self._arms):
+                self.found.remove(each)
 
     def augment(self) -> None:
         """Give each hand four estimates: turned a little either way, and half of them in a mirror."""
@@ -109,12 +112,44 @@ class FrameHands:
         estimates = iter(self._estimate(regions))
         for each in rough:
             four = [each.detection.estimates[-1], *(next(estimates) for _ in _AUGMENTED_TURNS)]
-            if len(present := [estimate for estimate in four if estimate.presence > _PRESENT]) > 2:
+            if len(present := [estimate for estimate in four if estimate.presence > _PRESENT]) > 1:
                 self._keep(replace(each, detection=Detection(tuple(present))))
+
+    @cached_property
+    def _bodies(self) -> list[Body]:
+        return find_bodies(self.networks[BODY], self.frame.bgr) if BODY in self.networks else []
+
+    @cached_property
+    def _arms(self) -> list[Arm]:
+        regions = [body.region for body in self._bodies]
+        return find_arms(self.networks[BODY_LANDMARKS], self.frame.bgr, regions) if regions else []
+
+    def _follow(self, sources: Sequence[Observation]) -> None:
+        tries, retries = [], []
+        for source in sources:
+            is_recent = abs(self.frame.timestamp - source.measured_s) < _MAX_REUSE_S
+            if is_recent and source.patch.is_unchanged_in(self.frame.bgr):
+                self._keep(
+                    Observation(source.detection, source.patch, self.frame.timestamp, source.measured_s)
+                )
+                continue
+            last, (region, match) = source.detection.estimates[-1], source.patch.locate_in(self.frame.bgr)
+            has_stayed = math.dist(region.centre, source.patch.region.centre) < _SAME_PLACE * region.side_px
+            if match > (_STILL_THERE if has_stayed else _LIKE_THE_HAND):
+                tries.append((_opposite(region, last), last))
+                wider = replace(region, side_px=region.side_px * _RETRY_ZOOM, mirrored=last.region.mirrored)
+                retries.append(wider if match > _SAME_POSE else None)
+        estimates = self._estimate([region for region, _ in tries])
+        found = self._refine(
+            [Detection((now,), last) for now, (_, last) in zip(estimates, tries, strict=True)]
+        )
+        # A hand that still looks the same is there, whatever one crop says.
+        again = [wider for wider, d in zip(retries, found, strict=True) if wider and not _is_present(d)]
+        self._add(found + self._measure(again))
 
     def _estimate(self, regions: Sequence[Region]) -> list[Estimate]:
         def network(crops: np.ndarray) -> list[np.ndarray]:
-            return self.network(LANDMARKS)(np.stack([skin_hued_if_gloved(crop) for crop in crops]))
+            return self.networks[LANDMARKS](np.stack([skin_hued_if_gloved(crop) for crop in crops]))
 
         return estimate_landmarks(network, self.frame.bgr, regions)
 
@@ -132,29 +167,21 @@ class FrameHands:
         return detections
 
     def _add(self, detections: Iterable[Detection]) -> None:
-        present = [d for d in detections if d.estimates[-1].presence > _PRESENT]
-        for detection in sorted(present, key=lambda detection: -detection.quality):
+        for detection in sorted(filter(_is_present, detections), key=lambda detection: -detection.quality):
             patch = Patch.of(self.frame.bgr, detection.region, detection.keypoints)
             self._keep(Observation(detection, patch, self.frame.timestamp, self.frame.timestamp))
 
     def _keep(self, new: Observation) -> None:
-        if not any(_is_same_hand(new.detection, known.detection) for known in self.found):
+        known = next((each for each in self.found if _is_same_hand(new.detection, each.detection)), None)
+        if known is None:
             self.found.append(new)
-
-    def _link(self, neighbour: "FrameHands", direction: int) -> None:
-        sources = [each for each in neighbour.found if not each.links.get(direction)]
-        for source, target in _pairs(sources, [e for e in self.found if not e.links.get(-direction)]).items():
-            source.link(direction, target)
+        elif _is_worse(known, new):
+            known.detection, known.patch, known.measured_s = new.detection, new.patch, new.measured_s
+        mark_misplaced(self.found)
 
 
-def _pairs(sources: list[Observation], targets: list[Observation]) -> dict[Observation, Observation]:
-    """Each source's target, nearest pairs first."""
-    moves = {(source, target): source.move_to(target) for source in sources for target in targets}
-    pairs: dict[Observation, Observation] = {}
-    for source, target in sorted(moves, key=moves.__getitem__):
-        if moves[source, target] < _MAX_LINKED_MOVE and source not in pairs and target not in pairs.values():
-            pairs[source] = target
-    return pairs
+def _is_worse(one: Observation, other: Observation) -> bool:
+    return one.detection.quality < min(DOUBTFUL, other.detection.quality - _MUCH_BETTER)
 
 
 def _opposite(region: Region, last: Estimate) -> Region:
@@ -165,7 +192,7 @@ def _opposite(region: Region, last: Estimate) -> Region:
 def _is_settled(detection: Detection) -> bool:
     """Whether the hand is absent, or is well framed and either plain to see or seen twice."""
     last = detection.estimates[-1]
-    if last.presence < _WORTH_REFRAMING:
+    if last.presence < (_PRESENT if detection.neighbour else _WORTH_REFRAMING):
         return True
     if last.misframing > _FRAMED:
         return False
@@ -173,7 +200,11 @@ def _is_settled(detection: Detection) -> bool:
         return True
     if detection.neighbour is not None and (last.left > 0.5) != (detection.neighbour.left > 0.5):
         return False
-    return last.presence > _SURELY_PRESENT
+    return last.presence > (_STILL_PRESENT if detection.neighbour else _SURELY_PRESENT)
+
+
+def _is_present(detection: Detection) -> bool:
+    return detection.estimates[-1].presence > _PRESENT
 
 
 def _is_sure(detection: Detection) -> bool:
@@ -186,8 +217,9 @@ def _is_on(hand: Observation, wrist: np.ndarray) -> bool:
 
 
 def _is_same_hand(one: Detection, other: Detection) -> bool:
-    """Whether the joints coincide, or one is only a part of the other. Clasped hands are neither."""
+    """Whether the joints coincide, or one lies on the other. Hands that touch or cross do neither."""
     small, large = sorted((one, other), key=lambda detection: detection.size_px)
-    distances = np.linalg.norm(small.keypoints[:, None] - large.keypoints, axis=2) / large.size_px
+    gaps = np.linalg.norm(small.keypoints[:, None] - large.keypoints, axis=2) / large.size_px
     could_be_part = side_evidence(small) * side_evidence(large) > 0 or small.size_px < 0.5 * large.size_px
-    return bool(distances.diagonal().mean() < 0.25 or (could_be_part and distances.min(axis=1).mean() < 0.15))
+    covering_gap = 0.15 if could_be_part else 0.12 if gaps[0, 0] < 0.7 else 0
+    return bool(gaps.diagonal().mean() < 0.27 or gaps.min(axis=1).mean() < covering_gap)

@@ -12,37 +12,61 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from handmill.detection.builtin.frame_hands import FrameHands
-from handmill.detection.builtin.observations import BACKWARDS, FORWARDS
-from handmill.detection.builtin.regions import Region
+from handmill.detection.builtin.frame_hands import DOUBTFUL, FrameHands
+from handmill.detection.builtin.observations import BACKWARDS, FORWARDS, link_nearest
 from handmill.detection.builtin.schedule import GLOVED, TINTED, TURNED, SearchSchedule
 
+Run = list[FrameHands]
+
 _KEY_FPS = 5
-_HELD_S, _HELD_BYTES, _HELD_FRAMES = 3.0, 160e6, (4, 200)
+_BRIDGED_KEY_FRAMES = 2
+_HELD_S, _HELD_BYTES, _HELD_FRAMES = 3.0, 300e6, (4, 200)
 # A hand's size as a share of the frame, from which the finest tiles, and then all, are left out.
 _NEAR_SHARE, _CLOSE_UP_SHARE = 0.25, 0.4
 
 
 def scan(frames: Iterator[FrameHands]) -> Iterator[FrameHands]:
     """Yield each frame, in order, once no more hands can be added to it. All must have one size."""
-    held, second = deque([next(frames)]), list(itertools.islice(frames, 1))
-    schedule = SearchSchedule(held[0].frame)
-    _search_first(held[0], schedule, is_photo=not second)
-    capacity = int(np.clip(_HELD_BYTES / held[0].frame.bgr.nbytes, *_HELD_FRAMES))
-    for *between, key in _up_to_key_frames(itertools.chain(second, frames), capacity // 2):
-        _search(key, schedule, lost=key.follow(held[-1], FORWARDS, link=not between))
-        for earlier, later in itertools.pairwise([held[-1], *between, key]):
-            later.follow(earlier, FORWARDS)
-        held.extend([*between, key])
-        _follow_backwards(held, schedule, len(between))
-        while len(held) > capacity or key.frame.timestamp - held[0].frame.timestamp > _HELD_S:
-            yield held.popleft()
-    yield from held
+    before = next(frames)
+    capacity = int(np.clip(_HELD_BYTES / before.frame.bgr.nbytes, *_HELD_FRAMES))
+    for *between, key in _scan_key_frames(before, _runs(frames, capacity // 2), capacity):
+        if between:
+            _fill([before, *between, key])
+        yield from (before, *between)
+        before = key
+    yield before
 
 
-def _up_to_key_frames(frames: Iterable[FrameHands], longest: int) -> Iterator[list[FrameHands]]:
+def _scan_key_frames(first: FrameHands, runs: Iterator[Run], capacity: int) -> Iterator[Run]:
+    """Search the last frame of each run, and yield the run once that and the key frame before are final."""
+    second = list(itertools.islice(runs, 1))
+    schedule = SearchSchedule(first.frame)
+    _search_first(first, schedule, is_photo=not second)
+    keys, held = deque([first]), deque[Run]()
+    for run in itertools.chain(second, runs):
+        _search(run[-1], keys[-1], schedule)
+        keys.append(run[-1])
+        held.append(run)
+        _follow_backwards(keys, schedule)
+        while len(held) > 1 and (
+            sum(map(len, held)) > capacity or keys[-1].frame.timestamp - keys[0].frame.timestamp > _HELD_S
+        ):
+            yield _released(keys, held)
+    while held:
+        yield _released(keys, held)
+
+
+def _released(keys: deque[FrameHands], held: deque[Run]) -> Run:
+    """A hand that the next key frames miss keeps its side if it shows again in the same place."""
+    oldest = keys.popleft()
+    for later in itertools.islice(keys, 1 + _BRIDGED_KEY_FRAMES):
+        link_nearest(oldest.found, later.found)
+    return held.popleft()
+
+
+def _runs(frames: Iterable[FrameHands], longest: int) -> Iterator[Run]:
     """Runs of frames that each end with the one that sampling at `_KEY_FPS` would pick."""
-    run: list[FrameHands] = []
+    run: Run = []
     for hands in frames:
         if run and (_next_tick(hands) > _next_tick(run[-1]) or len(run) == longest):
             yield run
@@ -68,28 +92,54 @@ def _search_first(hands: FrameHands, schedule: SearchSchedule, *, is_photo: bool
             hands.search_palms(schedule.windows(scale), thorough=is_photo)
     if is_photo and largest_share() < _CLOSE_UP_SHARE:
         hands.search_palms(schedule.windows(1, TURNED) + schedule.windows(0, GLOVED), thorough=True)
-        hands.search_bodies(schedule.whole)
+        hands.search_arms()
     if not hands.found:
         hands.search_palms(
             schedule.wider() + schedule.windows(0, TINTED if is_photo else GLOVED), thorough=is_photo
         )
     if is_photo:
         hands.augment()
+        if largest_share() < _CLOSE_UP_SHARE:
+            hands.drop_faces()
 
 
-def _search(hands: FrameHands, schedule: SearchSchedule, lost: Sequence[Region]) -> None:
+def _search(hands: FrameHands, before: FrameHands, schedule: SearchSchedule) -> None:
+    lost = hands.follow(before, FORWARDS)
     known = [each.detection.region for each in hands.found]
-    hands.search_palms(schedule.next_windows(hands.frame, known, lost))
-    if schedule.wants_bodies(hands.frame):
-        hands.search_bodies(schedule.whole)
+    hands.search_palms(windows := schedule.next_windows(hands.frame, known, [each.region for each in lost]))
+    if is_body_turn := schedule.wants_bodies(hands.frame):
+        hands.search_arms()
+    link_nearest(before.found, hands.found)
+    if is_body_turn or any(window.region.angle for window in windows):  # a turned face is more like a hand
+        hands.drop_faces()
     if len(hands.found) > len(known):
         schedule.hurry()
 
 
-def _follow_backwards(held: Sequence[FrameHands], schedule: SearchSchedule, between: int) -> None:
+def _follow_backwards(keys: Sequence[FrameHands], schedule: SearchSchedule) -> None:
     """Follow each hand that has no past, as far as it goes."""
-    for step, (later, earlier) in enumerate(itertools.pairwise(reversed(held))):
-        if step > between and all(BACKWARDS in each.links for each in later.found):
+    for later, earlier in itertools.pairwise(reversed(keys)):
+        if all(BACKWARDS in each.links for each in later.found):
             return
-        earlier.search_palms(schedule.around(filter(schedule.is_inside, earlier.follow(later, BACKWARDS))))
-        earlier.follow(later, BACKWARDS)
+        lost = [each.region for each in earlier.follow(later, BACKWARDS) if each.quality > DOUBTFUL]
+        earlier.search_palms(schedule.around(filter(schedule.is_inside, lost)))
+        link_nearest(earlier.found, later.found)
+
+
+def _fill(frames: Run) -> None:
+    """Follow the hands of two key frames through those between them, and on into the other key frame."""
+    links = {each: each.links.pop(FORWARDS, None) for each in frames[0].found}
+    for each in filter(None, links.values()):
+        each.links[BACKWARDS] = None
+    for each in frames[-1].found:
+        each.links.pop(BACKWARDS, None)
+    for direction in (FORWARDS, BACKWARDS):
+        for known, following in itertools.pairwise(frames[::direction]):
+            following.follow(known, direction)
+    for earlier, later in links.items():
+        if (
+            later
+            and (end := earlier.track(FORWARDS)[-1]).timestamp
+            < (start := later.track(BACKWARDS)[-1]).timestamp
+        ):
+            end.link(start)

@@ -42,7 +42,7 @@ PLAIN, TURNED = View(0, False, unchanged), View(math.pi, True, brightened)
 GLOVED, TINTED = View(math.pi / 2, False, skin_hued), View(0, True, skin_tinted)
 _VIEW_TURNS = (PLAIN, TURNED, PLAIN, GLOVED, TURNED, PLAIN, TINTED)
 _MIN_CHANGE_SHARE = 0.004
-_PAUSES_S = (0.35, 0.35, 0.55, 0.55, 0.75)
+_PAUSES_S = (0.35, 0.45, 0.65, 0.85)
 """The wait before the next search, by the number of searches since a hand came or went."""
 _LOST_WINDOW_PER_REGION = 4.0
 _STEP_BACK = 1.7
@@ -82,8 +82,7 @@ class SearchSchedule:
         self._unseen[[0, 1, _BODIES]] = 2 * _MIN_CHANGE_SHARE
         self._turns = itertools.cycle(min(turn, self.scales - 1) for turn in _SCALE_TURNS)
         self._views = itertools.cycle(_VIEW_TURNS)
-        self._lost: list[Region] = []
-        self._searched_s, self._bodies_s = first.timestamp, first.timestamp - _BODY_PAUSE_S / 2
+        self._searched_s = self._bodies_s = first.timestamp
         self._idle_searches = 0
 
     def windows(self, scale: int, view: View = PLAIN) -> list[Window]:
@@ -97,14 +96,14 @@ class SearchSchedule:
         """Whether a hand is too far from the frame's edges to have just left or come."""
         return bool((np.abs(hand.centre - self.whole.centre) < self.whole.centre - hand.side_px / 3).all())
 
-    def around(self, lost: Iterable[Region], view: View = PLAIN) -> list[Window]:
+    def around(self, lost: Iterable[Region]) -> list[Window]:
         """A window about each lost hand, unless the middle of another already holds it."""
         regions: list[Region] = []
         for hand in lost:
             if all(np.abs(hand.centre - region.centre).max() > region.side_px / 4 for region in regions):
                 side_px = min(hand.side_px * _LOST_WINDOW_PER_REGION, self.whole.side_px)
                 regions.append(Region(hand.x, hand.y, side_px))
-        return self._viewed(regions, view)
+        return self._viewed(regions, PLAIN)
 
     def next_windows(self, frame: Frame, known: Sequence[Region], lost: Sequence[Region]) -> list[Window]:
         """Take in a key frame with the regions of its hands and of lost ones, and say where to search."""
@@ -114,13 +113,9 @@ class SearchSchedule:
             self.hurry()
             self._unseen[0] = 0
             return self.windows(0) + self.around(h for h in lost if h.side_px < self.whole.side_px / 6)
-        missing = [
-            hand for hand in self._lost if all(math.dist(hand.centre, k.centre) > hand.side_px for k in known)
-        ]
-        self._lost = list(filter(self.is_inside, lost))
-        if lost or missing:
+        if lost:
             self.hurry()
-            return self.around(lost) + self.around(missing, TURNED)
+            return self.around(lost)
         if frame.timestamp - self._searched_s < _PAUSES_S[min(self._idle_searches, len(_PAUSES_S) - 1)]:
             return []
         self._searched_s = frame.timestamp

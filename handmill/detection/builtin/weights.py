@@ -53,9 +53,12 @@ _GENERATIONS = {
 
 
 def weights_folder(named: Path | None = None) -> Path:
-    """A folder with all networks, their hashes checked: the one that is named, else the cache."""
+    """A folder with the networks, their hashes checked: the one that is named, else the cache."""
     if named is not None:
-        if faulty := _faulty(named):
+        # The pose networks may be left out.
+        if faulty := [
+            name for name in _faulty(named) if name in (PALM, LANDMARKS) or (named / name).exists()
+        ]:
             raise UsageError(f"{named} lacks an intact {' and '.join(faulty)}. {_BY_HAND}")
         return named
     cache = platformdirs.user_cache_path("handmill") / "mediapipe"
