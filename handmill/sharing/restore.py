@@ -11,7 +11,7 @@ import pyarrow as pa
 from handmill import local_paths
 from handmill.collection.contact_sheet import write_contact_sheet
 from handmill.collection.curate import commit, settle
-from handmill.errors import BotCheckError, RateLimitError, SourceError, UsageError
+from handmill.errors import BotCheckError, DamageError, RateLimitError, SourceError, UsageError
 from handmill.filtering.scores import sharpness
 from handmill.hand.model import load_model
 from handmill.media.frame import Frame
@@ -24,7 +24,7 @@ from handmill.sharing.public import public_info
 from handmill.sharing.shards import samples_by_source
 from handmill.stages import crops
 from handmill.storage.dataset import Dataset
-from handmill.storage.draft import Draft
+from handmill.storage.draft import Draft, require_sound
 from handmill.storage.folder import Folder
 from handmill.storage.layout import FACES, LOST
 from handmill.storage.ledger import Batch, SourceRecord
@@ -85,6 +85,11 @@ class _Restorer:
         dataset.require_origin(published.origin)
         facts = {"number": dataset.ledger.next_number, "sources": [], "origin": origin, "files": {}}
         draft = Draft(published.model_copy(update=facts | {"filtered_with": None}))
+        try:
+            require_sound(self._published, published, "samples")
+        except DamageError:
+            shard = f"{self._published.uri}/{published.file('samples')}"
+            raise UsageError(f"{shard} is missing or damaged; get the copy again") from None
         types = types_of(read_schema(self._published, published.file("samples")))
         added = {name: types[name] for stage in published.stages for name in stage.columns if name in types}
         schema = extended(HANDS, added if self._has_model and origin != "predict" else MESH | added)

@@ -100,12 +100,11 @@ def test_predictions_make_a_dataset_with_overlays(run, dataset, tmp_path):
     (tmp_path / "broken.mp4").unlink()
     assert handmill("predict", run, tmp_path, "--out", out) == 0, "a rerun, over a folder that holds `out`"
     assert not handmill("verify", out)
-    photo, video = HandDataset(out).row_groups()
-    assert video["is_left"].tolist() == [False] * 3 and photo["is_left"].tolist() == [True]
-    for rows in (video, photo):
-        meshes = Checkpoint.load(run).network.in_frames(Crops(rows["image"], rows["crop"], rows["is_left"]))
-        np.testing.assert_allclose(rows["vertices"][..., :2], meshes[..., :2], atol=0.01)
-        np.testing.assert_allclose(project(rows["joints_3d"], rows["K"]), rows["joints_2d"], atol=0.01)
+    [rows] = HandDataset(out).row_groups()
+    assert rows["is_left"].tolist() == [False] * 3 + [True]
+    meshes = Checkpoint.load(run).network.in_frames(Crops(rows["image"], rows["crop"], rows["is_left"]))
+    np.testing.assert_allclose(rows["vertices"][..., :2], meshes[..., :2], atol=0.01)
+    np.testing.assert_allclose(project(rows["joints_3d"], rows["K"]), rows["joints_2d"], atol=0.01)
     drawn_video, drawn_photo = sorted((out / "overlays").iterdir())
     assert len(probe(drawn_video).timestamps) == 3
     assert np.abs(cv2.imread(str(drawn_photo)).astype(int) - clip().frames[0][:, ::-1]).max() > 60

@@ -59,6 +59,7 @@ def test_the_released_layout_takes_frames_from_files_and_kept_videos(made, copy,
     assert status == 0 and "black" not in said
     assert_labels_lie_on_their_pixels(copy, tmp_path / "out")
     assert {path.name for path in (tmp_path / "out").iterdir()} == {
+        ".handmill",
         "youtube",
         *(f"youtube_{s}.json" for s in SPLITS),
     }
@@ -134,9 +135,10 @@ def test_the_overlay_has_the_labelled_frames_with_meshes_on_them(made, run, tmp_
 
 def test_the_labels_hold_no_picture_and_no_path(made):
     thumbnails = [source.fingerprint[:200] for source in made.dataset.ledger if source.fingerprint]
-    secrets = [b"JFIF", b"\x89PNG", "private-folder", str(made.folder.parent), *thumbnails]
-    assert all(files_holding(made.folder, secret) for secret in secrets if secret != b"\x89PNG")
-    assert not files_holding(made.labels, *secrets)
+    assert all(files_holding(made.folder, secret) for secret in [b"JFIF", *thumbnails])
+    assert not files_holding(made.labels, b"JFIF", b"\x89PNG", *thumbnails)
+    for published in (made.folder, made.labels):
+        assert not files_holding(published, "private-folder", str(made.folder.parent))
     labels, samples = samples_of(made.labels), samples_of(made.folder)
     assert set(labels.column_names) ^ set(samples.column_names) == {"image", "fingerprint"}
     assert labels.drop_columns(["fingerprint", "source_uri"]).equals(
@@ -156,10 +158,10 @@ def test_nothing_is_overwritten_and_a_failure_leaves_nothing(copy, tmp_path):
     (out / "README.md").write_text("mine")
     with pytest.raises(UsageError, match="already holds README"):
         export(copy, "labels", out)
-    with pytest.raises(UsageError, match="belongs to a dataset"):
+    with pytest.raises(UsageError, match="belongs to the dataset"):
         export(copy, "obj", copy / "samples/meshes")
     (copy / "samples/000001.parquet").write_bytes(b"cut")
-    with pytest.raises(UsageError, match=r"000001\.parquet is missing or damaged"):
+    with pytest.raises(UsageError, match=r"000001\.parquet is damaged"):
         export(copy, "coco", out)
     assert [(path.name, path.read_text()) for path in out.iterdir()] == [("README.md", "mine")]
 
@@ -167,11 +169,10 @@ def test_nothing_is_overwritten_and_a_failure_leaves_nothing(copy, tmp_path):
 def test_a_depth_sequence_is_exported_from_its_crops_and_cannot_be_restored(copy, run, tmp_path):
     ledger = Dataset.open(copy).ledger
     for source in ledger:
-        source.kind, source.uri = "depth", str(tmp_path)
+        source.kind = "depth"
     for batch in ledger.batches:
         ledger.save(batch)
     assert "black around the crops" in run("export", copy, "--format", "video", "--out", tmp_path / "out")[1]
     export(copy, "labels", tmp_path / "labels")
-    assert not files_holding(tmp_path / "labels", str(tmp_path))
     status, said = run("restore", tmp_path / "labels", "--out", tmp_path / "back")
     assert status == 1 and "neither a video nor a photo" in said
