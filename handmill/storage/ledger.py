@@ -20,8 +20,8 @@ from handmill.storage.records import Upgrade, read_record, write_record
 FORMAT_VERSION = 2
 Split = Literal["train", "val", "test"]
 Origin = Literal["collect", "annotate", "predict", "restore"]
-# A batch has one file in each of these folders.
-Kind = Literal["hands", "outcomes", "samples"]
+# A batch has one file in each of these folders; in the last three only if it has motion.
+Kind = Literal["hands", "outcomes", "samples", "frames", "texts", "sequences"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
@@ -51,7 +51,8 @@ class SourceRecord(BaseModel):
     """`uri` may be published, and `path_key` stands for a file's whole path.
 
     `digest` is of samples of the bytes, and `sha256` of all.
-    `failure_key` stands for the settings under which a permanent failure holds.
+    `failure_key` stands for the settings under which a permanent failure holds, and `motion_key` for all
+    that its `sequences` follow from. `focal_px` and `field_of_view_deg` are the user's.
     """
 
     id: str
@@ -75,6 +76,9 @@ class SourceRecord(BaseModel):
     digest: str | None = None
     sha256: str | None = None
     fingerprint: str | None = None
+    focal_px: float | None = None
+    field_of_view_deg: float | None = None
+    metadata_focal_px: float | None = None
 
     group: str | None = None
     split: Split | None = None
@@ -82,6 +86,8 @@ class SourceRecord(BaseModel):
     found: int = 0
     dropped: dict[str, int] = {}
     kept: int = 0
+    sequences: int = 0
+    motion_key: str | None = None
 
     @property
     def split_group(self) -> str:
@@ -97,8 +103,8 @@ class SourceRecord(BaseModel):
 class Batch(BaseModel):
     """Sources that one detector saw under the same settings, and whose hands share their files.
 
-    `stages` ran between detection and the filter. `has_evicted_rows` says that the files still hold rows of
-    sources that have left.
+    `stages` ran between detection and the filter, and `followed_with` made the sequences.
+    `has_evicted_rows` says that the files still hold rows of sources that have left.
     """
 
     format_version: int = FORMAT_VERSION
@@ -109,6 +115,7 @@ class Batch(BaseModel):
     detected_with: Provenance | None = None
     stages: list[Provenance] = []
     filtered_with: Provenance | None = None
+    followed_with: Provenance | None = None
     reviews_digest: str | None = None
     has_evicted_rows: bool = False
     files: dict[Kind, StoredFile] = {}

@@ -84,6 +84,28 @@ SAMPLES = pa.schema(
     _DECODE_IMAGES,
 )
 
+_FRAME = {name: _IDENTITY[name] for name in ("source_id", "frame_index", "timestamp")}
+# Every frame that was looked at for motion. A body is its left and right shoulder, elbow and wrist.
+FRAMES = pa.schema(
+    _FRAME | {"starts_shot": pa.bool_(), "bodies": pa.list_(floats(6, 2)), "features": pa.binary()}
+)
+# Subtitles and chapters, as `kind` says.
+TEXTS = pa.schema(
+    {"source_id": pa.string(), "kind": pa.string(), "language": pa.string()}
+    | {"start_s": pa.float64(), "end_s": pa.float64(), "text": pa.string()}
+)
+# Each person in each frame. An axis of length 2 is left, then right.
+SEQUENCES = pa.schema(
+    _FRAME
+    | {"shot": pa.int32(), "person": pa.int32(), "episode": pa.int32()}
+    | {"state": pa.list_(pa.uint8(), 2), "sample_id": pa.list_(pa.string(), 2)}
+    | {"joints_3d": floats(2, 21, 3), "joints_2d": floats(2, 21, 2), "visibility": floats(2, 21)}
+    | {"global_orient": floats(2, 3), "hand_pose": floats(2, 45), "translation": floats(2, 3)}
+    | {"betas": floats(10), "uncertainty_mm": floats(2), "touching": pa.bool_(), "arms_2d": floats(2, 3, 2)}
+    | {"width": pa.int32(), "height": pa.int32(), "K": floats(3, 3), "focal_origin": pa.string()}
+    | {"camera": pa.string(), "world_from_camera": floats(4, 4)}
+)
+
 
 def to_table(schema: pa.Schema, columns: Mapping[str, Any], base: pa.Table | None = None) -> pa.Table:
     """A table of `schema` from arrays or lists.
