@@ -29,9 +29,14 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Pending(Draft):
-    """`stages` are still to run: on the files of `detections`, or on the stored hands if there are none."""
+    """`stages` are still to run: on the files of `detections`, or on the stored hands if there are none.
+
+    With motion, new detections come with files of `frames` and `texts`.
+    """
 
     detections: list[str] = field(default_factory=list)
+    frames: list[str] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)
     made_by: list[str] = field(default_factory=list)
 

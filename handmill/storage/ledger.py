@@ -52,7 +52,7 @@ class SourceRecord(BaseModel):
 
     `digest` is of samples of the bytes, and `sha256` of all.
     `failure_key` stands for the settings under which a permanent failure holds, and `motion_key` for all
-    that its `sequences` follow from. `focal_px` and `field_of_view_deg` are the user's.
+    that its `sequences` follow from. `focal_px`, `fov_deg` and `hand_length_mm` are the user's.
     """
 
     id: str
@@ -77,7 +77,8 @@ class SourceRecord(BaseModel):
     sha256: str | None = None
     fingerprint: str | None = None
     focal_px: float | None = None
-    field_of_view_deg: float | None = None
+    fov_deg: float | None = None
+    hand_length_mm: float | None = None
     metadata_focal_px: float | None = None
 
     group: str | None = None

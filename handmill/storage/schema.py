@@ -85,10 +85,9 @@ SAMPLES = pa.schema(
 )
 
 _FRAME = {name: _IDENTITY[name] for name in ("source_id", "frame_index", "timestamp")}
-# Every frame that was looked at for motion. A body is its left and right shoulder, elbow and wrist.
-FRAMES = pa.schema(
-    _FRAME | {"starts_shot": pa.bool_(), "bodies": pa.list_(floats(6, 2)), "features": pa.binary()}
-)
+# Every frame that was looked at for motion. A body is its left and right shoulder, elbow and wrist, each
+# with its confidence. `bodies` is null where none was looked for.
+FRAMES = pa.schema(_FRAME | {"shot": pa.int32(), "bodies": pa.list_(floats(6, 3)), "features": pa.binary()})
 # Subtitles and chapters, as `kind` says.
 TEXTS = pa.schema(
     {"source_id": pa.string(), "kind": pa.string(), "language": pa.string()}
