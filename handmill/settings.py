@@ -5,8 +5,10 @@ machine, or ask for something once.
 """
 
 import difflib
+import math
 import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -25,6 +27,8 @@ from handmill.errors import UsageError
 
 Solver = Literal["fast", "paper"]
 DEVICE_PATTERN = r"^(cpu|cuda(:\d+)?)$"
+DEFAULT_FPS = 5.0
+_FOCAL_LENGTH = ("focal_px", "field_of_view_deg")
 
 
 def explained(error: ValidationError, as_options: bool = False) -> str:
@@ -45,7 +49,29 @@ def _listed(names: Any) -> Any:
     return ",".join(names.replace(",", " ").split()) if isinstance(names, str) else names
 
 
+def seconds(time: Any) -> Any:
+    """Of a text such as 75.5, 1:15.5 or 1:02:03,5. Anything else than a text passes."""
+    if not isinstance(time, str):
+        return time
+    if not re.fullmatch(r"(\d{1,9}(:[0-5]?\d){0,2}([.,]\d*)?|\.\d+) ?s?", time := time.strip(), re.ASCII):
+        raise ValueError(f"{time[:40]!r} is no time: write seconds, or as in 1:02:03.5")
+    fields = time.rstrip(" s").replace(",", ".").split(":")
+    return round(sum(float(field) * 60**place for place, field in enumerate(reversed(fields))), 6)
+
+
+def frame_rate(settings: Mapping[str, Any]) -> float:
+    """The frames to look at in each second, under these settings."""
+    return settings.get("fps") or (math.inf if settings.get("motion") else DEFAULT_FPS)
+
+
+def overridden(settings: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """A focal length in one form takes the place of one in the other."""
+    cleared = dict.fromkeys(_FOCAL_LENGTH) if any(map(later.get, _FOCAL_LENGTH)) else {}
+    return {**settings, **cleared, **later}
+
+
 Names = Annotated[str, BeforeValidator(_listed)]
+Time = Annotated[float, Field(ge=0), BeforeValidator(seconds, json_schema_input_type=str)]
 
 
 class Section(BaseModel):
@@ -121,15 +147,48 @@ class Downloading(Section):
 
 
 class Detecting(Section):
-    fps: float = Field(5, ge=0.001, le=1000, description="Frames to look at in each second of video.")
+    fps: float | None = Field(
+        None, ge=0.001, le=1000, description="Frames to look at in each second of video: 5, or all for motion."
+    )
+    motion: bool = Field(False, description="Also keep each person's two hands as continuous sequences.")
     detector: str = Field(
         "builtin", description="builtin, openpose, openpose-json, or your own as package.module:Class."
     )
     weights: Path | None = Field(None, description="A folder with the detector's weights.")
     openpose_json: Path | None = Field(None, description="The folder that OpenPose's --write_json filled.")
+
+
+class Measuring(Section):
+    """Each source keeps its own, and a new value refits it. A list's own columns come first."""
+
     focal_px: float | None = Field(
         None, ge=10, le=1e6, description="The camera's focal length in pixels, if it is known."
     )
+    field_of_view_deg: float | None = Field(
+        None, ge=1, le=170, description="The same as an angle, across the picture's longer side."
+    )
+    hand_length_mm: float | None = Field(
+        None, ge=50, le=300, description="From the wrist to the middle fingertip. It sets a sequence's scale."
+    )
+
+    @model_validator(mode="after")
+    def _has_one_focal_length(self) -> Self:
+        if self.focal_px and self.field_of_view_deg:
+            raise ValueError("give the focal length or the field of view, not both")
+        return self
+
+
+class Trimming(Section):
+    """For the listed videos, which remember it. A list's own columns come first."""
+
+    start: Time | None = Field(None, description="Take each video from this time: seconds, or as in 1:02:03.5.")
+    end: Time | None = Field(None, description="Take each video up to this time.")
+
+    @model_validator(mode="after")
+    def _is_not_empty(self) -> Self:
+        if self.end is not None and self.end <= (self.start or 0):
+            raise ValueError(f"the end ({self.end:g} s) must come after the start ({self.start or 0:g} s)")
+        return self
 
 
 class Fitting(Section):
@@ -200,8 +259,8 @@ class Rerunning(Section):
     @classmethod
     def _names_remembered_settings(cls, names: str) -> str:
         names = names.replace("-", "_").lower()
-        if unknown := set(names.split(",")) - {"", "all", *REMEMBERED}:
-            raise ValueError(f"{min(unknown)!r} is not remembered; use all, or {', '.join(REMEMBERED)}")
+        if unknown := set(names.split(",")) - {"", "all", *REMEMBERED, *Trimming.model_fields}:
+            raise ValueError(f"{min(unknown)!r} is not remembered; use all, or start, end, {', '.join(REMEMBERED)}")
         return names
 
 
@@ -223,12 +282,13 @@ class Running(Computing):
     )
 
 
-class Settings(Running, Rerunning, Downloading, Splitting, Curating, Extending, Fitting, Detecting):
+class Settings(Running, Rerunning, Downloading, Splitting, Curating, Extending, Fitting, Measuring, Trimming, Detecting):
     """How to collect. A setting that is left out keeps the value that the dataset has."""
 
 
 REMEMBERED = (
     *Detecting.model_fields,
+    *Measuring.model_fields,
     "solver",
     *Extending.model_fields,
     *Curating.model_fields,

@@ -49,7 +49,7 @@ def print_summary(
     width = max((len(source.id) for source in sources), default=6)
     print(f"{'source':{width}}  {'state':9} {'frames':>8} {'found':>8} {'kept':>6}")
     for source in sources:
-        facts = [settings_text(summary.settings_of(source), always=True)]
+        facts = [settings_text(summary.settings_of(source))]
         facts += [f"newer {stage} available" for stage in (outdated or {}).get(source.id, ())]
         note = f"{source.uri}: {source.cause}" if source.cause else source.title
         note += f" ({details})" if (details := ", ".join(filter(None, facts))) else ""

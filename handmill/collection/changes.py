@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from handmill.collection.summary import settings_text
+from handmill.collection.summary import settings_text, source_settings
+from handmill.collection.wishes import measures_of
 from handmill.storage.dataset import Change
 from handmill.storage.ledger import Batch, Ledger, SourceRecord
 
@@ -25,7 +26,9 @@ class Snapshot:
 
 def _differences(then: SourceRecord, old: Batch, now: SourceRecord, new: Batch) -> Iterator[str]:
     if old.number != new.number:
-        yield f"detected again ({settings_text(new.detection, always=True)})"
+        yield f"detected again ({settings_text(source_settings(now, new))})"
+    elif measures_of(then) != measures_of(now):
+        yield f"fitted again ({settings_text(measures_of(now)) or 'with no measure given'})"
     elif stages := [stage.name for stage in new.stages if stage not in old.stages]:
         yield f"ran {' and '.join(stages)}"
     elif old.filtered_with and new.filtered_with and old.filtered_with.settings != new.filtered_with.settings:

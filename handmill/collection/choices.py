@@ -6,7 +6,7 @@ from typing import Any
 
 from handmill.errors import UsageError
 from handmill.local_paths import concealed, revealed, without_key
-from handmill.settings import REMEMBERED, Detecting, Settings
+from handmill.settings import REMEMBERED, Detecting, Settings, overridden
 from handmill.storage.dataset import Dataset
 from handmill.storage.folder import Folder
 from handmill.storage.layout import INFO
@@ -20,8 +20,8 @@ class Choices:
 
     def __init__(self, given: Settings) -> None:
         self.given, self._defaults = given, Settings().model_dump(include=set(REMEMBERED))
-        reset = REMEMBERED if "all" in given.reset.split(",") else filter(None, given.reset.split(","))
-        self.chosen = {name: self._defaults[name] for name in reset} | {
+        reset = REMEMBERED if "all" in given.reset.split(",") else given.reset.split(",")
+        self.chosen = {name: self._defaults[name] for name in reset if name in REMEMBERED} | {
             name: concealed(value) if isinstance(value, Path) else value
             for name, value in given.given.items()
             if name in REMEMBERED
@@ -32,7 +32,7 @@ class Choices:
         known = {name: stored.get(name, default) for name, default in self._defaults.items()}
         if self.chosen.get("detector", known["detector"]) != known["detector"]:
             known |= dict.fromkeys(Detecting.path_names())
-        return known | self.chosen
+        return overridden(known, self.chosen)
 
     def settings(self, stored: Stored, *, with_paths: bool = True) -> Settings:
         values = self.over(stored)

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import islice
+from functools import cached_property, partial
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,21 +19,25 @@ from pydantic import BaseModel
 
 from handmill.collection.downloads import Media
 from handmill.collection.job import Job, record_of
+from handmill.detection.shots import change, cuts
 from handmill.errors import PermanentError, SourceError, UsageError
 from handmill.local_paths import key_of
 from handmill.media.download import check_length
-from handmill.media.fingerprint import fingerprint, thumbnail
+from handmill.media.fingerprint import fingerprint, moment_stride, thumbnail
 from handmill.media.frame import Frame
 from handmill.media.links import redact
 from handmill.media.photos import read_photo
 from handmill.media.probing import Video, probe
 from handmill.media.sources import Source, content_digest, whole_digest
 from handmill.media.video import read_frames, sample
+from handmill.media.spans import frames_within
+from handmill.settings import frame_rate
+from handmill.stages.frames import FrameRecorder
 from handmill.storage.folder import Folder
 from handmill.storage.layout import PARTS
 from handmill.storage.ledger import SourceRecord
-from handmill.storage.schema import DETECTIONS
-from handmill.storage.tables import write_tables
+from handmill.storage.schema import DETECTIONS, FRAMES, to_table
+from handmill.storage.tables import read_table, write_tables
 from handmill.threads import CORES
 
 # A video is detected in parts of this length, side by side. No track crosses from one to the next.
@@ -46,30 +50,44 @@ _cores = ThreadPoolExecutor(CORES, "detect")
 
 @dataclass
 class Frames:
-    """The frames of a video to look at. `made_by` are the task runs that something comes from."""
+    """The frames of a video to look at, with gaps between the `stretches`.
+
+    `made_by` are the task runs that something comes from.
+    """
 
     media: Media
     video: Video
-    indices: np.ndarray
+    stretches: list[np.ndarray]
     made_by: list[str] = field(default_factory=list)
+
+    @cached_property
+    def indices(self) -> np.ndarray:
+        return np.concatenate(self.stretches)
+
+    @cached_property
+    def moments(self) -> np.ndarray:
+        """Those that make its fingerprint."""
+        return self.indices[:: moment_stride(len(self.indices))]
 
 
 class Extraction(BaseModel):
-    """Sources with their states, and the files in the dataset that hold their detections, in order."""
+    """Sources with their states, and the files in the dataset that hold their detections and frames, in order."""
 
     sources: list[SourceRecord]
     files: list[str] = []
+    frames: list[str] = []
     seconds: dict[str, float] = {}
     made_by: list[str] = []
 
 
 @dataclass(frozen=True)
 class _Part:
-    """Its `.npz` note is written after its `.parquet` detections, and so says that it is done."""
+    """Its `.npz` note is written after its `.parquet` files, and so says that it is done."""
 
     stem: str
     number: int
     indices: np.ndarray
+    follows_gap: bool
 
 
 def sample_frames(job: Job, media: Media) -> Frames:
@@ -79,30 +97,33 @@ def sample_frames(job: Job, media: Media) -> Frames:
     check_length(video.duration_s, job.settings.max_hours)
     facts = {name: getattr(video, name) for name in ("width", "height", "fps", "duration_s")}
     media.record = media.record.model_copy(update=facts | _content_facts(media.path, media.record.kind))
-    indices = sample(video, job.settings.fps)
-    job.meter.sources, job.meter.frames_planned = 1, len(indices)
-    return Frames(media, video, indices)
+    sampled = sample(video, frame_rate(job.provenance.settings))
+    frames = Frames(media, video, frames_within(job.source.spans, video.timestamps, sampled))
+    job.meter.sources, job.meter.frames_planned = 1, len(frames.indices)
+    return frames
 
 
 def detect_video(job: Job, frames: Frames) -> Extraction:
     """Detect the parts that are not stored yet, and complete the record."""
-    record, times = frames.media.record, frames.video.timestamps[frames.indices]
-    numbers, stem = (times // PART_S).astype(int), f"{PARTS}/{record.id}/{job.key}-{record.sha256!s:.8}"
-    parts = [
-        _Part(f"{stem}-{each:04d}", int(each), frames.indices[numbers == each]) for each in np.unique(numbers)
-    ]
+    record = frames.media.record
+    parts = list(_parts(frames, stem := f"{PARTS}/{record.id}/{job.key}-{record.sha256!s:.8}"))
     to_do = [part for part in parts if not job.folder.exists(f"{part.stem}.npz")]
-    job.meter.frames = len(times) - sum(len(part.indices) for part in to_do)
+    job.meter.frames = len(frames.indices) - sum(len(part.indices) for part in to_do)
     # A video that cannot seek is decoded once, from its start, for all its parts.
     stretches = [[part] for part in to_do] if frames.video.seekable or not to_do else [to_do]
     list(_cores.map(partial(_detect_stretch, job, frames), stretches))
 
     notes = [dict(np.load(io.BytesIO(job.folder.read(f"{part.stem}.npz")))) for part in parts]
-    record.fingerprint = fingerprint(times, np.concatenate([note["thumbnails"] for note in notes]))
-    record.frames, record.found = len(times), sum(int(note["found"]) for note in notes)
+    thumbnails = [each for note in notes for each in note["thumbnails"]]
+    record.fingerprint = fingerprint(frames.video.timestamps[frames.moments], thumbnails)
+    record.frames, record.found = len(frames.indices), sum(int(note["found"]) for note in notes)
     seconds = {stage: sum(float(note[stage]) for note in notes) for stage in ("decode", "detect")}
     files = [f"{part.stem}.parquet" for part in parts]
-    return _marked(job, Extraction(sources=[record], files=files, seconds=frames.media.seconds | seconds))
+    extraction = Extraction(sources=[record], files=files, seconds=frames.media.seconds | seconds)
+    if job.settings.motion:
+        extraction.frames = [f"{stem}.frames.parquet"]
+        write_tables(job.folder, extraction.frames[0], FRAMES, _with_shots(job.folder, parts, notes))
+    return _marked(job, extraction)
 
 
 def detect_photos(job: Job) -> Extraction:
@@ -160,37 +181,55 @@ def _marked(job: Job, extraction: Extraction) -> Extraction:
     return extraction
 
 
+def _parts(frames: Frames, stem: str) -> Iterator[_Part]:
+    for gaps, indices in enumerate(frames.stretches):
+        numbers = gaps + (frames.video.timestamps[indices] // PART_S).astype(int)
+        for number in np.unique(numbers).tolist():
+            yield _Part(f"{stem}-{number:04d}", number, indices[numbers == number], number == numbers[0])
+
+
+def _with_shots(folder: Folder, parts: list[_Part], notes: list[dict[str, np.ndarray]]) -> Iterator[pa.Table]:
+    """The parts' frames, with their shots numbered through the whole video."""
+    for part, (before, note) in zip(parts[1:], pairwise(notes), strict=True):
+        note["changes"][0] = 0 if part.follows_gap else change(before["ends"][1], note["ends"][0])
+    firsts = np.cumsum([0, *(len(part.indices) for part in parts[:-1])])
+    is_first = cuts(np.concatenate([note["changes"] for note in notes]))
+    is_first[firsts[[part.follows_gap for part in parts]]] = True
+    for part, shots in zip(parts, np.split(is_first.cumsum() - 1, firsts[1:]), strict=True):
+        yield to_table(FRAMES, {"shot": shots}, read_table(folder, f"{part.stem}.frames.parquet"))
+
+
 def _detect_stretch(job: Job, frames: Frames, parts: list[_Part]) -> None:
     job.check()
     with closing(read_frames(frames.video, np.concatenate([part.indices for part in parts]))) as decoded:
         for part in parts:
             # The last part reads to the end, where the decoder reports any damage.
             _detect_part(
-                job, frames.media, part, islice(decoded, None if part is parts[-1] else len(part.indices))
+                job, frames, part, islice(decoded, None if part is parts[-1] else len(part.indices))
             )
 
 
-def _detect_part(job: Job, media: Media, part: _Part, decoded: Iterable[Frame]) -> None:
-    thumbnails = []
+def _detect_part(job: Job, frames: Frames, part: _Part, decoded: Iterable[Frame]) -> None:
+    media, thumbnails = frames.media, []
 
     def counted() -> Iterator[Frame]:
         for frame in decoded:
             job.check()
-            thumbnails.append(thumbnail(frame))
+            if frame.index in frames.moments:
+                thumbnails.append(thumbnail(frame))
             job.meter.frames += 1
             yield frame
 
     wall_s, own_s = time.perf_counter(), time.thread_time()
-    table = job.detect(media.record, media.path, counted(), part.number)
-    write_tables(job.folder, f"{part.stem}.parquet", DETECTIONS, [table])
+    recorder = FrameRecorder(job.detect.load_detector(), media.path) if job.settings.motion else None
+    tables = job.detect(media.record, media.path, counted(), part.number, recorder)
+    write_tables(job.folder, name := f"{part.stem}.parquet", DETECTIONS, tables)
+    facts: dict[str, Any] = {"thumbnails": thumbnails, "found": len(read_table(job.folder, name, ["track_id"]))}
+    if recorder:
+        write_tables(job.folder, f"{part.stem}.frames.parquet", FRAMES, [recorder.table(media.record.id)])
+        facts |= {"changes": recorder.changes, "ends": recorder.ends}
     wall_s, own_s = time.perf_counter() - wall_s, time.thread_time() - own_s
-    np.savez(
-        note := io.BytesIO(),
-        thumbnails=thumbnails,
-        found=len(table),
-        detect=own_s,
-        decode=max(wall_s - own_s, 0),
-    )
+    np.savez(note := io.BytesIO(), detect=own_s, decode=max(wall_s - own_s, 0), **facts)
     job.folder.write(f"{part.stem}.npz", note.getvalue())
 
 
@@ -200,7 +239,7 @@ def _photo(job: Job, source: Source) -> tuple[SourceRecord, pa.Table, float]:
     try:
         height, width = (photo := read_photo(path)).bgr.shape[:2]
         record = record_of(source, frames=1, width=width, height=height, **_content_facts(path, "photo"))
-        record.found = len(table := job.detect(record, path, [photo]))
+        record.found = len(table := pa.concat_tables(job.detect(record, path, [photo])))
     except UsageError:
         raise
     except Exception as error:  # whatever one photo does to a detector, the rest of its group go on

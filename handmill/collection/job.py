@@ -83,7 +83,7 @@ class Job(Workspace):
     @property
     def key(self) -> str:
         """Stands for all that the detections follow from, besides the source."""
-        return key_of(f"{self.provenance.key} {self.detector.sha256} {self.detector.version}")
+        return key_of(f"{self.provenance.key} {self.detector.sha256} {self.detector.version} {self.source.spans}")
 
 
 def detect_stage(settings: Settings) -> Detect:
@@ -92,7 +92,7 @@ def detect_stage(settings: Settings) -> Detect:
 
 def record_of(source: Source, **facts: Any) -> SourceRecord:
     named = file_facts(source) if source.kind in ("video", "photo") else {"uri": source.name}
-    return SourceRecord(id=source.id, kind=source.kind, **named | facts)
+    return SourceRecord(id=source.id, kind=source.kind, spans=source.spans, **named | facts)
 
 
 def file_facts(source: Source) -> dict[str, Any]:

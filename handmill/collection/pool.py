@@ -12,6 +12,7 @@ from handmill.collection.batches import Pending
 from handmill.collection.extract import Extraction
 from handmill.collection.job import Job
 from handmill.filtering.duplicates import HAND_COLUMNS, Originals, same_hands
+from handmill.media.spans import covers
 from handmill.storage.dataset import Dataset
 from handmill.storage.ledger import Batch, Origin, SourceRecord
 from handmill.storage.tables import read_table
@@ -40,6 +41,7 @@ class Pool:
         if extraction.files:
             batch.detector, batch.detected_with = job.detector, job.provenance
         pending.detections += extraction.files
+        pending.frames += extraction.frames
         for record in extraction.sources:
             batch.sources.append(record := self._unless_duplicate(record, extraction.files))
             self._found += record.found
@@ -81,7 +83,9 @@ class Pool:
         if other := self._originals.same_bytes(record.id, record.digest):
             twin = self._find(other)[0]
             if twin.state == "done" and twin.sha256 in (None, record.sha256):
-                return other
+                if covers(twin.spans, record.spans):
+                    return other
+                record.group = record.group or twin.split_group
         for other in self._originals.same_pictures(record.id, record.duration_s, record.fingerprint):
             twin, its_files = self._find(other)
             may_be_original = twin.state == "done" and not (
@@ -89,6 +93,7 @@ class Pool:
             )
             if (
                 may_be_original
+                and covers(twin.spans, record.spans)
                 and twin.found
                 and same_hands(self._hands(record, files), self._hands(twin, its_files))
             ):

@@ -19,6 +19,7 @@ from handmill.collection.pool import Pool
 from handmill.collection.progress import Progress
 from handmill.collection.setbacks import Setbacks, removed
 from handmill.collection.summary import Summary, settings_text
+from handmill.collection.wishes import measures_of
 from handmill.collection.worklist import Worklist
 from handmill.detection.description import DetectorInfo
 from handmill.detection.registry import describe
@@ -129,6 +130,8 @@ class Run:
         for record in extraction.sources:
             source = self._worklist.listed[record.id]
             record.group, record.split = source.group, source.split
+            for name, value in source.measures.items():
+                setattr(record, name, value)
             if record.digest and not self._worklist.admits(record.digest):
                 record.state = "removed"
             elif record.kind in ("video", "photo") and not job.stored:  # it may have moved since a killed run
@@ -194,6 +197,8 @@ class Run:
         batch, amended = pending.batch, self._worklist.identities.amended
         before = batch.sources
         after = [source.model_copy(update=amended.pop(source.id, {})) for source in before]
+        if any(old.found and measures_of(old) != measures_of(new) for old, new in zip(before, after, strict=True)):
+            batch.stages = []  # so that they all run again
         gone = {each.id for each in after if each.state == "replaced" and not each.found}
         self.dataset.ledger.forget(gone)
         batch.sources = [source for source in after if source.id not in gone]

@@ -9,7 +9,8 @@ from typing import Any
 
 from handmill.filtering.thresholds import REASONS
 from handmill.local_paths import without_key
-from handmill.settings import Settings
+from handmill.media.spans import spans_text
+from handmill.settings import Measuring, Settings, frame_rate
 from handmill.storage.dataset import Change, Dataset
 from handmill.storage.ledger import Batch, SourceRecord
 
@@ -86,9 +87,7 @@ class Summary:
         return f"{text} {changed} changed, from {before:,} samples to {after:,}."
 
     def settings_of(self, source: SourceRecord) -> dict[str, Any]:
-        """Those that its hands were detected with."""
-        settings = self.collected[source.id][1].detection if source.id in self.collected else {}
-        return {name: value for name, value in settings.items() if (name, source.kind) != ("fps", "photo")}
+        return source_settings(*self.collected[source.id]) if source.id in self.collected else {}
 
     def as_json(self) -> dict[str, Any]:
         totals = {
@@ -101,14 +100,26 @@ class Summary:
         return totals | {"sources": sources}
 
 
-def settings_text(settings: Mapping[str, Any], always: bool = False) -> str:
-    """Those that are not the defaults, as in "fps 10, detector openpose". `always` names the rate anyway."""
+def source_settings(source: SourceRecord, batch: Batch) -> dict[str, Any]:
+    """Those that its hands were detected and measured with. A rate of None is every frame."""
+    if not (settings := batch.detection):
+        return {}
+    if source.kind == "photo":
+        settings = {name: value for name, value in settings.items() if name not in ("fps", "motion")}
+    elif not settings.get("motion"):
+        settings["fps"] = frame_rate(settings)
+    return settings | source.model_dump(include={*Measuring.model_fields, "spans"})
+
+
+def settings_text(settings: Mapping[str, Any]) -> str:
+    """Those that are not the defaults, as in "fps 10, detector openpose"."""
     fields = Settings.model_fields
-    return ", ".join(
-        f"{name} {value:g}" if isinstance(value, float) else f"{name} {without_key(str(value))}"
+    texts = [
+        name if value is True else f"{name} {value:g}" if isinstance(value, float) else f"{name} {without_key(str(value))}"
         for name, value in settings.items()
-        if name in fields and (value != fields[name].default or (always and name == "fps"))
-    )
+        if name in fields and value != fields[name].default
+    ]
+    return ", ".join(filter(None, [*texts, spans_text(settings.get("spans", []))]))
 
 
 def counted(count: int, noun: str) -> str:

@@ -11,11 +11,12 @@ from handmill.collection.choices import Choices, Stored
 from handmill.collection.downloads import kept_videos
 from handmill.collection.identity import Identities
 from handmill.collection.job import Job
+from handmill.collection.wishes import measures_of, with_wishes
 from handmill.detection.description import DetectorInfo
 from handmill.local_paths import key_of
 from handmill.media.links import redact
 from handmill.media.sources import Source
-from handmill.settings import Detecting, Settings
+from handmill.settings import Detecting, Settings, frame_rate
 from handmill.stages.detect import Detect
 from handmill.storage.dataset import Dataset, tombstone
 from handmill.storage.ledger import Batch
@@ -45,12 +46,17 @@ class Worklist:
 
     def _jobs(self, sources: Iterable[Source]) -> Iterator[Job]:
         by_settings = defaultdict(list)
-        for source in sources:
+        for given in sources:
+            record = self._dataset.ledger.get(given.id)
+            source = with_wishes(given, record, self._choices, self._dataset.info.settings)
             if self.listed.setdefault(source.id, source) is not source or not self.admits(source.id):
                 continue
             if not self._is_settled(source):
                 by_settings[self._detecting(source)].append(source)
-            elif self._lacks_video(source):
+                continue
+            if record and record.is_detected and source.measures != measures_of(record):
+                self.identities.amended[source.id] |= source.measures
+            if self._lacks_video(source):
                 yield self._job([source], self._detecting(source), only_keeps_video=True)
         for detecting, own in by_settings.items():
             for is_photo, alike in itertools.groupby(own, lambda source: source.kind == "photo"):
@@ -78,7 +84,7 @@ class Worklist:
             login.append(_yt_dlp_version())
             login.append(settings.cookies and settings.cookies.exists() and settings.cookies.stat().st_mtime)
             login.append(settings.proxy and redact(settings.proxy.get_secret_value()))
-        return key_of(repr([self._detecting(source), login, settings.creative_commons, settings.max_hours]))
+        return key_of(repr([self._detecting(source), source.spans, login, settings.creative_commons, settings.max_hours]))
 
     def _job(self, sources: list[Source], detecting: str, only_keeps_video: bool = False) -> Job:
         job = Job(self._dataset.folder.uri, self._dataset.claim, sources, *self._prepared(detecting))
@@ -114,6 +120,8 @@ class Worklist:
             return False
         if source.kind in ("video", "photo") and self.identities.is_edited(source, record):
             return False
+        if record.state in ("done", "duplicate") and source.spans != record.spans:
+            return False
         if record.state == "duplicate":
             return self._state_of(record.duplicate_of or "") == "done"
         if self._state_of(source.id) == "excluded":
@@ -132,8 +140,9 @@ class Worklist:
     def _is_asked_again(self, source: Source, batch: Batch) -> bool:
         """Other settings or other weights ask for a new detection. A newer detector alone does not."""
         stored, wanted = self._stored(source), json.loads(detecting := self._detecting(source))
-        changed = {name for name in wanted if wanted[name] != stored.get(name)}
-        changed -= {"fps"} if source.kind == "photo" else set()
+        had = {"motion": False, **stored, "fps": frame_rate(stored)}
+        changed = {name for name, value in (wanted | {"fps": frame_rate(wanted)}).items() if value != had.get(name)}
+        changed -= {"fps", "motion"} if source.kind == "photo" else set()
         may_differ = self._general.upgrade or {"detector", "weights"} & self._choices.chosen.keys()
         if changed - {"weights"} or not (may_differ and batch.detector and batch.detected_with):
             return bool(changed)

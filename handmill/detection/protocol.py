@@ -1,6 +1,6 @@
 """What a detector is, and what it finds."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -12,6 +12,9 @@ from handmill.media.frame import Frame
 
 _REQUIRED = {"keypoints": (21, 2), "confidence": (21,)}
 _OPTIONAL = {"depth": (21,), "world": (21, 3), "visibility": (21,), "spread": (21, 2)}
+
+Bodies = Float[np.ndarray, "people 6 3"]
+"""The shoulders, elbows and wrists, each left one before the right: x and y in pixels, and a confidence."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,5 +95,18 @@ class Detector(Protocol):
         `frames` are sampled in order from the file at `path`: one photo, or one stretch of a video.
         State between frames belongs in this generator's own variables, and it may read a few
         frames ahead to fill a batch.
+        """
+        ...
+
+
+@runtime_checkable
+class FindsBodies(Protocol):
+    """A detector that also tells whose hands they are, for `--motion`."""
+
+    def body_finder(self, path: Path) -> Callable[[Frame, bool], Bodies | None] | None:
+        """A function for one stretch of the video, if bodies can be found.
+
+        It gets each frame in order, and whether that may be the first after a cut. It returns None for a frame
+        that it passes over.
         """
         ...

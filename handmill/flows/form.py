@@ -19,15 +19,17 @@ from handmill.settings import (
     Curating,
     Detecting,
     Downloading,
+    Measuring,
     Rerunning,
     Running,
     Section,
     Settings,
     Splitting,
+    Trimming,
 )
 
 S = TypeVar("S", bound=Section)
-_UNITS = {"px": "(px)", "mm": "(mm)", "s": "(s)"}
+_UNITS = {"px": "(px)", "mm": "(mm)", "s": "(s)", "deg": "(degrees)"}
 
 
 def _blank(schema: dict[str, Any]) -> None:
@@ -94,8 +96,8 @@ def _group(title: str, *names: str) -> tuple[Any, Any]:
 
 _CollectFields: Any = create_model(
     "CollectFields",
-    detection=_group("Detection", *Detecting.model_fields),
-    fit=_group("Fit", "solver", "model", "stages"),
+    detection=_group("Detection", *Detecting.model_fields, *Trimming.model_fields),
+    fit=_group("Fit", *Measuring.model_fields, "solver", "model", "stages"),
     filters=_group("Filters", *Curating.model_fields),
     splits=_group("Splits", *Splitting.model_fields),
     downloads=_group("Downloads", *Downloading.model_fields),

@@ -178,11 +178,11 @@ def _transfer(ydl: Any, info: Info, folder: Path) -> Path:
 
 
 def _playlist_sources(ydl: Any, playlist: Source, info: Info) -> list[Source]:
-    """The videos are in the playlist's group and split."""
+    """What a list's row says of the playlist holds for its videos."""
     sources: dict[str, Source] = {}
     for source in _walk(ydl, info, depth=2):
         if source.id != playlist.id:
-            sources.setdefault(source.id, replace(source, group=playlist.group, split=playlist.split))
+            sources.setdefault(source.id, replace(playlist, **{name: getattr(source, name) for name in ("id", "uri", "kind", "name")}))
         if len(sources) > MAX_PLAYLIST_VIDEOS:
             raise PermanentError(
                 f"the playlist is over the limit of {MAX_PLAYLIST_VIDEOS:,} videos", "too-long"

@@ -32,12 +32,16 @@ def thumbnail(frame: Frame) -> UInt8[np.ndarray, "16 16"]:
     return cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
 
 
+def moment_stride(frames: int) -> int:
+    """With powers of two, copies that differ by a frame in length still share moments."""
+    return 1 << (max(frames - 1, 0) // _MOMENTS).bit_length()
+
+
 def fingerprint(
     timestamps: Sequence[float] | np.ndarray, thumbnails: Sequence[np.ndarray] | np.ndarray
 ) -> str:
     """Under 5 KB of text for the sampled frames of a video, in order."""
-    # With strides that are powers of two, copies that differ by a frame in length still share moments.
-    stride = 1 << (max(len(timestamps) - 1, 0) // _MOMENTS).bit_length()
+    stride = moment_stride(len(timestamps))
     moments = np.zeros(len(timestamps[::stride]), _MOMENT)
     moments["time_s"] = timestamps[::stride]
     moments["grey"] = np.reshape(thumbnails[::stride], (-1, _SIDE * _SIDE))

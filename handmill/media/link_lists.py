@@ -13,6 +13,8 @@ from handmill.media.tables import Recognise, Rows, trim
 MAX_BYTES = 100_000_000
 
 Split = Literal["train", "val", "test"]
+# A row's start and end in seconds, with None for an empty cell.
+Times = tuple[float | None, float | None]
 
 _LINK = re.compile(r"https?://(?:(?![,;|]https?://)[^\s<>\"“”\]]|\](?!\())+", re.IGNORECASE)
 _NO_ENTRY = re.compile(r"#|//\s|[-=_*/]*$")

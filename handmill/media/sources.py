@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,9 +16,10 @@ from urllib.parse import unquote, urlsplit
 from handmill.errors import UsageError
 from handmill.media import link_lists, links
 from handmill.media.animations import is_animation
-from handmill.media.link_lists import Entry, Split
+from handmill.media.link_lists import Entry, Split, Times
 from handmill.media.links import redact
 from handmill.media.own_files import OwnFiles
+from handmill.media.spans import Span
 
 Kind = Literal["link", "video", "photo", "playlist"]
 
@@ -46,6 +47,11 @@ class Source:
     split: Split | None = None
     folder_group: str | None = field(default=None, compare=False)
     """A photo's group if it has no other: a hash of the directory that holds it."""
+    times: tuple[Times, ...] = ()
+    """From the rows of a list with such columns, as are `measures`, such as `focal_px`."""
+    measures: Mapping[str, float | None] = field(default_factory=dict, compare=False)
+    spans: list[Span] = field(default_factory=list, compare=False)
+    """The parts to take, once the options and the source's record have had their say."""
 
     def __post_init__(self) -> None:
         if not self.name:

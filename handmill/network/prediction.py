@@ -19,6 +19,7 @@ from handmill.media.video import read_frames, sample
 from handmill.network.lifting import at_usual_size
 from handmill.network.model.network import Crops
 from handmill.sharing.shards import Samples, by_frame, samples_by_source
+from handmill.settings import frame_rate
 from handmill.stages import crops
 from handmill.stages.fit import with_fit
 from handmill.stages.stage import Resource, Stage
@@ -65,7 +66,7 @@ def draw_predictions(location: str, paths: Mapping[str, Path]) -> None:
                     f"{OVERLAYS}/{source.id}.jpg", marked(crops.encode(drawn)), durable=False
                 )
             elif source.id in paths:
-                fps: Any = dataset.ledger.batch_of(source.id).detection["fps"]
+                fps = frame_rate(dataset.ledger.batch_of(source.id).detection)
                 pictures = _drawn_frames(dataset, samples, paths[source.id], fps)
                 write_overlay(dataset.folder, source.id, pictures, min(fps, source.fps))
 

@@ -148,7 +148,7 @@ def _sources(summary: Summary, sources: Sequence[SourceRecord], full_list: str) 
         (
             f"<{quote(each.uri, safe=':/?=&%#')}>" if each.kind == "link" else _text(each.uri),
             *map(_text, (each.title, each.uploader or "", each.licence or "not stated", each.split)),
-            _text(settings_text(summary.settings_of(each), always=True)),
+            _text(settings_text(summary.settings_of(each))),
             each.kept,
         )
         for each in sources[:_MOST_SOURCES]

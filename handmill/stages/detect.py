@@ -15,9 +15,11 @@ from handmill.hand.camera import default_intrinsics
 from handmill.media.frame import Frame
 from handmill.settings import Detecting
 from handmill.stages import crops, versions
+from handmill.stages.frames import FrameRecorder
 from handmill.stages.stage import Declaration, Resource
 from handmill.storage.ledger import SourceRecord
 from handmill.storage.schema import DETECTED, DETECTIONS, to_table
+from handmill.storage.tables import ROW_GROUP
 
 # A video is detected in parts, and each numbers its tracks from a multiple of this.
 TRACKS_A_PART = 100_000
@@ -36,25 +38,30 @@ class Detect(Declaration, Detecting):
             self.detector, device=self.device, weights=self.weights, openpose_json=self.openpose_json
         )
 
-    def __call__(self, source: SourceRecord, path: Path, frames: Iterable[Frame], part: int = 0) -> pa.Table:
-        """`frames` are those of the photo at `path`, or of one part of the video there."""
-        found = track_hands(self.load_detector(), path, frames)
-        rows = (detection_rows(source, *each, self.focal_px, part * TRACKS_A_PART) for each in found)
-        return detection_table([row for own in rows for row in own])
+    def __call__(
+        self, source: SourceRecord, path: Path, frames: Iterable[Frame], part: int = 0, recorder: FrameRecorder | None = None
+    ) -> Iterator[pa.Table]:
+        """The hands, a few at a time. `frames` are the photo at `path`, or one part of the video there."""
+        rows: list[Row] = []
+        for frame, hands in track_hands(self.load_detector(), path, frames):
+            rows += detection_rows(source, frame, hands, part * TRACKS_A_PART)
+            if recorder:
+                recorder.add(frame, [each.hand for each in hands])
+            if len(rows) >= ROW_GROUP:
+                yield detection_table(rows)
+                rows = []
+        yield detection_table(rows)
 
 
 def detection_rows(
     source: SourceRecord,
     frame: Frame,
     hands: Sequence[TrackedHand],
-    focal_px: float | None = None,
     first_track: int = 0,
 ) -> Iterator[Row]:
     """The hands from left to right, which numbers their sample ids."""
     height, width = frame.bgr.shape[:2]
     K = default_intrinsics(width, height, may_be_crop=source.kind == "photo")
-    if focal_px:
-        K[0, 0] = K[1, 1] = focal_px
     seen = [tracked.hand.keypoints[tracked.hand.confidence > 0] for tracked in hands]
     for rank, index in enumerate(np.argsort([points[:, 0].mean() for points in seen], kind="stable")):
         hand, crop = hands[index].hand, crops.crop_around(seen[index], frame.bgr)

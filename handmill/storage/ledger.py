@@ -13,6 +13,7 @@ from pydantic import BaseModel, JsonValue
 from handmill.detection.description import DetectorInfo
 from handmill.errors import DamageError, UsageError
 from handmill.local_paths import without_key
+from handmill.media.spans import Span
 from handmill.storage.folder import Folder
 from handmill.storage.layout import LEDGER
 from handmill.storage.records import Upgrade, read_record, write_record
@@ -78,6 +79,12 @@ class SourceRecord(BaseModel):
     fingerprint: str | None = None
     focal_px: float | None = None
     fov_deg: float | None = None
+    hand_length_mm: float | None = None
+    metadata_focal_px: float | None = None
+
+    spans: list[Span] = []
+    focal_px: float | None = None
+    field_of_view_deg: float | None = None
     hand_length_mm: float | None = None
     metadata_focal_px: float | None = None
 

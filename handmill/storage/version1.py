@@ -14,6 +14,7 @@ from handmill.detection.catalogue import read_description
 from handmill.errors import DamageError
 from handmill.media.links import redact
 from handmill.media.own_files import MARK, marked
+from handmill.settings import DEFAULT_FPS
 from handmill.storage.draft import Draft
 from handmill.storage.folder import Folder
 from handmill.storage.layout import CONTACT_SHEET, PARTS
@@ -32,7 +33,7 @@ def upgraded_info(info: Record) -> Record:
         local_paths.remember({info["model"]["sha256"]: Path(path)})
     settings = {name: value for name, value in info["settings"].items() if name != "model"}
     settings |= {name: local_paths.concealed(Path(settings[name])) for name in _PATHS if settings.get(name)}
-    return info | {"settings": settings}
+    return info | {"settings": settings | {"fps": _unless_default(settings.get("fps"))}}
 
 
 def upgraded_batch(folder: Folder, settings: Record, batch: Record) -> Record:
@@ -46,6 +47,9 @@ def upgraded_batch(folder: Folder, settings: Record, batch: Record) -> Record:
     upgraded["detector"] = read_description(batch["detector"]) if batch["detector"] else None
     if batch["detector"]:
         detecting = {name: settings.get(name) for name in _PATHS} | _rate_and_focal(folder, settings, batch)
+        focal_px = detecting.pop("focal_px")
+        upgraded["sources"] = [source | {"focal_px": focal_px} for source in upgraded["sources"]]
+        detecting |= {"fps": _unless_default(detecting["fps"]), "motion": False}
         upgraded["detected_with"] = _stage("detect", detecting | {"detector": batch["detector"]["name"]})
     if batch["fitted_with"] in ("fast", "paper"):
         upgraded["stages"] = [_stage("fit", {"solver": batch["fitted_with"]})]
@@ -107,6 +111,11 @@ def _source(source: Record) -> Record:
     place = source["uri"].removesuffix(path.name)
     texts = {name: source[name] and source[name].replace(place, "") for name in ("uri", "title", "cause")}
     return source | texts | {"path_key": local_paths.key_of(source["uri"])}
+
+
+def _unless_default(fps: float | None) -> float | None:
+    """Version 1 stored its default rate as if it had been given."""
+    return None if fps == DEFAULT_FPS else fps
 
 
 def _stage(name: str, settings: Record) -> Record:

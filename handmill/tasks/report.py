@@ -83,7 +83,7 @@ class RunReporter:
 
 def _row(summary: Summary, source: SourceRecord) -> dict[str, Any]:
     """The table does not wrap its cells, so the gist of a cause comes first, and the whole of it last."""
-    cause, settings = worded(source.cause or ""), settings_text(summary.settings_of(source), always=True)
+    cause, settings = worded(source.cause or ""), settings_text(summary.settings_of(source))
     row = {"outcome": re.split(r" \(|[:;] ", cause)[0] or source.state, "source": source.uri}
     row |= source.model_dump(include={"frames", "found", "kept"})
     return row | {"settings": settings, "title": source.title, "state": source.state, "cause": cause}

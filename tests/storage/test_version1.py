@@ -92,7 +92,8 @@ def test_a_kill_at_any_step_of_the_migration_loses_nothing(old, tmp_path):
 
 def test_each_source_gets_back_the_rate_that_it_was_detected_at(old):
     edit(old / "dataset.json", lambda info: info["settings"].update(fps=30, focal_px=900))
-    assert Dataset.open(old).ledger.batches[0].detection.items() >= {"fps": 0.8, "focal_px": None}.items()
+    batch = Dataset.open(old).ledger.batches[0]
+    assert (batch.detection["fps"], batch.sources[0].focal_px) == (0.8, None)
 
 
 def test_a_run_that_version_1_left_unfinished_is_finished(old):

@@ -1,11 +1,13 @@
 """The pose networks: from a frame to its people's arms, at whose ends their hands must be."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 from jaxtyping import Float
+from scipy.special import expit
 
 from handmill.detection.builtin.networks import Network
 from handmill.detection.builtin.palms import anchor_grid
@@ -17,6 +19,7 @@ _ANCHORS = np.concatenate([anchor_grid(28, 2), anchor_grid(14, 2), anchor_grid(7
 _MIN_LOGIT, _SURE_LOGIT, _MAX_PEOPLE = -0.5, 1.0, 4
 _BODY_PER_RADIUS = 2.5
 _LEFT_JOINTS = np.array([15, 17, 19])  # the wrist and the outer knuckles; each right one follows its left
+_NOSE, _ARMS, _HIPS, _ABOVE = 0, slice(11, 17), 33, 34
 _MIN_VISIBILITY_LOGIT = -2
 _HAND_PER_PALM, _MIN_HAND_PER_BODY = 5.4, 0.12
 
@@ -45,6 +48,15 @@ class Arm:
     region: Region
 
 
+@dataclass(frozen=True, eq=False)
+class Pose:
+    """`arms` are a row of `Bodies`, and `region` is where to look for the person next."""
+
+    nose: Float[np.ndarray, "2"]
+    arms: Float[np.ndarray, "6 3"]
+    region: Region
+
+
 def find_bodies(network: Network, bgr: Picture) -> list[Body]:
     """The people whose face shows. A row is the face's box, the hips, and a point above."""
     height, width = bgr.shape[:2]
@@ -57,21 +69,19 @@ def find_bodies(network: Network, bgr: Picture) -> list[Body]:
         face, hips, above = window.to_frame(offsets[[0, 2, 3]] + _ANCHORS[row])
         face_px = offsets[1].max() * window.side_px
         if all(math.dist(face, other.face.centre) > face_px for other in bodies):
-            side_px = max(_BODY_PER_RADIUS * math.dist(hips, above), 1)
-            region = Region(hips[0], hips[1], side_px, upright_angle(hips, above))
-            bodies.append(Body(Region(face[0], face[1], face_px), region, logits[row, 0] < _SURE_LOGIT))
+            is_faint = logits[row, 0] < _SURE_LOGIT
+            bodies.append(Body(Region(face[0], face[1], face_px), _body_region(hips, above), is_faint))
     return bodies[:_MAX_PEOPLE]
 
 
 def find_arms(network: Network, bgr: Picture, bodies: list[Region]) -> list[Arm]:
     """The arms whose wrists may be in view."""
-    outputs = network(np.stack([body.crop(bgr, _LANDMARKS_PX, cv2.BORDER_CONSTANT) for body in bodies]))
     arms = []
-    for body, values, presence in zip(bodies, *outputs, strict=True):
+    for body, points, logits in _landmarks(network, bgr, bodies):
         for is_left in (True, False):
-            joints = values.reshape(-1, 5)[_LEFT_JOINTS + (not is_left)]
-            if presence.item() > 0.5 and joints[0, 3] > _MIN_VISIBILITY_LOGIT:
-                wrist, little, index = body.to_frame(joints[:, :2] / _LANDMARKS_PX)
+            joints = _LEFT_JOINTS + (not is_left)
+            if logits[joints[0]] > _MIN_VISIBILITY_LOGIT:
+                wrist, little, index = points[joints]
                 knuckle = (2 * index + little) / 3
                 side_px = max(_HAND_PER_PALM * math.dist(wrist, knuckle), _MIN_HAND_PER_BODY * body.side_px)
                 arms.append(
@@ -80,3 +90,23 @@ def find_arms(network: Network, bgr: Picture, bodies: list[Region]) -> list[Arm]
                     )
                 )
     return arms
+
+
+def find_poses(network: Network, bgr: Picture, bodies: list[Region]) -> list[Pose]:
+    return [
+        Pose(points[_NOSE], np.column_stack([points, expit(logits)])[_ARMS], _body_region(*points[[_HIPS, _ABOVE]]))
+        for _, points, logits in _landmarks(network, bgr, bodies)
+    ]
+
+
+def _landmarks(network: Network, bgr: Picture, bodies: list[Region]) -> Iterator[tuple[Region, np.ndarray, np.ndarray]]:
+    """Each region that holds a person, with the joints' pixels and the logits of their visibility."""
+    crops = [body.crop(bgr, _LANDMARKS_PX, cv2.BORDER_CONSTANT) for body in bodies]
+    for body, values, presence in zip(bodies, *network(np.stack(crops)) if crops else (), strict=True):
+        if presence.item() > 0.5:
+            joints = values.reshape(-1, 5)
+            yield body, body.to_frame(joints[:, :2] / _LANDMARKS_PX), joints[:, 3]
+
+
+def _body_region(hips: Float[np.ndarray, "2"], above: Float[np.ndarray, "2"]) -> Region:
+    return Region(hips[0], hips[1], max(_BODY_PER_RADIUS * math.dist(hips, above), 1), upright_angle(hips, above))

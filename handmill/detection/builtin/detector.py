@@ -10,6 +10,7 @@ from pathlib import Path
 from handmill.detection.builtin.frame_hands import FrameHands
 from handmill.detection.builtin.head import HEAD, with_head
 from handmill.detection.builtin.networks import CpuNetwork, Network, read_graph
+from handmill.detection.builtin.people import BodyFollower
 from handmill.detection.builtin.scan import scan
 from handmill.detection.builtin.weights import BODY, BODY_LANDMARKS, LANDMARKS, PALM, SHA256, weights_folder
 from handmill.detection.catalogue import BUILTIN
@@ -33,6 +34,9 @@ class BuiltinDetector:
             )
         hashes = "".join(SHA256[name] for name in self._networks).encode() + HEAD.read_bytes()
         self.info = BUILTIN.model_copy(update={"sha256": hashlib.sha256(hashes).hexdigest()})
+
+    def body_finder(self, path: Path) -> BodyFollower | None:
+        return BodyFollower(self._networks) if BODY in self._networks else None
 
     def detect(self, path: Path, frames: Iterable[Frame]) -> Iterator[tuple[Frame, list[Hand]]]:
         for _, alike in itertools.groupby(frames, key=lambda frame: frame.bgr.shape):

@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import cv2
@@ -12,12 +12,13 @@ import numpy as np
 from handmill.detection.catalogue import OPENPOSE
 from handmill.detection.openpose.bindings import hands_from
 from handmill.detection.openpose.json_files import Run, find_photo_file, find_run
-from handmill.detection.protocol import Hand
+from handmill.detection.protocol import Bodies, Hand
 from handmill.errors import PermanentError, UsageError
 from handmill.media.frame import Frame
 from handmill.media.probing import probe
 
 _LEFT, _RIGHT, _BODY = "hand_left_keypoints_2d", "hand_right_keypoints_2d", "pose_keypoints_2d"
+_ARMS = [5, 2, 6, 3, 7, 4]  # the same in BODY_25, COCO and MPI
 _NOT_A_NUMBER = re.compile(r"-?\b(nan|inf)\b(\(ind\))?")
 
 Person = dict[str, np.ndarray]
@@ -41,6 +42,10 @@ class OpenPoseJsonDetector:
         _check(run, path, path.stat().st_mtime_ns)
         for frame in frames:
             yield frame, _read_hands(run.file(frame.index), frame) if frame.index >= run.numbers[0] else []
+
+    def body_finder(self, path: Path) -> Callable[[Frame, bool], Bodies | None]:
+        run = find_run(path, self._folder)
+        return lambda frame, _: _read_bodies(run.file(frame.index)) if frame.index >= run.numbers[0] else None
 
 
 @functools.lru_cache(maxsize=16)
@@ -78,6 +83,13 @@ def _read_hands(file: Path, frame: Frame) -> list[Hand]:
         for key in (_LEFT, _RIGHT):
             hands += hands_from(person[key].reshape(-1, 21, 3), is_left=key == _LEFT)
     return hands
+
+
+def _read_bodies(file: Path) -> Bodies:
+    arms = [person[_BODY][_ARMS] for person in _read_people(file) if len(person[_BODY]) > max(_ARMS)]
+    bodies = np.reshape(arms, (-1, 6, 3))
+    bodies[~np.isfinite(bodies).all(axis=2)] = 0
+    return bodies[bodies[..., 2].any(axis=1)].clip(max=(np.inf, np.inf, 1))
 
 
 def _require_pixels(person: Person, file: Path, frame: Frame) -> None:

@@ -1,0 +1,46 @@
+"""What the user says of one source: its parts, its focal length and the length of its hands."""
+
+from dataclasses import replace
+from typing import Any
+
+from handmill.collection.choices import Choices, Stored
+from handmill.errors import UsageError
+from handmill.media import spans
+from handmill.media.sources import Source
+from handmill.settings import Measuring, overridden
+from handmill.storage.ledger import SourceRecord
+
+
+def with_wishes(source: Source, record: SourceRecord | None, choices: Choices, general: Stored) -> Source:
+    """A list's columns come before the options, and both before the source's record, or else `general`."""
+    if source.kind == "playlist":  # its videos inherit the columns as they were given
+        return source
+    stored = measures_of(record) if record and record.is_detected else general
+    wanted = overridden(choices.over(stored), source.measures)
+    own = [] if source.kind == "photo" else _spans(source, record.spans if record else [], choices)
+    return replace(source, measures={name: wanted[name] for name in Measuring.model_fields}, spans=own)
+
+
+def measures_of(record: SourceRecord) -> dict[str, Any]:
+    return record.model_dump(include=set(Measuring.model_fields))
+
+
+def _spans(source: Source, stored: list[spans.Span], choices: Choices) -> list[spans.Span]:
+    """An option sets that end of the source's one part. A list adds its parts to those that it had."""
+    given, reset = choices.given, {"all", "start", "end"} & set(choices.given.reset.split(","))
+    if source.times:
+        listed = [(_first(start, given.start, 0), _first(end, given.end)) for start, end in source.times]
+        wanted = spans.added([] if reset else stored, listed)
+    elif reset or given.start is not None or given.end is not None:
+        start, end = stored[0] if len(stored) == 1 and "all" not in reset else spans.WHOLE
+        start = _first(given.start, 0 if "start" in reset else start)
+        wanted = spans.normalised([(start, _first(given.end, None if "end" in reset else end))])
+    else:
+        return stored
+    if empty := [(start, end) for start, end in wanted if end is not None and end <= start]:
+        raise UsageError(f"{source.name} would run from {spans.spans_text(empty[:1])}: give a start and an end")
+    return wanted
+
+
+def _first(*values: float | None) -> Any:
+    return next((value for value in values if value is not None), None)

@@ -1,0 +1,47 @@
+"""What a sequence needs of each frame besides its hands: its shot, its bodies and the scene's features."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from handmill.detection.protocol import Bodies, Detector, FindsBodies, Hand
+from handmill.detection.scenes import Thumbnail
+from handmill.detection.shots import change, is_jump
+from handmill.media.frame import Frame
+from handmill.storage.schema import FRAMES, to_table
+
+_RECENT = 4
+
+
+class FrameRecorder:
+    """Takes the frames of one part of a video. `changes` decide the shots, once all parts have them."""
+
+    def __init__(self, detector: Detector, path: Path) -> None:
+        self._find_bodies = detector.body_finder(path) if isinstance(detector, FindsBodies) else None
+        self._times: list[tuple[int, float]] = []
+        self._bodies: list[Bodies | None] = []
+        self.changes: list[float] = []
+        self.ends: list[Thumbnail] = []
+
+    def add(self, frame: Frame, hands: Sequence[Hand]) -> None:
+        now = change(self.ends[1], frame.thumbnail) if self.ends else 0.0
+        may_be_cut = not self.ends or bool(is_jump(now, max(self.changes[-_RECENT:])))
+        self.changes.append(now)
+        self.ends = [*(self.ends[:1] or [frame.thumbnail]), frame.thumbnail]
+        self._times.append((frame.index, frame.timestamp))
+        self._bodies.append(self._find_bodies(frame, may_be_cut) if self._find_bodies else None)
+
+    def table(self, source_id: str) -> pa.Table:
+        """With every frame in shot 0."""
+        indices, timestamps = zip(*self._times, strict=True)
+        columns = {
+            "source_id": [source_id] * len(indices),
+            "frame_index": indices,
+            "timestamp": timestamps,
+            "shot": np.zeros(len(indices), np.int32),
+            "bodies": [None if each is None else each.tolist() for each in self._bodies],
+            "features": [None] * len(indices),
+        }
+        return to_table(FRAMES, columns)
