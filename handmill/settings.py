@@ -28,7 +28,7 @@ from handmill.errors import UsageError
 Solver = Literal["fast", "paper"]
 DEVICE_PATTERN = r"^(cpu|cuda(:\d+)?)$"
 DEFAULT_FPS = 5.0
-_FOCAL_LENGTH = ("focal_px", "field_of_view_deg")
+_FOCAL_LENGTH = ("focal_px", "fov_deg")
 
 
 def explained(error: ValidationError, as_options: bool = False) -> str:
@@ -146,11 +146,13 @@ class Downloading(Section):
     keep_videos: bool = Field(False, description="Keep the downloads, in the dataset's folder.")
 
 
-class Detecting(Section):
+class Finding(Section):
     fps: float | None = Field(
-        None, ge=0.001, le=1000, description="Frames to look at in each second of video: 5, or all for motion."
+        None,
+        ge=0.001,
+        le=1000,
+        description="Frames to look at in each second of video: 5, or all for motion.",
     )
-    motion: bool = Field(False, description="Also keep each person's two hands as continuous sequences.")
     detector: str = Field(
         "builtin", description="builtin, openpose, openpose-json, or your own as package.module:Class."
     )
@@ -158,30 +160,39 @@ class Detecting(Section):
     openpose_json: Path | None = Field(None, description="The folder that OpenPose's --write_json filled.")
 
 
-class Measuring(Section):
-    """Each source keeps its own, and a new value refits it. A list's own columns come first."""
+class Detecting(Finding):
+    motion: bool = Field(False, description="Also keep each person's two hands as continuous sequences.")
 
+
+class Optics(Section):
     focal_px: float | None = Field(
         None, ge=10, le=1e6, description="The camera's focal length in pixels, if it is known."
     )
-    field_of_view_deg: float | None = Field(
-        None, ge=1, le=170, description="The same as an angle, across the picture's longer side."
-    )
-    hand_length_mm: float | None = Field(
-        None, ge=50, le=300, description="From the wrist to the middle fingertip. It sets a sequence's scale."
+    fov_deg: float | None = Field(
+        None, ge=1, le=170, description="Or its field of view in degrees, across the picture's longer side."
     )
 
     @model_validator(mode="after")
     def _has_one_focal_length(self) -> Self:
-        if self.focal_px and self.field_of_view_deg:
+        if self.focal_px and self.fov_deg:
             raise ValueError("give the focal length or the field of view, not both")
         return self
+
+
+class Measuring(Optics):
+    """Each source keeps its own, and a new value refits it. A list's own columns come first."""
+
+    hand_length_mm: float | None = Field(
+        None, ge=50, le=300, description="From the wrist to the middle fingertip. It sets a sequence's scale."
+    )
 
 
 class Trimming(Section):
     """For the listed videos, which remember it. A list's own columns come first."""
 
-    start: Time | None = Field(None, description="Take each video from this time: seconds, or as in 1:02:03.5.")
+    start: Time | None = Field(
+        None, description="Take each video from this time: seconds, or as in 1:02:03.5."
+    )
     end: Time | None = Field(None, description="Take each video up to this time.")
 
     @model_validator(mode="after")
@@ -260,7 +271,9 @@ class Rerunning(Section):
     def _names_remembered_settings(cls, names: str) -> str:
         names = names.replace("-", "_").lower()
         if unknown := set(names.split(",")) - {"", "all", *REMEMBERED, *Trimming.model_fields}:
-            raise ValueError(f"{min(unknown)!r} is not remembered; use all, or start, end, {', '.join(REMEMBERED)}")
+            raise ValueError(
+                f"{min(unknown)!r} is not remembered; use all, or start, end, {', '.join(REMEMBERED)}"
+            )
         return names
 
 
@@ -282,7 +295,9 @@ class Running(Computing):
     )
 
 
-class Settings(Running, Rerunning, Downloading, Splitting, Curating, Extending, Fitting, Measuring, Trimming, Detecting):
+class Settings(
+    Running, Rerunning, Downloading, Splitting, Curating, Extending, Fitting, Measuring, Trimming, Detecting
+):
     """How to collect. A setting that is left out keeps the value that the dataset has."""
 
 

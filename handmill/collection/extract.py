@@ -29,8 +29,8 @@ from handmill.media.links import redact
 from handmill.media.photos import read_photo
 from handmill.media.probing import Video, probe
 from handmill.media.sources import Source, content_digest, whole_digest
-from handmill.media.video import read_frames, sample
 from handmill.media.spans import frames_within
+from handmill.media.video import read_frames, sample
 from handmill.settings import frame_rate
 from handmill.stages.frames import FrameRecorder
 from handmill.storage.folder import Folder
@@ -71,7 +71,7 @@ class Frames:
 
 
 class Extraction(BaseModel):
-    """Sources with their states, and the files in the dataset that hold their detections and frames, in order."""
+    """Sources with their states, and the dataset's files with what was found in them, in order."""
 
     sources: list[SourceRecord]
     files: list[str] = []
@@ -204,9 +204,7 @@ def _detect_stretch(job: Job, frames: Frames, parts: list[_Part]) -> None:
     with closing(read_frames(frames.video, np.concatenate([part.indices for part in parts]))) as decoded:
         for part in parts:
             # The last part reads to the end, where the decoder reports any damage.
-            _detect_part(
-                job, frames, part, islice(decoded, None if part is parts[-1] else len(part.indices))
-            )
+            _detect_part(job, frames, part, islice(decoded, None if part is parts[-1] else len(part.indices)))
 
 
 def _detect_part(job: Job, frames: Frames, part: _Part, decoded: Iterable[Frame]) -> None:
@@ -224,7 +222,10 @@ def _detect_part(job: Job, frames: Frames, part: _Part, decoded: Iterable[Frame]
     recorder = FrameRecorder(job.detect.load_detector(), media.path) if job.settings.motion else None
     tables = job.detect(media.record, media.path, counted(), part.number, recorder)
     write_tables(job.folder, name := f"{part.stem}.parquet", DETECTIONS, tables)
-    facts: dict[str, Any] = {"thumbnails": thumbnails, "found": len(read_table(job.folder, name, ["track_id"]))}
+    facts: dict[str, Any] = {
+        "thumbnails": thumbnails,
+        "found": len(read_table(job.folder, name, ["track_id"])),
+    }
     if recorder:
         write_tables(job.folder, f"{part.stem}.frames.parquet", FRAMES, [recorder.table(media.record.id)])
         facts |= {"changes": recorder.changes, "ends": recorder.ends}

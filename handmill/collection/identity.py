@@ -102,7 +102,15 @@ class Identities:
             yield replace(source, id=original.id)
             return
         if is_free and place:
-            yield replace(source, id=original.id, uri=str(place), name=original.uri, group=None, split=None, folder_group=None)
+            yield replace(
+                source,
+                id=original.id,
+                uri=str(place),
+                name=original.uri,
+                group=None,
+                split=None,
+                folder_group=None,
+            )
         elif is_free:
             if urlsplit(source.uri).hostname == urlsplit(original.uri).hostname:  # with a fresh token
                 self.amended[original.id]["uri"] = source.name

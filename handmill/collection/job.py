@@ -83,7 +83,9 @@ class Job(Workspace):
     @property
     def key(self) -> str:
         """Stands for all that the detections follow from, besides the source."""
-        return key_of(f"{self.provenance.key} {self.detector.sha256} {self.detector.version} {self.source.spans}")
+        return key_of(
+            f"{self.provenance.key} {self.detector.sha256} {self.detector.version} {self.source.spans}"
+        )
 
 
 def detect_stage(settings: Settings) -> Detect:

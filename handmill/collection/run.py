@@ -197,7 +197,9 @@ class Run:
         batch, amended = pending.batch, self._worklist.identities.amended
         before = batch.sources
         after = [source.model_copy(update=amended.pop(source.id, {})) for source in before]
-        if any(old.found and measures_of(old) != measures_of(new) for old, new in zip(before, after, strict=True)):
+        if any(
+            old.found and measures_of(old) != measures_of(new) for old, new in zip(before, after, strict=True)
+        ):
             batch.stages = []  # so that they all run again
         gone = {each.id for each in after if each.state == "replaced" and not each.found}
         self.dataset.ledger.forget(gone)

@@ -115,7 +115,11 @@ def settings_text(settings: Mapping[str, Any]) -> str:
     """Those that are not the defaults, as in "fps 10, detector openpose"."""
     fields = Settings.model_fields
     texts = [
-        name if value is True else f"{name} {value:g}" if isinstance(value, float) else f"{name} {without_key(str(value))}"
+        name
+        if value is True
+        else f"{name} {value:g}"
+        if isinstance(value, float)
+        else f"{name} {without_key(str(value))}"
         for name, value in settings.items()
         if name in fields and value != fields[name].default
     ]

@@ -37,8 +37,10 @@ def _spans(source: Source, stored: list[spans.Span], choices: Choices) -> list[s
         wanted = spans.normalised([(start, _first(given.end, None if "end" in reset else end))])
     else:
         return stored
-    if empty := [(start, end) for start, end in wanted if end is not None and end <= start]:
-        raise UsageError(f"{source.name} would run from {spans.spans_text(empty[:1])}: give a start and an end")
+    if empty := [span for span in wanted if span[1] is not None and span[1] <= span[0]]:
+        raise UsageError(
+            f"{source.name} would run from {spans.spans_text(empty[:1])}: give a start and an end"
+        )
     return wanted
 
 

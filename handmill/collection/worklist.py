@@ -84,7 +84,11 @@ class Worklist:
             login.append(_yt_dlp_version())
             login.append(settings.cookies and settings.cookies.exists() and settings.cookies.stat().st_mtime)
             login.append(settings.proxy and redact(settings.proxy.get_secret_value()))
-        return key_of(repr([self._detecting(source), source.spans, login, settings.creative_commons, settings.max_hours]))
+        return key_of(
+            repr(
+                [self._detecting(source), source.spans, login, settings.creative_commons, settings.max_hours]
+            )
+        )
 
     def _job(self, sources: list[Source], detecting: str, only_keeps_video: bool = False) -> Job:
         job = Job(self._dataset.folder.uri, self._dataset.claim, sources, *self._prepared(detecting))
@@ -141,7 +145,9 @@ class Worklist:
         """Other settings or other weights ask for a new detection. A newer detector alone does not."""
         stored, wanted = self._stored(source), json.loads(detecting := self._detecting(source))
         had = {"motion": False, **stored, "fps": frame_rate(stored)}
-        changed = {name for name, value in (wanted | {"fps": frame_rate(wanted)}).items() if value != had.get(name)}
+        changed = {
+            name for name, value in (wanted | {"fps": frame_rate(wanted)}).items() if value != had.get(name)
+        }
         changed -= {"fps", "motion"} if source.kind == "photo" else set()
         may_differ = self._general.upgrade or {"detector", "weights"} & self._choices.chosen.keys()
         if changed - {"weights"} or not (may_differ and batch.detector and batch.detected_with):

@@ -106,7 +106,7 @@ class FindsBodies(Protocol):
     def body_finder(self, path: Path) -> Callable[[Frame, bool], Bodies | None] | None:
         """A function for one stretch of the video, if bodies can be found.
 
-        It gets each frame in order, and whether that may be the first after a cut. It returns None for a frame
-        that it passes over.
+        It gets each frame in order, and whether that may be the first after a cut. It returns None for a
+        frame that it passes over.
         """
         ...

@@ -29,7 +29,7 @@ from handmill.settings import (
 )
 
 S = TypeVar("S", bound=Section)
-_UNITS = {"px": "(px)", "mm": "(mm)", "s": "(s)", "deg": "(degrees)"}
+_UNITS = {"px": "(px)", "mm": "(mm)", "s": "(s)", "deg": "(degrees)", "fov": "field of view"}
 
 
 def _blank(schema: dict[str, Any]) -> None:

@@ -182,7 +182,10 @@ def _playlist_sources(ydl: Any, playlist: Source, info: Info) -> list[Source]:
     sources: dict[str, Source] = {}
     for source in _walk(ydl, info, depth=2):
         if source.id != playlist.id:
-            sources.setdefault(source.id, replace(playlist, **{name: getattr(source, name) for name in ("id", "uri", "kind", "name")}))
+            sources.setdefault(
+                source.id,
+                replace(playlist, **{name: getattr(source, name) for name in ("id", "uri", "kind", "name")}),
+            )
         if len(sources) > MAX_PLAYLIST_VIDEOS:
             raise PermanentError(
                 f"the playlist is over the limit of {MAX_PLAYLIST_VIDEOS:,} videos", "too-long"

@@ -36,20 +36,23 @@ def frames_within(
     spans: list[Span], timestamps: Float64[np.ndarray, " frames"], sampled: Int64[np.ndarray, " sampled"]
 ) -> list[Int64[np.ndarray, " own"]]:
     """The sampled frames of each unbroken stretch. One that falls between two of them has its first frame."""
-    limits = np.searchsorted(timestamps + _ROUNDING_S, _joined(spans or [WHOLE]))
-    stretches = [
-        sampled[slice(*np.searchsorted(sampled, frames))] if np.ptp(np.searchsorted(sampled, frames)) else np.array(frames[:1])
-        for frames in _joined((first, stop) for first, stop in limits.tolist() if first < stop)
-    ]
+    limits, stretches = np.searchsorted(timestamps + _ROUNDING_S, _joined(spans or [WHOLE])), []
+    for frames in _joined((first, stop) for first, stop in limits.tolist() if first < stop):
+        own = sampled[slice(*np.searchsorted(sampled, frames))]
+        stretches.append(own if len(own) else np.array(frames[:1]))
     if not stretches:
-        raise PermanentError(f"it has no frame in {spans_text(spans)}: its last is at {_clock(timestamps[-1])}")
+        raise PermanentError(
+            f"it has no frame in {spans_text(spans)}: its last is at {_clock(timestamps[-1])}"
+        )
     return stretches
 
 
 def spans_text(spans: list[Span]) -> str:
     if len(spans) > 2:
         return f"{len(spans)} parts"
-    return " and ".join(f"{_clock(start)} to {'the end' if end is None else _clock(end)}" for start, end in spans)
+    return " and ".join(
+        f"{_clock(start)} to {'the end' if end is None else _clock(end)}" for start, end in spans
+    )
 
 
 def _clock(seconds: float) -> str:

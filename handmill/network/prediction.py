@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,12 @@ from handmill.hand.camera import image_vertices, project
 from handmill.media.own_files import marked
 from handmill.media.photos import read_photo
 from handmill.media.probing import probe
+from handmill.media.spans import frames_within
 from handmill.media.video import read_frames, sample
 from handmill.network.lifting import at_usual_size
 from handmill.network.model.network import Crops
-from handmill.sharing.shards import Samples, by_frame, samples_by_source
 from handmill.settings import frame_rate
+from handmill.sharing.shards import Samples, by_frame, samples_by_source
 from handmill.stages import crops
 from handmill.stages.fit import with_fit
 from handmill.stages.stage import Resource, Stage
@@ -77,7 +79,8 @@ def _drawn_frames(dataset: Dataset, samples: Samples, path: Path, fps: float) ->
     def with_hands() -> Iterator[tuple[Picture, Any]]:
         labelled, video = by_frame(samples.tables()), probe(path)
         index, hands = next(labelled)
-        for frame in read_frames(video, sample(video, fps), threads=FEW_CORES):
+        indices = chain(*frames_within(samples.source.spans, video.timestamps, sample(video, fps)))
+        for frame in read_frames(video, indices, threads=FEW_CORES):
             yield frame.bgr, hands if frame.index == index else None
             if frame.index >= index:
                 index, hands = next(labelled, (-1, hands))

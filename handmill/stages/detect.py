@@ -39,7 +39,12 @@ class Detect(Declaration, Detecting):
         )
 
     def __call__(
-        self, source: SourceRecord, path: Path, frames: Iterable[Frame], part: int = 0, recorder: FrameRecorder | None = None
+        self,
+        source: SourceRecord,
+        path: Path,
+        frames: Iterable[Frame],
+        part: int = 0,
+        recorder: FrameRecorder | None = None,
     ) -> Iterator[pa.Table]:
         """The hands, a few at a time. `frames` are the photo at `path`, or one part of the video there."""
         rows: list[Row] = []

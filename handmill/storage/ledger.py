@@ -53,7 +53,8 @@ class SourceRecord(BaseModel):
 
     `digest` is of samples of the bytes, and `sha256` of all.
     `failure_key` stands for the settings under which a permanent failure holds, and `motion_key` for all
-    that its `sequences` follow from. `focal_px`, `fov_deg` and `hand_length_mm` are the user's.
+    that its `sequences` follow from. `focal_px`, `fov_deg` and `hand_length_mm` are the user's, as are
+    `spans`: the parts of the video that were taken, if not all was.
     """
 
     id: str
@@ -81,12 +82,7 @@ class SourceRecord(BaseModel):
     fov_deg: float | None = None
     hand_length_mm: float | None = None
     metadata_focal_px: float | None = None
-
     spans: list[Span] = []
-    focal_px: float | None = None
-    field_of_view_deg: float | None = None
-    hand_length_mm: float | None = None
-    metadata_focal_px: float | None = None
 
     group: str | None = None
     split: Split | None = None

@@ -94,12 +94,18 @@ def find_arms(network: Network, bgr: Picture, bodies: list[Region]) -> list[Arm]
 
 def find_poses(network: Network, bgr: Picture, bodies: list[Region]) -> list[Pose]:
     return [
-        Pose(points[_NOSE], np.column_stack([points, expit(logits)])[_ARMS], _body_region(*points[[_HIPS, _ABOVE]]))
+        Pose(
+            points[_NOSE],
+            np.column_stack([points, expit(logits)])[_ARMS],
+            _body_region(*points[[_HIPS, _ABOVE]]),
+        )
         for _, points, logits in _landmarks(network, bgr, bodies)
     ]
 
 
-def _landmarks(network: Network, bgr: Picture, bodies: list[Region]) -> Iterator[tuple[Region, np.ndarray, np.ndarray]]:
+def _landmarks(
+    network: Network, bgr: Picture, bodies: list[Region]
+) -> Iterator[tuple[Region, np.ndarray, np.ndarray]]:
     """Each region that holds a person, with the joints' pixels and the logits of their visibility."""
     crops = [body.crop(bgr, _LANDMARKS_PX, cv2.BORDER_CONSTANT) for body in bodies]
     for body, values, presence in zip(bodies, *network(np.stack(crops)) if crops else (), strict=True):
@@ -109,4 +115,6 @@ def _landmarks(network: Network, bgr: Picture, bodies: list[Region]) -> Iterator
 
 
 def _body_region(hips: Float[np.ndarray, "2"], above: Float[np.ndarray, "2"]) -> Region:
-    return Region(hips[0], hips[1], max(_BODY_PER_RADIUS * math.dist(hips, above), 1), upright_angle(hips, above))
+    return Region(
+        hips[0], hips[1], max(_BODY_PER_RADIUS * math.dist(hips, above), 1), upright_angle(hips, above)
+    )

@@ -43,6 +43,8 @@ class BodyFollower:
     def _added(self, poses: list[Pose], frame: Frame, regions: list[Region]) -> list[Pose]:
         """Two crops can settle on one person."""
         for pose in find_poses(self._networks[BODY_LANDMARKS], frame.bgr, regions):
-            if all(math.dist(pose.nose, other.nose) > _SAME_BODY * other.region.side_px / 2 for other in poses):
+            if all(
+                math.dist(pose.nose, other.nose) > _SAME_BODY * other.region.side_px / 2 for other in poses
+            ):
                 poses = [*poses, pose]
         return poses
