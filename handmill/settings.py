@@ -55,6 +55,10 @@ def seconds(time: Any) -> Any:
         return time
     if not re.fullmatch(r"(\d{1,9}(:[0-5]?\d){0,2}([.,]\d*)?|\.\d+) ?s?", time := time.strip(), re.ASCII):
         raise ValueError(f"{time[:40]!r} is no time: write seconds, or as in 1:02:03.5")
+    if re.fullmatch(r"[1-9]\d{,2},\d{3}", time):
+        raise ValueError(
+            f"{time!r} may be in thousands: write {time.replace(',', '.')} or {time.replace(',', '')}"
+        )
     fields = time.rstrip(" s").replace(",", ".").split(":")
     return round(sum(float(field) * 60**place for place, field in enumerate(reversed(fields))), 6)
 
@@ -194,6 +198,9 @@ class Trimming(Section):
         None, description="Take each video from this time: seconds, or as in 1:02:03.5."
     )
     end: Time | None = Field(None, description="Take each video up to this time.")
+    folder_fps: float | None = Field(
+        None, ge=0.001, le=1000, description="Take each folder of numbered frames as a video of this rate."
+    )
 
     @model_validator(mode="after")
     def _is_not_empty(self) -> Self:
@@ -270,7 +277,7 @@ class Rerunning(Section):
     @classmethod
     def _names_remembered_settings(cls, names: str) -> str:
         names = names.replace("-", "_").lower()
-        if unknown := set(names.split(",")) - {"", "all", *REMEMBERED, *Trimming.model_fields}:
+        if unknown := set(names.split(",")) - {"", "all", "start", "end", *REMEMBERED}:
             raise ValueError(
                 f"{min(unknown)!r} is not remembered; use all, or start, end, {', '.join(REMEMBERED)}"
             )

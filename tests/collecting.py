@@ -21,7 +21,7 @@ from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch
 
 
-def collect(inputs, out, downloads=None, facts=None, stop_after_detection=False, **settings):
+def collect(inputs, out, downloads=None, facts=None, stop_after_detection=False, fetch=None, **settings):
     """What the flow does. `downloads` are the files behind links, by id, and `facts` what their site says."""
 
     def find_hands(job):
@@ -29,7 +29,11 @@ def collect(inputs, out, downloads=None, facts=None, stop_after_detection=False,
             return extract.detect_photos(job)
         media = Media.of_file(job)
         if job.source.kind == "link":
-            media = Media(record_of(job.source, **facts or {}), Path(downloads[job.source.id]))
+            media = (
+                fetch(job)
+                if fetch
+                else Media(record_of(job.source, **facts or {}), Path(downloads[job.source.id]))
+            )
         return extract.detect_video(job, extract.sample_frames(job, media))
 
     def write(batches):

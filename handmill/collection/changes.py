@@ -37,6 +37,8 @@ def _differences(then: SourceRecord, old: Batch, now: SourceRecord, new: Batch) 
         yield "reviews applied"
     if then.state != now.state:
         yield f"{now.state}, as {now.cause}" if now.cause else "back in the shards"
+    if old.number == new.number and then.subtitles_key != now.subtitles_key:
+        yield "subtitles read again"
     if then.uri != now.uri:
         yield f"now named {now.uri}"
     if then.split and then.split != now.split:

@@ -1,6 +1,7 @@
 """How a link is downloaded, and where its video lies until its detection ends."""
 
 import hashlib
+import logging
 import shutil
 import time
 from dataclasses import dataclass, field
@@ -11,11 +12,16 @@ from platformdirs import user_cache_path
 
 from handmill.collection.backoff import Pace, with_retries
 from handmill.collection.job import Job, record_of
-from handmill.media.download import Download, DownloadOptions, Playlist, download, expand
+from handmill.collection.texts import stored_texts
+from handmill.errors import SourceError
+from handmill.media.download import Download, DownloadOptions, Playlist, download, download_texts, expand
+from handmill.media.texts import Text
 from handmill.settings import Settings
 from handmill.storage.folder import Folder
 from handmill.storage.layout import DOWNLOADS, VIDEOS
 from handmill.storage.ledger import SourceRecord
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -26,6 +32,7 @@ class Media:
     path: Path
     seconds: dict[str, float] = field(default_factory=dict)
     made_by: list[str] = field(default_factory=list)
+    site_texts: list[Text] = field(default_factory=list)
 
     @classmethod
     def of_file(cls, job: Job) -> "Media":
@@ -40,12 +47,28 @@ def fetch(job: Job, pace: Pace) -> Media:
         return Media(
             record_of(source, **facts),
             job.folder.as_file(job.kept_video, downloads_of(job.folder) / source.id),
+            site_texts=_texts_of_kept(job, pace) if job.settings.motion else [],
         )
     video = with_retries(source, partial(_download, job), pace)
     if job.settings.keep_videos:
         job.folder.copy_in(f"{VIDEOS}/{source.id}{video.path.suffix}", video.path)
     record = record_of(source, title=video.title or "", uploader=video.uploader, licence=video.licence)
-    return Media(record, video.path, {"download": time.perf_counter() - started})
+    return Media(
+        record, video.path, {"download": time.perf_counter() - started}, site_texts=video.texts or []
+    )
+
+
+def _texts_of_kept(job: Job, pace: Pace) -> list[Text]:
+    """The stored ones, or else the site is asked once: the link may be dead."""
+    source = job.source
+    if job.stored_texts and (texts := stored_texts(job.folder, job.stored_texts, source.id)):
+        return texts
+    pace.wait_for_turn()
+    try:
+        return download_texts(source, downloads_of(job.folder) / source.id, download_options(job.settings))
+    except (SourceError, Playlist) as error:
+        log.warning("%s goes without the site's subtitles: %s", source.public_uri, error)
+        return []
 
 
 def _download(job: Job) -> Download:
@@ -62,6 +85,7 @@ def download_options(settings: Settings) -> DownloadOptions:
         timeout_s=settings.timeout_s,
         max_hours=settings.max_hours,
         creative_commons_only=settings.creative_commons,
+        with_texts=settings.motion,
     )
 
 

@@ -19,6 +19,7 @@ from pydantic import BaseModel
 
 from handmill.collection.downloads import Media
 from handmill.collection.job import Job, record_of
+from handmill.collection.texts import text_table
 from handmill.detection.shots import change, cuts
 from handmill.errors import PermanentError, SourceError, UsageError
 from handmill.local_paths import key_of
@@ -28,15 +29,16 @@ from handmill.media.frame import Frame
 from handmill.media.links import redact
 from handmill.media.photos import read_photo
 from handmill.media.probing import Video, probe
-from handmill.media.sources import Source, content_digest, whole_digest
+from handmill.media.sources import Source, content_digest, modified_ns, whole_digest
 from handmill.media.spans import frames_within
+from handmill.media.texts import subtitles_key
 from handmill.media.video import read_frames, sample
 from handmill.settings import frame_rate
 from handmill.stages.frames import FrameRecorder
 from handmill.storage.folder import Folder
 from handmill.storage.layout import PARTS
 from handmill.storage.ledger import SourceRecord
-from handmill.storage.schema import DETECTIONS, FRAMES, to_table
+from handmill.storage.schema import DETECTIONS, FRAMES, TEXTS, to_table
 from handmill.storage.tables import read_table, write_tables
 from handmill.threads import CORES
 
@@ -76,6 +78,7 @@ class Extraction(BaseModel):
     sources: list[SourceRecord]
     files: list[str] = []
     frames: list[str] = []
+    texts: list[str] = []
     seconds: dict[str, float] = {}
     made_by: list[str] = []
 
@@ -91,9 +94,9 @@ class _Part:
 
 
 def sample_frames(job: Job, media: Media) -> Frames:
-    if not media.path.is_file():
+    if not media.path.exists():
         raise SourceError("the file is no longer there")
-    video = probe(media.path)
+    video = probe(media.path, job.source.folder_fps)
     check_length(video.duration_s, job.settings.max_hours)
     facts = {name: getattr(video, name) for name in ("width", "height", "fps", "duration_s")}
     media.record = media.record.model_copy(update=facts | _content_facts(media.path, media.record.kind))
@@ -123,6 +126,10 @@ def detect_video(job: Job, frames: Frames) -> Extraction:
     if job.settings.motion:
         extraction.frames = [f"{stem}.frames.parquet"]
         write_tables(job.folder, extraction.frames[0], FRAMES, _with_shots(job.folder, parts, notes))
+        record.subtitles_key = None if record.kind == "link" else subtitles_key(frames.media.path)
+        if texts := text_table(record, frames.media.path, frames.media.site_texts):
+            extraction.texts = [f"{stem}.texts.parquet"]
+            write_tables(job.folder, extraction.texts[0], TEXTS, [texts])
     return _marked(job, extraction)
 
 
@@ -165,8 +172,8 @@ def discard_parts(folder: Folder, files: Iterable[str]) -> None:
 
 
 def _content_facts(path: Path, kind: str) -> dict[str, Any]:
-    modified_ns = None if kind == "link" else path.stat().st_mtime_ns
-    return {"modified_ns": modified_ns, "digest": content_digest(path), "sha256": whole_digest(path)}
+    changed_ns = None if kind == "link" else modified_ns(path)
+    return {"modified_ns": changed_ns, "digest": content_digest(path), "sha256": whole_digest(path)}
 
 
 def _marker(job: Job) -> str:

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from handmill import local_paths
 from handmill.collection.job import file_facts
 from handmill.media.download import is_creative_commons
-from handmill.media.sources import Source, content_digest, whole_digest
+from handmill.media.sources import Source, content_digest, modified_ns, whole_digest
 from handmill.settings import Settings
 from handmill.storage.ledger import Ledger, SourceRecord, Split
 
@@ -50,10 +50,10 @@ class Identities:
     def is_edited(self, source: Source, record: SourceRecord) -> bool:
         """An id samples a large file's bytes, so an edit that keeps the size can leave it as it was."""
         with suppress(OSError):
-            if record.sha256 and (modified_ns := Path(source.uri).stat().st_mtime_ns) != record.modified_ns:
+            if record.sha256 and (changed_ns := modified_ns(Path(source.uri))) != record.modified_ns:
                 if whole_digest(Path(source.uri)) != record.sha256:
                     return True
-                self.amended[record.id]["modified_ns"] = modified_ns
+                self.amended[record.id]["modified_ns"] = changed_ns
         return False
 
     def replace_earlier_versions(self, sources: Iterable[Source]) -> None:
@@ -70,7 +70,9 @@ class Identities:
                     self.amended[earlier.id] |= {"state": "replaced", "cause": f"the file is now {source.id}"}
 
     def _earlier_versions(self, source: Source) -> Iterator[SourceRecord]:
+        """Those of a folder of frames include the photos that it was taken for."""
         key = local_paths.key_of(source.uri)
+        yield from filter(None, map(self._ledger.get, source.frame_ids))
         for record in filter(None, map(self._ledger.get, self._by_path.get(key, ()))):
             if (
                 record.id != source.id

@@ -52,7 +52,8 @@ class Workspace:
 class Job(Workspace):
     """One link or video, or a group of photos, with the settings and the detector to find its hands by.
 
-    A link that was detected before has its `stored` record, and may have a `kept_video` in the dataset.
+    A link that was detected before has its `stored` record, and may have a `kept_video` in the dataset,
+    and rows in the file `stored_texts`.
     """
 
     sources: list[Source]
@@ -60,6 +61,7 @@ class Job(Workspace):
     detector: DetectorInfo
     stored: SourceRecord | None = None
     kept_video: str | None = None
+    stored_texts: str | None = None
     only_keeps_video: bool = False
     meter: Meter = field(default_factory=Meter)
 
@@ -94,7 +96,9 @@ def detect_stage(settings: Settings) -> Detect:
 
 def record_of(source: Source, **facts: Any) -> SourceRecord:
     named = file_facts(source) if source.kind in ("video", "photo") else {"uri": source.name}
-    return SourceRecord(id=source.id, kind=source.kind, spans=source.spans, **named | facts)
+    return SourceRecord(
+        id=source.id, kind=source.kind, spans=source.spans, folder_fps=source.folder_fps, **named | facts
+    )
 
 
 def file_facts(source: Source) -> dict[str, Any]:

@@ -42,6 +42,7 @@ class Pool:
             batch.detector, batch.detected_with = job.detector, job.provenance
         pending.detections += extraction.files
         pending.frames += extraction.frames
+        pending.texts += extraction.texts
         for record in extraction.sources:
             batch.sources.append(record := self._unless_duplicate(record, extraction.files))
             self._found += record.found

@@ -14,11 +14,13 @@ from handmill.collection.changes import Snapshot
 from handmill.collection.choices import Choices, stored_at
 from handmill.collection.curate import settle, write_batch
 from handmill.collection.extract import Extraction, discard_parts, failure
+from handmill.collection.folders import FrameFolders
 from handmill.collection.job import Job, Workspace, detect_stage, record_of
 from handmill.collection.pool import Pool
 from handmill.collection.progress import Progress
 from handmill.collection.setbacks import Setbacks, removed
 from handmill.collection.summary import Summary, settings_text
+from handmill.collection.texts import read_again
 from handmill.collection.wishes import measures_of
 from handmill.collection.worklist import Worklist
 from handmill.detection.description import DetectorInfo
@@ -92,12 +94,13 @@ class Run:
         self._setbacks = Setbacks(self._refusals, self._worklist.failure_key)
         self._playlists: set[str] = set()
         self._tried: dict[str, Job] = {}
-        files = (source.uri for source in request.plan.sources if source.kind in ("video", "photo"))
+        sources = FrameFolders(dataset, request.given.folder_fps).joined(request.plan.sources)
+        files = (source.uri for source in sources if source.kind in ("video", "photo"))
         local_paths.remember({local_paths.key_of(path): Path(path) for path in files})
         for problem in request.plan.problems:
             log.warning("%s", problem)
-        self._enqueue(self._worklist.jobs(request.plan.sources))
-        log.info("%d of %d sources need work.", self.progress.sources_to_do, len(request.plan.sources))
+        self._enqueue(self._worklist.jobs(sources))
+        log.info("%d of %d sources need work.", self.progress.sources_to_do, len(sources))
         log.info("Settings for new sources: %s.", settings_text(dataset.info.settings) or "the defaults")
 
     def outdated_batches(self) -> Iterator[Pending]:
@@ -201,6 +204,11 @@ class Run:
             old.found and measures_of(old) != measures_of(new) for old, new in zip(before, after, strict=True)
         ):
             batch.stages = []  # so that they all run again
+        changed = (
+            new.id for old, new in zip(before, after, strict=True) if old.subtitles_key != new.subtitles_key
+        )
+        if videos := {each: Path(self._worklist.listed[each].uri) for each in changed}:
+            read_again(self.dataset.folder, pending, videos)
         gone = {each.id for each in after if each.state == "replaced" and not each.found}
         self.dataset.ledger.forget(gone)
         batch.sources = [source for source in after if source.id not in gone]

@@ -93,7 +93,7 @@ class Summary:
         totals = {
             name: getattr(self, name) for name in ("out", "frames", "found", "dropped", "kept", "seconds")
         }
-        hidden = {"fingerprint", "failure_key", "path_key", "modified_ns"}
+        hidden = {"fingerprint", "failure_key", "path_key", "modified_ns", "subtitles_key"}
         sources = [
             each.model_dump(exclude=hidden) | {"settings": self.settings_of(each)} for each in self.sources
         ]
@@ -108,7 +108,7 @@ def source_settings(source: SourceRecord, batch: Batch) -> dict[str, Any]:
         settings = {name: value for name, value in settings.items() if name not in ("fps", "motion")}
     elif not settings.get("motion"):
         settings["fps"] = frame_rate(settings)
-    return settings | source.model_dump(include={*Measuring.model_fields, "spans"})
+    return settings | source.model_dump(include={*Measuring.model_fields, "spans", "folder_fps"})
 
 
 def settings_text(settings: Mapping[str, Any]) -> str:

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from importlib.metadata import version
+from pathlib import Path
+from typing import Any
 
 from handmill.collection.choices import Choices, Stored
 from handmill.collection.downloads import kept_videos
@@ -16,10 +18,11 @@ from handmill.detection.description import DetectorInfo
 from handmill.local_paths import key_of
 from handmill.media.links import redact
 from handmill.media.sources import Source
+from handmill.media.texts import subtitles_key
 from handmill.settings import Detecting, Settings, frame_rate
 from handmill.stages.detect import Detect
 from handmill.storage.dataset import Dataset, tombstone
-from handmill.storage.ledger import Batch
+from handmill.storage.ledger import Batch, SourceRecord
 
 PHOTOS_A_JOB = 200
 _yt_dlp_version = cache(partial(version, "yt-dlp"))
@@ -54,8 +57,8 @@ class Worklist:
             if not self._is_settled(source):
                 by_settings[self._detecting(source)].append(source)
                 continue
-            if record and record.is_detected and source.measures != measures_of(record):
-                self.identities.amended[source.id] |= source.measures
+            if record and record.is_detected and (news := self._news(source, record)):
+                self.identities.amended[source.id] |= news
             if self._lacks_video(source):
                 yield self._job([source], self._detecting(source), only_keeps_video=True)
         for detecting, own in by_settings.items():
@@ -86,7 +89,14 @@ class Worklist:
             login.append(settings.proxy and redact(settings.proxy.get_secret_value()))
         return key_of(
             repr(
-                [self._detecting(source), source.spans, login, settings.creative_commons, settings.max_hours]
+                [
+                    self._detecting(source),
+                    source.spans,
+                    source.folder_fps,
+                    login,
+                    settings.creative_commons,
+                    settings.max_hours,
+                ]
             )
         )
 
@@ -94,8 +104,18 @@ class Worklist:
         job = Job(self._dataset.folder.uri, self._dataset.claim, sources, *self._prepared(detecting))
         if (record := self._dataset.ledger.get(job.source.id)) and record.is_detected:
             job.stored, job.kept_video = record, self._kept.get(record.id)
+            batch = self._dataset.ledger.batch_of(record.id)
+            job.stored_texts = batch.file("texts") if "texts" in batch.files else None
         job.only_keeps_video = only_keeps_video
         return job
+
+    def _news(self, source: Source, record: SourceRecord) -> dict[str, Any]:
+        """What has changed of a source and asks for no new detection. Subtitles that have gone stay."""
+        news: dict[str, Any] = dict(source.measures) if source.measures != measures_of(record) else {}
+        if source.kind == "video" and self._stored(source).get("motion") and record.found:
+            key = subtitles_key(Path(source.uri))
+            news |= {"subtitles_key": key} if key not in (None, record.subtitles_key) else {}
+        return news
 
     def _lacks_video(self, source: Source) -> bool:
         record = self._dataset.ledger.get(source.id)
@@ -124,7 +144,10 @@ class Worklist:
             return False
         if source.kind in ("video", "photo") and self.identities.is_edited(source, record):
             return False
-        if record.state in ("done", "duplicate") and source.spans != record.spans:
+        if record.state in ("done", "duplicate") and (source.spans, source.folder_fps) != (
+            record.spans,
+            record.folder_fps,
+        ):
             return False
         if record.state == "duplicate":
             return self._state_of(record.duplicate_of or "") == "done"

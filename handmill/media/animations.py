@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, ImageSequence
 
-from handmill.errors import SourceError
+from handmill.errors import PermanentError, SourceError
 from handmill.hand.arrays import Picture
 from handmill.media import photos
+from handmill.media.frame_folders import frame_files
 
 PAGE_S = 2.0
 """Pages have no times, and may show anything. At this distance no hand is tracked from one to the next."""
@@ -45,14 +46,27 @@ def measure(path: Path) -> tuple[int, int, list[float]]:
 
 
 def pictures(path: Path, indices: Iterable[int], width: int, height: int) -> Iterator[Picture]:
-    """The frames at ascending indices. A page of another shape gets black bars."""
+    """The frames at ascending indices, also of a folder. One of another shape gets black bars."""
+    for bgr in _files(path, indices) if path.is_dir() else _pages(path, indices):
+        fits = bgr.shape[:2] == (height, width)
+        yield bgr if fits else np.array(ImageOps.pad(Image.fromarray(bgr), (width, height)))
+
+
+def _pages(path: Path, indices: Iterable[int]) -> Iterator[Picture]:
     with photos.opened(path) as file:
         positions = _positions(file)
         for index in indices:
             file.seek(positions[index])
-            bgr = photos.shown(file)
-            fits = bgr.shape[:2] == (height, width)
-            yield bgr if fits else np.array(ImageOps.pad(Image.fromarray(bgr), (width, height)))
+            yield photos.shown(file)
+
+
+def _files(folder: Path, indices: Iterable[int]) -> Iterator[Picture]:
+    files = frame_files(folder)
+    for index in indices:
+        try:
+            yield photos.read_photo(files[index]).bgr
+        except PermanentError as error:
+            raise PermanentError(f"{files[index].name}: {error}") from None
 
 
 def _positions(file: Image.Image) -> list[int]:

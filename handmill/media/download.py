@@ -15,7 +15,9 @@ from handmill.errors import NotYetError, PermanentError, SourceError
 from handmill.media import cookies, links
 from handmill.media.failures import LIVE
 from handmill.media.listener import Listener
+from handmill.media.site_texts import site_texts
 from handmill.media.sources import Source, link_source
+from handmill.media.texts import Text
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +58,7 @@ class DownloadOptions:
     timeout_s: float = 30.0
     max_hours: float = 4
     creative_commons_only: bool = False
+    with_texts: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,8 @@ class Download:
     uploader: str | None
     """The site and its stable name for the uploader, such as `youtube:UC...`."""
     licence: str | None
+    texts: list[Text] | None = None
+    """None if they were not asked for."""
 
 
 class Playlist(Exception):
@@ -95,7 +100,7 @@ def download(
 
     `on_progress` is called often; what it raises stops the download and reaches the caller unchanged.
     """
-    if finished := _finished(folder):
+    if (finished := _finished(folder)) and (finished.texts is not None or not options.with_texts):
         _check_licence(finished.licence, options)
         return finished
     with _session(source, options, on_progress) as ydl:
@@ -105,10 +110,18 @@ def download(
         check_length(info.get("duration") or 0, options.max_hours)
         _check_licence(info.get("license"), options, ydl.params["logger"].rate_limit)
         path = _transfer(ydl, info, folder)
-        result = Download(path, _title(info), _uploader(info), info.get("license"))
+        texts = site_texts(ydl, info, folder) if options.with_texts else None
+        result = Download(path, _title(info), _uploader(info), info.get("license"), texts)
         receipt = asdict(result) | {"path": path.name, "bytes": path.stat().st_size}
         (folder / _RECEIPT).write_text(json.dumps(receipt))
     return result
+
+
+def download_texts(source: Source, folder: Path, options: DownloadOptions) -> list[Text]:
+    """The subtitles and chapters alone."""
+    with _session(source, options) as ydl:
+        folder.mkdir(parents=True, exist_ok=True)
+        return site_texts(ydl, _one_video(ydl, source), folder)
 
 
 def check_length(duration_s: float, max_hours: float) -> None:
@@ -137,6 +150,7 @@ def _finished(folder: Path) -> Download | None:
     try:
         receipt = json.loads((folder / _RECEIPT).read_text())
         path = folder / receipt.pop("path")
+        receipt["texts"] = receipt.get("texts") and [Text(*each) for each in receipt["texts"]]
         return Download(path, **receipt) if receipt.pop("bytes") == path.stat().st_size else None
     except (FileNotFoundError, json.JSONDecodeError):
         return None

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from handmill.media import tables
+from handmill.media.list_columns import Cell, find_columns
 from handmill.media.tables import Recognise, Rows, trim
 
 MAX_BYTES = 100_000_000
 
 Split = Literal["train", "val", "test"]
-# A row's start and end in seconds, with None for an empty cell.
-Times = tuple[float | None, float | None]
 
 _LINK = re.compile(r"https?://(?:(?![,;|]https?://)[^\s<>\"“”\]]|\](?!\())+", re.IGNORECASE)
 _NO_ENTRY = re.compile(r"#|//\s|[-=_*/]*$")
@@ -43,6 +42,7 @@ class Entry(NamedTuple):
     text: str
     group: str | None = None
     split: Split | None = None
+    cells: tuple[Cell, ...] = ()
 
 
 def read_list(path: Path, recognise: Recognise) -> list[Entry]:
@@ -94,11 +94,13 @@ def _table_entries(rows: Rows, recognise: Recognise, unit: str) -> Iterator[Entr
     start = next((place for place in reversed(headers) if _LINK_HEADER.search(cells[place])), None)
     header = rows[headers[-1] if start is None else start][1] if headers else []
     groups, splits = _column_headed(header, _GROUP_HEADERS), _column_headed(header, _SPLIT_HEADERS)
+    columns = find_columns(header)
     for place, ((number, row), cell) in enumerate(zip(rows, cells, strict=True)):
         is_heading = place in headers if start is None else place <= start or cell == cells[start]
         if not is_heading:
             where = f"{unit} {number}"
-            yield Entry(where, cell, _value(row, groups), _split(_value(row, splits), where))
+            said = tuple(Cell(name, header[at], _value(row, at)) for name, at in columns.items())
+            yield Entry(where, cell, _value(row, groups), _split(_value(row, splits), where), said)
 
 
 def _cell(row: list[str], column: int) -> str:

@@ -1,6 +1,7 @@
 """Reads a photo as a viewer shows it."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from handmill.hand.arrays import Picture
 from handmill.media.frame import Frame
 
 MAX_PIXELS = 80_000_000
+SUFFIX = re.compile(r"\.(jpe?g|jfif|a?png|webp|bmp|tiff?|avif|hei[cf]|hif)")
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF", "HEIF")
 
 pi_heif.register_heif_opener()

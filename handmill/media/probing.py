@@ -14,8 +14,10 @@ from jaxtyping import Float64, Int64
 
 from handmill.errors import PermanentError
 from handmill.media import animations, listing, process
+from handmill.media.frame_folders import frame_files, frame_times
 from handmill.media.listing import Listing
 from handmill.media.packets import Packets
+from handmill.media.photos import read_photo
 
 MAX_PIXELS = 8192 * 8192
 
@@ -44,18 +46,20 @@ class Video:
     """With its colour tags, such as `yuv420p(tv, bt709, progressive)`."""
     packets: Packets | None = field(repr=False)
     stream: int | None = 0
-    """Its number among the file's video streams. None for an animation, which ffmpeg does not read."""
+    """Its number among the file's video streams. None for an animation or a folder, which ffmpeg does not read."""
     is_interlaced: bool = False
 
     @property
     def seekable(self) -> bool:
         """False if every read must decode from the first frame, so that the video is best read in one go."""
-        return self.packets is not None
+        return self.packets is not None or self.path.is_dir()
 
 
-def probe(path: Path) -> Video:
+def probe(path: Path, folder_fps: float | None = None) -> Video:
     """Size, rate and frame times. Raises PermanentError for a file that is not a whole video."""
     path = Path(path).absolute()
+    if path.is_dir():
+        return _probe_folder(path, folder_fps or 1 / float(_DEFAULT_FRAME_S))
     if animations.is_animation(path):
         return _probe_animation(path)
     table = listing.list_packets(path)
@@ -79,6 +83,14 @@ def probe(path: Path) -> Video:
         packets=packets,
         stream=table.stream,
         is_interlaced=table.is_interlaced,
+    )
+
+
+def _probe_folder(path: Path, fps: float) -> Video:
+    height, width = read_photo(frame_files(path)[0]).bgr.shape[:2]
+    times = frame_times(path, fps)
+    return Video(
+        path, width, height, fps, float(times[-1] + 1 / fps), times, np.arange(len(times)), 0, "", None, None
     )
 
 

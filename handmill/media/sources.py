@@ -14,19 +14,21 @@ from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 from handmill.errors import UsageError
-from handmill.media import link_lists, links
+from handmill.media import link_lists, links, photos
 from handmill.media.animations import is_animation
-from handmill.media.link_lists import Entry, Split, Times
+from handmill.media.frame_folders import series_in
+from handmill.media.link_lists import Entry, Split
 from handmill.media.links import redact
+from handmill.media.list_columns import Times, read_columns
 from handmill.media.own_files import OwnFiles
 from handmill.media.spans import Span
+from handmill.settings import overridden
 
 Kind = Literal["link", "video", "photo", "playlist"]
 
 _VIDEO_SUFFIX = re.compile(
     r"\.(mp4|m4v|mov|mkv|webm|avi|flv|wmv|mpe?g|ts|mts|m2ts|3gp|ogv|mxf|vob|dv|gif|y4m)"
 )
-_PHOTO_SUFFIX = re.compile(r"\.(jpe?g|jfif|a?png|webp|bmp|tiff?|avif|hei[cf]|hif)")
 _DOCUMENT_SUFFIX = re.compile(r"\.(xls|ods|numbers|docx?|odt|rtf|pdf)")
 _LIST_SUFFIX = re.compile(r"\.(txt|[ct]sv|(nd)?json|jsonl|xls[xm])")
 _SAMPLES, _SAMPLE_BYTES = 32, 1 << 15
@@ -52,6 +54,9 @@ class Source:
     measures: Mapping[str, float | None] = field(default_factory=dict, compare=False)
     spans: list[Span] = field(default_factory=list, compare=False)
     """The parts to take, once the options and the source's record have had their say."""
+    folder_fps: float | None = None
+    """The rate of a video that is a folder of frames. `frame_ids` are those that they have as photos."""
+    frame_ids: list[str] = field(default_factory=list, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if not self.name:
@@ -100,11 +105,17 @@ def link_source(text: str) -> Source:
     parts = urlsplit(link)
     name = PurePosixPath(unquote(links.without_secrets(parts.path))).stem or parts.hostname or ""
     digest = hashlib.sha256(links.identity(link).encode(errors="replace")).hexdigest()
-    return Source(_id(name, digest), link, "playlist" if link.startswith(f"{links.YOUTUBE}/") else "link")
+    return Source(
+        source_id(name, digest), link, "playlist" if link.startswith(f"{links.YOUTUBE}/") else "link"
+    )
 
 
 def content_digest(path: Path) -> str:
     """SHA-256 of a file up to 1 MiB; of a larger one's size and 32 blocks spread from start to end."""
+    if path.is_dir():
+        frames = _numbered(path)
+        spread = frames[:: len(frames) // _SAMPLES + 1]
+        return _digest_of([str(len(frames)), *map(content_digest, spread)])
     size = path.stat().st_size
     if size <= _SAMPLES * _SAMPLE_BYTES:
         return whole_digest(path)
@@ -118,11 +129,26 @@ def content_digest(path: Path) -> str:
 
 def whole_digest(path: Path) -> str:
     """SHA-256 of every byte, which also notices an edit that keeps the size and falls between the blocks."""
+    if path.is_dir():
+        return _digest_of(map(whole_digest, _numbered(path)))
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _id(name: str, digest: str) -> str:
+def modified_ns(path: Path) -> int:
+    return max(each.stat().st_mtime_ns for each in [path, *(_numbered(path) if path.is_dir() else ())])
+
+
+def _numbered(folder: Path) -> list[Path]:
+    """What counts of a folder of frames."""
+    return [folder / name for files in series_in(folder).values() for _, name in files]
+
+
+def _digest_of(texts: Iterable[str]) -> str:
+    return hashlib.sha256(" ".join(texts).encode()).hexdigest()
+
+
+def source_id(name: str, digest: str) -> str:
     """Longer than a YouTube id, so that the two never meet."""
     plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
     slug = re.sub(r"[^a-z0-9]+", "-", plain)[:40].strip("-")
@@ -130,13 +156,24 @@ def _id(name: str, digest: str) -> str:
 
 
 def _merged(first: Source, again: Source) -> Source:
-    """A source that is named twice keeps its first place, and the group and split of either mention."""
+    """A source that is named twice keeps its first place, and has what either mention says of it."""
+    first = replace(first, times=first.times + again.times) if first is not again else first
     if first.kind in ("video", "photo") and first.uri != again.uri:  # A copy, which may belong elsewhere.
         return first
-    for what, one, other in (("groups", first.group, again.group), ("splits", first.split, again.split)):
+    said: list[tuple[str, object, object]] = [
+        ("in two groups", first.group, again.group),
+        ("in two splits", first.split, again.split),
+    ]
+    said += [(f"with two {name}", first.measures.get(name), value) for name, value in again.measures.items()]
+    for what, one, other in said:
         if one and other and one != other:
-            raise UsageError(f"{first.name} is listed in two {what}, {one!r} and {other!r}")
-    return replace(first, group=first.group or again.group, split=first.split or again.split)
+            raise UsageError(f"{first.name} is listed {what}, {one!r} and {other!r}")
+    return replace(
+        first,
+        group=first.group or again.group,
+        split=first.split or again.split,
+        measures=overridden(first.measures, again.measures),
+    )
 
 
 def _with_group_splits(sources: list[Source]) -> list[Source]:
@@ -172,13 +209,14 @@ class _Search:
     def _of_entries(
         self, entries: list[Entry], origin: str, folder: Path, may_name_lists: bool
     ) -> Iterator[Source | str]:
-        for place, text, group, split in entries:
+        for place, text, group, split, cells in entries:
             try:
                 if "\ufffd" in f"{text}{group}":
                     raise ValueError("the list is not UTF-8 (Windows-1252, perhaps): save it as UTF-8")
+                times, measures = read_columns(cells)
                 for found in self._of_text(text, folder, may_name_lists):
-                    if isinstance(found, Source) and (group or split):
-                        found = replace(found, group=group, split=split)
+                    if isinstance(found, Source) and (group or split or cells):
+                        found = replace(found, group=group, split=split, times=times, measures=measures)
                     yield found
             except (ValueError, OSError) as error:
                 yield f"{origin}, {place}: {_problem(text, error)}"
@@ -239,17 +277,17 @@ def _file_source(path: Path, kind: Kind, name: str) -> Source:
         raise ValueError("not a regular file")
     if re.search("[\ud800-\udfff]", str(path)):
         raise ValueError("the path is not valid UTF-8: rename the file")
-    source_id = _id(path.stem, content_digest(path))
+    identity = source_id(path.stem, content_digest(path))
     if kind == "video" or is_animation(path):
-        return Source(source_id, str(path), "video", name)
+        return Source(identity, str(path), "video", name)
     directory = hashlib.sha256(bytes(path.parent.resolve())).hexdigest()[:_HASH_CHARS]
-    return Source(source_id, str(path), "photo", name, folder_group=f"folder-{directory}")
+    return Source(identity, str(path), "photo", name, folder_group=f"folder-{directory}")
 
 
 def _kind_by_suffix(path: Path) -> Kind | None:
     suffix = path.suffix.lower()
     return (
-        "video" if _VIDEO_SUFFIX.fullmatch(suffix) else "photo" if _PHOTO_SUFFIX.fullmatch(suffix) else None
+        "video" if _VIDEO_SUFFIX.fullmatch(suffix) else "photo" if photos.SUFFIX.fullmatch(suffix) else None
     )
 
 

@@ -86,6 +86,8 @@ def _sheet_rows(values: Any, formulas: Any) -> Rows:
 def _cell_text(cell: Any, formula: object) -> str:
     if cell.hyperlink and cell.hyperlink.target:
         return _text(cell.hyperlink.target)
+    if cell.is_date and re.fullmatch(r"\[?h+\]?:mm", cell.number_format):  # 1:30 as it was typed, not 1:30:00
+        return re.sub(r":00$", "", str(cell.value))
     linked = _HYPERLINK.match(str(formula))
     return _text(linked[1] if linked else formula if cell.value is None else cell.value)
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from handmill.settings import Computing, Finding, Optics, Section, Trimming
+from handmill.settings import Computing, Finding, Optics, Section
 
 Preset = Literal["small", "paper"]
 DecoderName = Literal["spiral", "spectral", "mano", "spiral-fixed", "spiral-tuned"]
@@ -111,5 +111,5 @@ class Evaluating(Loading):
     fitting: bool = Field(True, description="On a benchmark, also score the detector with the fit.")
 
 
-class Predicting(Loading, Optics, Trimming, Finding):
+class Predicting(Loading, Optics, Finding):
     overlays: bool = Field(True, description="Also draw the meshes over the photos and videos.")

@@ -32,12 +32,12 @@ class Footage:
     frames: Callable[[Iterable[int]], Iterator[Frame]]
 
     @classmethod
-    def open(cls, path: Path, is_photo: bool) -> "Footage":
+    def open(cls, path: Path, is_photo: bool, folder_fps: float | None = None) -> "Footage":
         if is_photo:
             photo = read_photo(path)
             height, width = photo.bgr.shape[:2]
             return cls(path, content_digest(path), width, height, 0, 0, np.zeros(1), lambda _: iter([photo]))
-        video = probe(path)
+        video = probe(path, folder_fps)
         facts = (video.width, video.height, video.fps, video.duration_s, video.timestamps)
         return cls(path, content_digest(path), *facts, partial(read_frames, video, threads=FEW_CORES))
 

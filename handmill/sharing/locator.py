@@ -42,7 +42,13 @@ class FootageLocator:
         wanted = list(sources)
         self._is_only_source = len(wanted) == 1
         claims = {mark for source in wanted for mark in _marks(source)}
-        for path, kind in _files(copies):
+        files = _files(copies)
+        if any(source.folder_fps for source in wanted):
+            files = [
+                *dict.fromkeys((path.parent, "frames") for path, kind in files if kind == "photo"),
+                *files,
+            ]
+        for path, kind in files:
             marks = [content_digest(path), path.stem, path.stem.rpartition("[")[2].removesuffix("]")]
             for mark in marks:  # the last is the id in yt-dlp's own file names
                 self._by_mark[mark].append(path)
@@ -66,7 +72,7 @@ class FootageLocator:
             raise PermanentError("it is neither a video nor a photo")
         for path in self._candidates(source, first):
             try:
-                return match(samples, Footage.open(path, source.kind == "photo"))
+                return match(samples, Footage.open(path, source.kind == "photo", source.folder_fps))
             except SourceError as error:
                 refusal = refusal or PermanentError(f"{path.name} is refused: {error}")
         if source.kind != "link" or self._downloader is None:

@@ -7,7 +7,7 @@ from handmill.storage.ledger import FORMAT_VERSION, Batch
 
 def public_batch(batch: Batch) -> Batch:
     """The ledger's fingerprint is made of thumbnails."""
-    private = dict.fromkeys(("fingerprint", "path_key", "modified_ns", "cause", "group"))
+    private = dict.fromkeys(("fingerprint", "path_key", "modified_ns", "subtitles_key", "cause", "group"))
     sources = [source.model_copy(update=private) for source in batch.sources if source.kept]
     stage = batch.detected_with and batch.detected_with.model_copy(update={"settings": batch.detection})
     facts = {"format_version": FORMAT_VERSION, "seconds": {}, "files": {}}

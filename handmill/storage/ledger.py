@@ -54,7 +54,7 @@ class SourceRecord(BaseModel):
     `digest` is of samples of the bytes, and `sha256` of all.
     `failure_key` stands for the settings under which a permanent failure holds, and `motion_key` for all
     that its `sequences` follow from. `focal_px`, `fov_deg` and `hand_length_mm` are the user's, as are
-    `spans`: the parts of the video that were taken, if not all was.
+    `spans`: the parts of the video that were taken, if not all was. A folder of frames has `folder_fps`.
     """
 
     id: str
@@ -83,6 +83,8 @@ class SourceRecord(BaseModel):
     hand_length_mm: float | None = None
     metadata_focal_px: float | None = None
     spans: list[Span] = []
+    folder_fps: float | None = None
+    subtitles_key: str | None = None
 
     group: str | None = None
     split: Split | None = None
