@@ -39,7 +39,6 @@ class FrameFolders:
         fps = self._fps or self._rates.get(key_of(folder)) or self._rates.get(digest)
         if fps or self._dataset.has_removed(digest):
             name = PurePosixPath(frames[0].name).parent
-            named = {"id": source_id(folder.name, digest), "name": str(name) if name.name else folder.name}
             video = replace(
                 frames[0],
                 uri=str(folder),
@@ -47,6 +46,7 @@ class FrameFolders:
                 folder_group=None,
                 folder_fps=fps,
                 frame_ids=[each.id for each in frames],
-                **named,
+                id=source_id(folder.name, digest),
+                name=str(name) if name.name else folder.name,
             )
             yield from ((each.id, video) for each in frames)

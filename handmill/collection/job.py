@@ -85,9 +85,8 @@ class Job(Workspace):
     @property
     def key(self) -> str:
         """Stands for all that the detections follow from, besides the source."""
-        return key_of(
-            f"{self.provenance.key} {self.detector.sha256} {self.detector.version} {self.source.spans}"
-        )
+        taken = (self.source.spans, self.source.folder_fps)
+        return key_of(f"{self.provenance.key} {self.detector.sha256} {self.detector.version} {taken}")
 
 
 def detect_stage(settings: Settings) -> Detect:

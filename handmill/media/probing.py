@@ -46,7 +46,7 @@ class Video:
     """With its colour tags, such as `yuv420p(tv, bt709, progressive)`."""
     packets: Packets | None = field(repr=False)
     stream: int | None = 0
-    """Its number among the file's video streams. None for an animation or a folder, which ffmpeg does not read."""
+    """Its number among the file's video streams. None for an animation or a folder of frames."""
     is_interlaced: bool = False
 
     @property

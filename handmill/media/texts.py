@@ -104,7 +104,7 @@ def _cues(path: Path) -> Iterator[tuple[float, float, str]]:
     except UnicodeDecodeError:
         raise ValueError("the file is not UTF-8 (Windows-1252, perhaps): save it as UTF-8") from None
     is_vtt = text.startswith("WEBVTT")
-    cues = webvtt.from_buffer(io.StringIO(text, newline=None), format="vtt" if is_vtt else "srt")
+    cues = webvtt.from_buffer(io.StringIO(text, newline=None), format="vtt" if is_vtt else "srt").captions
     if (unread := len(re.findall(r"\d *--> *\d", text)) - len(cues)) > 0:
         logger.warning("%d of the subtitles in %s are empty or cannot be read", unread, path.name)
     for cue in cues:

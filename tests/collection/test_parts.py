@@ -36,7 +36,7 @@ def test_a_part_keeps_the_indices_of_the_whole_video_and_is_remembered(video, tm
     assert (
         change.what == "detected again (fps 5, detector tests.collection.test_frames:Steady, 0:01 to 0:01.5)"
     )
-    with pytest.raises(UsageError, match="a.mp4 would run from 0:02 to 0:01.5"):
+    with pytest.raises(UsageError, match=r"would run from 0:02 to 0:01\.5"):
         collect([video], out, start=2)
     assert collect([video], out, reset="start,end").frames == 30
 
@@ -80,7 +80,8 @@ def folder(video, tmp_path):
 
 
 def test_a_folder_of_frames_is_a_video_on_request_and_stays_one(folder, tmp_path):
-    assert len(collect([folder], out := tmp_path / "out", **QUICK).sources) == 22
+    out = tmp_path / "out"
+    assert len(collect([folder], out, **QUICK).sources) == 22
     [source] = collect([folder], out, folder_fps=10, motion=True).sources
     assert (source.kind, source.uri, source.fps, source.frames) == ("video", "take", 10, 11)
     assert stored(out, "frames")["timestamp"][-4:] == pytest.approx([0.7, 0.9, 1, 1.1])

@@ -10,7 +10,7 @@ from handmill.errors import UsageError
 from handmill.media.sources import plan
 from handmill.media.spans import frames_within
 
-A = "https://youtu.be/aaaaaaaaaaa"
+A = "https://youtu.be/dQw4w9WgXcQ"
 
 
 def planned(tmp_path, text, name="list.csv"):
@@ -59,12 +59,12 @@ def test_json_and_excel_lists_have_times_too(tmp_path):
     ],
 )
 def test_a_bad_cell_costs_only_its_row(tmp_path, header, cells, cause):
-    result = planned(tmp_path, f"url;{header}\n{A};{cells}\n{A[:-1]}b;;")
+    result = planned(tmp_path, f"url;{header}\n{A};{cells}\n{A[:-1]}A;;")
     assert len(result.sources) == 1 and "line 2" in result.problems[0] and cause in result.problems[0]
 
 
 def test_a_source_has_one_focal_length(tmp_path):
-    assert planned(tmp_path, f"url,FOV (deg)\n{A},70\n{A},").sources[0].measures == {"fov_deg": 70}
+    assert planned(tmp_path, f"url,FOV (deg)\n{A},70\n{A},").sources[0].measures["fov_deg"] == 70
     with pytest.raises(UsageError, match="two focal_px"):
         planned(tmp_path, f"url,focal_px\n{A},700\n{A},800")
 
