@@ -47,18 +47,16 @@ BUILTIN = DetectorInfo(
         spread_factors=(1, 1.5),
         grasps=True,
         # As printed by tools/calibrate_uncertainty.py.
-        error_model=ErrorModel(
-            base_mm=2.91, spread=0.22, smallness=0.27, occlusion=0.38, ambiguity=0.08, revision=0.18
-        ),
+        error_model=ErrorModel(base_mm=4.03, spread=0.21, occlusion=0.41, smallness=0.08, revision=0.21),
     ),
     thresholds={
         "min_size_px": 24,
         "max_outside": 0.2,
         "min_sharpness": 0.1,
-        "min_confidence": 0.4,
+        "min_confidence": 0.5,
         "min_joint_confidence": 0.02,
         "max_reprojection_error": 8,
-        "max_uncertainty_mm": 11.4,
+        "max_uncertainty_mm": 11.9,
     },
 )
 CALIBRATIONS = {None: UNCALIBRATED, "builtin": BUILTIN.calibration, "openpose": OPENPOSE.calibration}

@@ -27,15 +27,14 @@ _GENERAL_THRESHOLDS = {
 class ErrorModel(Section):
     """The expected 3D error as a product: `base_mm`, times each cue to the power of its field.
 
-    The cues are the widest `spread` of a joint, the hand's `smallness` in pixels, the `occlusion` of its
-    fingertips, the `ambiguity` of the fit's depth, and its `revision` by the neighbouring frames.
+    The cues are the `spread` and the `occlusion` of the fingertips, the `smallness` of a doubtful hand, and
+    the `revision` of its depth by the neighbouring frames. docs/fitting.md defines them.
     """
 
     base_mm: PositiveFloat = 1.0
     spread: float = 0.0
-    smallness: float = 0.0
     occlusion: float = 0.0
-    ambiguity: float = 0.0
+    smallness: float = 0.0
     revision: float = 0.0
 
 

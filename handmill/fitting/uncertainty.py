@@ -15,7 +15,7 @@ from handmill.hand.skeleton import TIPS
 PerHand: TypeAlias = Float[np.ndarray, " hands"]
 
 WRONG_MM = 20.0  # of a hand that is plainly wrong, such as one fitted with the other side
-_SMALL_PX = 100
+_AMPLE_PX = 200
 
 
 def posterior_error_mm(hypotheses: Hypotheses, targets: Shaped[np.ndarray, " hands"]) -> PerHand:
@@ -42,26 +42,31 @@ def modelled_error_mm(
 
     `hypotheses` are each frame's own, and `solutions` the final hands.
     """
-    seen = np.where(hands.confidence[..., None] > 0, hands.points, np.nan)
-    size_px = (np.nanmax(seen, axis=1) - np.nanmin(seen, axis=1)).max(axis=1)
-    ambiguity_mm = np.sqrt(_depth_variance_mm2(hypotheses))
-    moved_mm = 1000 * (solutions["points"][..., 2] - hypotheses.mean(hypotheses.depths)).std(axis=1)
-    revision_mm = np.where(
-        has_neighbour(step_s), moved_mm, ambiguity_mm
-    )  # or what neighbours might have done
     return (
         model.base_mm
-        * (1000 * spread_m(hands)[..., 0].max(axis=1)) ** model.spread
-        * (1 + _SMALL_PX / size_px) ** model.smallness
+        * (1000 * spread_m(hands)[:, TIPS, 0].mean(axis=1)) ** model.spread
         * (2 - hands.visibility[:, TIPS].mean(axis=1)) ** model.occlusion
-        * (1 + ambiguity_mm) ** model.ambiguity
-        * (1 + revision_mm) ** model.revision
+        * (1 + _smallness(hands)) ** model.smallness
+        * (1 + _revision_mm(hypotheses, solutions, step_s)) ** model.revision
     )
 
 
 def with_side_doubt(error_mm: PerHand, hands: Hands) -> PerHand:
     doubt = np.nan_to_num(np.where(hands.is_left, 1 - hands.left_probability, hands.left_probability))
     return error_mm + doubt * np.maximum(WRONG_MM - error_mm, 0)
+
+
+def _smallness(hands: Hands) -> PerHand:
+    """Few pixels do no harm to a hand that is clear, and much to one that the detector doubts."""
+    seen = np.where(hands.confidence[..., None] > 0, hands.points, np.nan)
+    size_px = (np.nanmax(seen, axis=1) - np.nanmin(seen, axis=1)).max(axis=1)
+    return (1 - np.minimum(hands.confidence, 1).mean(axis=1)) * (_AMPLE_PX / size_px) ** 2
+
+
+def _revision_mm(hypotheses: Hypotheses, solutions: Shaped[np.ndarray, " hands"], step_s: Steps) -> PerHand:
+    """How far the neighbouring frames moved the joints in depth. Without any, how far they might have."""
+    moved_m = (solutions["points"][..., 2] - hypotheses.mean(hypotheses.depths)).std(axis=1)
+    return np.where(has_neighbour(step_s), 1000 * moved_m, np.sqrt(_depth_variance_mm2(hypotheses)))
 
 
 def _depth_variance_mm2(hypotheses: Hypotheses) -> PerHand:
