@@ -27,6 +27,7 @@ from labels_damage import DAMAGES
 from labels_sets import SETS_3D, Columns
 
 FPS = 5
+LIMITS_MM = (9, 10, 11, 12, 14)
 CUES = [name for name in ErrorModel.model_fields if name != "base_mm"]
 HINTS = ("confidence", "timestamp", "depth", "world", "spread", "visibility")
 
@@ -34,11 +35,13 @@ HINTS = ("confidence", "timestamp", "depth", "world", "spread", "visibility")
 def main(cache: Path) -> None:
     sets = {name: with_cues(labels.scored_hands(name, FPS, cache)) for name in (*SETS_3D, "ge", *DAMAGES)}
     held_out = {
-        name: filtered(hands, regress([sets[other] for other in sets if scene(other) != scene(name)]))
+        name: rescored(hands, regress([sets[other] for other in sets if scene(other) != scene(name)]))
         for name, hands in sets.items()
     }
-    harness.show("Each set under a model of the others", labels.table(held_out, FPS))
-    print(repr(regress(list(sets.values()))))
+    default_mm, model = BUILTIN.thresholds["max_uncertainty_mm"], regress(list(sets.values()))
+    harness.show("Each set under a model of the others", figures(held_out, default_mm))
+    harness.show("Their mean", {f"{mm} mm": figures(held_out, mm)["mean"] for mm in LIMITS_MM})
+    print(repr(model))
 
 
 def scene(name: str) -> str:
@@ -63,8 +66,10 @@ def with_cues(hands: Columns) -> Columns:
 
 
 def regress(sets: list[Columns]) -> ErrorModel:
-    """Every set counts alike, and only differences within a set shape the exponents, since its way of
-    labelling adds an error of its own. `base_mm` then makes the means agree.
+    """Least squares on logarithms, in which every set counts alike.
+
+    Each way of labelling adds an error of its own, so only differences within a set shape the exponents.
+    `base_mm` then makes the means agree.
     """
     terms, outcomes = map(np.concatenate, zip(*map(centred, sets), strict=True))
     exponents = nnls(terms, outcomes)[0].round(2)
@@ -84,10 +89,15 @@ def centred(hands: Columns) -> tuple[np.ndarray, np.ndarray]:
     return rows[:, :-1], rows[:, -1]
 
 
-def filtered(hands: Columns, model: ErrorModel) -> Columns:
+def rescored(hands: Columns, model: ErrorModel) -> Columns:
     fitted = refit(hands, model, left_probability=hands["left_probability"])
-    hands = hands | {"uncertainty_mm": fitted.uncertainty_mm}
-    return hands | {"kept": ~judge(hands, BUILTIN.thresholds).astype(bool)}
+    return hands | {"uncertainty_mm": fitted.uncertainty_mm}
+
+
+def figures(sets: dict[str, Columns], limit_mm: float) -> dict[str, dict[str, float]]:
+    thresholds = BUILTIN.thresholds | {"max_uncertainty_mm": limit_mm}
+    judged = {name: hands | {"kept": ~judge(hands, thresholds).astype(bool)} for name, hands in sets.items()}
+    return labels.table(judged, FPS)
 
 
 if __name__ == "__main__":
