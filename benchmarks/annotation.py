@@ -35,7 +35,7 @@ from handmill.annotation.progress import silent
 from handmill.annotation.project import Project, Solution
 from handmill.annotation.publish import publish
 from handmill.annotation.settings import Recording
-from handmill.annotation.terms.appearance import carried, flowed
+from handmill.annotation.terms.appearance import flowed, transferred
 from handmill.annotation.terms.marks import MarkTerm
 from handmill.fitting.solver.rig import Pose, Rig
 from handmill.hand.model import load_model
@@ -93,7 +93,7 @@ def poster_table(evidence: Evidence, rig: Rig, references: list[Pose], truth: Tr
     closest, aligned = [], []
     for row, source in enumerate(closest_of(evidence.descriptors, evidence.references)):
         arguments = evidence.crop(source), rig.joints(lifted[source]), evidence.crop(row)
-        closest.append(carried(*arguments))
+        closest.append(transferred(*arguments))
         aligned.append(flowed(*arguments))
     poses = propagate(workers := Workers(evidence, silent), rig, lifted)
     stages = closest, aligned, joints_of(rig, poses), joints_of(rig, refine(workers, rig, poses))

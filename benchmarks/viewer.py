@@ -95,7 +95,8 @@ def write_batch(dataset: Dataset, hands: pa.Table, full_size: bool) -> None:
         for each in counts
     ]
     for source in sources:
-        source.title, source.split = f"Video {source.id[-5:]}", dataset.ledger.assign_split(source)
+        source.title, source.kept = f"Video {source.id[-5:]}", source.found
+    dataset.ledger.assign_splits(sources)
     stage = Filter(thresholds=THRESHOLDS, max_per_video=500)
     batch = Batch(number=dataset.ledger.next_number, sources=sources, filtered_with=stage.provenance)
     batch.reviews_digest = Review().digest
@@ -106,7 +107,7 @@ def write_batch(dataset: Dataset, hands: pa.Table, full_size: bool) -> None:
             pq.write_table(hands, stream, ROW_GROUP, write_statistics=False)
     reasons = judge({name: to_numpy(hands, name) for name in [*SCORES, "valid"]}, THRESHOLDS)
     nothing = pa.nulls(len(hands), pa.string())
-    columns = {"reason": reasons, "kept": ~reasons.astype(bool), "verdict": nothing}
+    columns = {"reason": reasons, "kept": ~reasons.astype(bool), "verdict": nothing, "split": nothing}
     write_tables(
         dataset.folder, batch.file("outcomes"), OUTCOMES, [to_table(OUTCOMES, columns, hands)], BATCH_HANDS
     )

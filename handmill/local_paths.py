@@ -5,13 +5,18 @@ the user's own state folder.
 """
 
 import hashlib
+import os
 import re
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_state_path
+
+_KEY = re.compile(r"#[0-9a-f]{24}$")
+_FOLDERS = re.compile(r"""(?<![^\s'"(])(?:[A-Za-z]:)?(?:[/\\][^\s/\\]+)+[/\\]""")
 
 
 def key_of(path: Path | str) -> str:
@@ -41,8 +46,20 @@ def revealed(text: str) -> Path | None:
     return recall(text.rpartition("#")[2])
 
 
-def without_key(text: str) -> str:
-    return re.sub(r"#[0-9a-f]{24}$", "", text)
+def without_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored settings as people see them."""
+    return {
+        name: _KEY.sub("", value) if isinstance(value, str) else value for name, value in settings.items()
+    }
+
+
+def without_folders(message: str, *known: Path) -> str:
+    """A message that may be published. The `known` folders, and the home, may have spaces in them."""
+    for folder in (*known, Path.home()):
+        message = (
+            message.replace(f"{folder}{os.sep}", "") if folder.is_absolute() and folder.name else message
+        )
+    return _FOLDERS.sub("", message)
 
 
 @contextmanager

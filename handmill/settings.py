@@ -38,8 +38,7 @@ def explained(error: ValidationError, as_options: bool = False) -> str:
 
 def _listed(names: Any) -> Any:
     """Python and TOML may give a list where an option has commas, and Python a class for its name."""
-    if not isinstance(names, list | tuple):
-        names = [names] if isinstance(names, type) else names
+    names = [names] if isinstance(names, type) else names
     if isinstance(names, list | tuple):
         names = ",".join(f"{n.__module__}:{n.__qualname__}" if isinstance(n, type) else str(n) for n in names)
     return ",".join(names.replace(",", " ").split()) if isinstance(names, str) else names
@@ -191,10 +190,8 @@ class Rerunning(Section):
     reset: Names = Field("", description="Settings to return to their defaults, with commas between, or all.")
     upgrade: bool = Field(False, description="Redo the work of stages that this handmill has newer ones of.")
     retry_failed: bool = Field(False, description="Also retry sources whose failure looked permanent.")
-    allow_removed: bool = Field(
-        False,
-        description="Take listed sources that were removed, and keep the earlier versions of changed files.",
-    )
+    allow_removed: bool = Field(False, description="Take the listed sources even if they were removed.")
+    keep_replaced: bool = Field(False, description="Keep the samples of the listed files' earlier versions.")
 
     @field_validator("reset")
     @classmethod

@@ -19,7 +19,7 @@ from handmill.fitting.solver.rig import JOINTS, Pose, Rig
 from handmill.fitting.solver.shape import learn_shape
 from handmill.hand.camera import project as to_pixels
 
-_SOURCES = 3  # confirmed frames that a guess is carried over from
+_SOURCES = 3  # confirmed frames that a guess is transferred from
 _MEASURED_AT = (1, 2, 4, 8, 16)  # confirmed frames; a full solve measures the hand on many more
 _NEAR_FRAMES = 5
 

@@ -82,8 +82,8 @@ def publish(evidence: Evidence, solution: Solution, out: str, progress: Progress
         write_contact_sheet(dataset)
         write_card(dataset)
         kept = dataset.ledger.batch_of(source.id).sources[0].kept
-    doubtful = solution.least_certain(besides=evidence.frames[evidence.references].tolist())
-    return Publication(dataset.folder.uri, project.info.frames, len(evidence.marks), kept, doubtful)
+    least_certain = solution.least_certain(besides=evidence.frames[evidence.references].tolist())
+    return Publication(dataset.folder.uri, project.info.frames, len(evidence.marks), kept, least_certain)
 
 
 def _source(project: Project, found: int) -> SourceRecord:

@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING
 
 from handmill.cli.options import Json
-from handmill.local_paths import without_key
+from handmill.local_paths import without_keys
 
 if TYPE_CHECKING:
     from handmill.collection.summary import Summary
@@ -19,17 +19,13 @@ def status(dataset: str, /, *, as_json: Json = False) -> None:
         dataset: The dataset's folder.
     """
     from handmill.collection.summary import Summary, counted, settings_text
-    from handmill.stages.versions import outdated_stages
+    from handmill.stages.versions import outdated_sources
     from handmill.storage.dataset import Dataset
 
-    summary, outdated = Summary.of(opened := Dataset.open(dataset).require_whole()), dict[str, list[str]]()
-    for batch in summary.batches:
-        if stages := list(outdated_stages(batch)):
-            outdated |= {source.id: stages for source in batch.sources if source.state == "done"}
+    opened = Dataset.open(dataset).require_whole()
+    summary, outdated = Summary.of(opened), outdated_sources(opened.ledger)
     if as_json:
-        settings = {
-            name: without_key(v) if isinstance(v, str) else v for name, v in opened.info.settings.items()
-        }
+        settings = without_keys(opened.info.settings)
         changes = [change.model_dump() for change in opened.info.changes]
         return print(
             json.dumps(summary.as_json() | {"settings": settings, "changes": changes, "outdated": outdated})

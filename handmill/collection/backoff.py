@@ -63,9 +63,8 @@ def with_retries(source: Source, attempt: Callable[[], T], pace: Pace) -> T:
         except SourceError as error:
             is_rate_limit = isinstance(error, RateLimitError)
             delay_s = max(5 * pace.pace_s if is_rate_limit else 0, 1) * 2.0**number
-            if (
-                delay_s := max(delay_s, getattr(error, "retry_after_s", None) or 0)
-            ) > _LONGEST_WAIT_S + 20 * pace.pace_s:
+            delay_s = max(delay_s, getattr(error, "retry_after_s", None) or 0)
+            if delay_s > _LONGEST_WAIT_S + 20 * pace.pace_s:
                 raise
             log.warning("%s: %s. Trying again in %.0f s.", source.public_uri, error, delay_s)
         pace.back_off(delay_s, is_rate_limit)

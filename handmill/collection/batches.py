@@ -113,7 +113,12 @@ def run_stages(workspace: Workspace, given: Pending) -> Pending:
 
 
 def _checked(stage: Stage, hands: pa.Table) -> pa.Table:
-    result, schema = stage(hands), extended(hands.schema, stage.columns)
+    try:
+        result, schema = stage(hands), extended(hands.schema, stage.columns)
+    except Exception as error:
+        if not type(stage).__module__.startswith("handmill."):
+            error.add_note(f"Mend your stage {stage.name}, or go on without it by --reset stages.")
+        raise
     if missing := set(schema.names) - set(result.column_names):
         raise UsageError(f"the stage {stage.name} must give the column {min(missing)}")
     if not result["sample_id"].equals(hands["sample_id"]):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from handmill.errors import UsageError
-from handmill.local_paths import concealed, revealed, without_key
+from handmill.local_paths import concealed, revealed, without_keys
 from handmill.settings import REMEMBERED, Detecting, Settings
 from handmill.storage.dataset import Dataset
 from handmill.storage.folder import Folder
@@ -49,7 +49,5 @@ def stored_at(out: str) -> Stored:
 def _path(name: str, text: str) -> Path:
     if path := revealed(text):
         return path
-    option = f"--{name.replace('_', '-')}"
-    raise UsageError(
-        f"the dataset's {option} {without_key(text)} is not here: give it again, or --reset {name}"
-    )
+    option = f"--{name.replace('_', '-')} {without_keys({name: text})[name]}"
+    raise UsageError(f"the dataset's {option} is not here: give it again, or --reset {name}")

@@ -21,9 +21,9 @@ from handmill.storage.ledger import KINDS, Batch
 from handmill.storage.reviews import Review, digest_now, lags, read_reviews, review_of, set_aside_file
 from handmill.storage.schema import HANDS, MESH, OUTCOMES, SAMPLES, extended, to_codes, to_numpy, to_table
 from handmill.storage.tables import (
-    is_empty_table,
     read_schema,
     read_table,
+    row_count,
     runs_of,
     stream_tables,
     take_rows,
@@ -49,9 +49,7 @@ def filter_batch(dataset: Dataset, given: D) -> D:
     batch.reviews_digest = (review := review_of(batch.source_ids, reviews)).digest
     is_stale = "hands" in batch.files and (stored is None or _basis(stored) != _basis(batch))
     outcomes = _outcomes(dataset, draft, review) if is_stale else None
-    for source in batch.sources:
-        if source.kept:
-            source.split = source.split or dataset.ledger.assign_split(source)
+    dataset.ledger.assign_splits(batch.sources)
     if outcomes:
         draft.write(folder, "outcomes", OUTCOMES, draft.labelled(OUTCOMES, [outcomes]))
         batch.seconds["filter"] = time.perf_counter() - started
@@ -59,6 +57,16 @@ def filter_batch(dataset: Dataset, given: D) -> D:
 
 
 def write_batch(dataset: Dataset, draft: Draft) -> None:
+    """Write a filtered draft, and the batches that this takes sources from or leaves with other columns."""
+    write_alone(dataset, draft)
+    for batch in dataset.ledger.batches:
+        if batch.has_evicted_rows or (
+            "samples" in batch.files and batch.shard_columns != draft.batch.shard_columns
+        ):
+            write_alone(dataset, filter_batch(dataset, Draft(batch)))
+
+
+def write_alone(dataset: Dataset, draft: Draft) -> None:
     """Write the shard of a filtered draft, and enter it in place of any earlier rows of its sources."""
     ledger, batch = dataset.ledger, draft.batch
     earlier = filter(None, map(ledger.get, batch.source_ids))
@@ -85,7 +93,9 @@ def _write(dataset: Dataset, draft: Draft) -> None:
         draft.relabel(folder, "hands")
     batch.shard_columns = schema.names
     draft.commit(folder, dataset.ledger)
-    for source_id in read_reviews(folder, batch.source_ids):
+    if "samples" in batch.files and row_count(folder, EMPTY_SHARD) == 0:
+        folder.delete(EMPTY_SHARD)
+    for source_id in read_reviews(folder, batch.source_ids) if stored is None else ():
         folder.delete(set_aside_file(source_id))
 
 
@@ -98,10 +108,10 @@ def commit(dataset: Dataset, draft: Draft) -> None:
 def settle(dataset: Dataset) -> None:
     """Make the shards follow the ledger and the reviews, and have the same columns. No setting changes."""
     for batch in unsettled(dataset):
-        write_batch(dataset, filter_batch(dataset, Draft(batch)))
+        write_alone(dataset, filter_batch(dataset, Draft(batch)))
     if not dataset.folder.entries(SHARDS):
         write_tables(dataset.folder, EMPTY_SHARD, SAMPLES, [])
-    elif dataset.ledger.shard_hashes and is_empty_table(dataset.folder, EMPTY_SHARD):
+    elif dataset.ledger.shard_hashes and row_count(dataset.folder, EMPTY_SHARD) == 0:
         dataset.folder.delete(EMPTY_SHARD)
 
 
@@ -165,7 +175,7 @@ def _outcomes(dataset: Dataset, draft: Draft, review: Review) -> pa.Table:
         source, counts = sources[source_id], Counter(REASON_CODES[code] for code in causes[start:stop])
         source.found, source.kept = stop - start, counts[None]
         source.dropped = {reason: counts[reason] for reason in REASONS if counts[reason]}
-    draft.batch.filtered_with = stage.provenance
+    draft.batch.filtered_with = draft.batch.filtered_with or stage.provenance
     named = np.array(REASON_CODES, object)[reasons]
     return to_table(OUTCOMES, {"reason": named, "verdict": verdicts, "kept": causes == 0}, base=hands)
 
@@ -185,7 +195,13 @@ def _kept_hands(dataset: Dataset, draft: Draft) -> Iterator[pa.Table]:
 def _added_columns(batches: Iterable[Batch]) -> dict[str, Batch]:
     """The columns that users' stages have given, by name, each with a batch that has it."""
     own = {*HANDS.names, *SAMPLES.names}
-    found = {name: each for each in batches if each.found for stage in each.stages for name in stage.columns}
+    found = {
+        name: each
+        for each in batches
+        if "hands" in each.files
+        for stage in each.stages
+        for name in stage.columns
+    }
     return {name: found[name] for name in sorted(found.keys() - own)}
 
 

@@ -1,8 +1,6 @@
 """From a video or photos to files of detections, which a rerun picks up where a killed run left them."""
 
 import io
-import os
-import re
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +18,7 @@ from pydantic import BaseModel
 from handmill.collection.downloads import Media
 from handmill.collection.job import Job, record_of
 from handmill.errors import PermanentError, SourceError, UsageError
-from handmill.local_paths import key_of
+from handmill.local_paths import key_of, without_folders
 from handmill.media.download import check_length
 from handmill.media.fingerprint import fingerprint, thumbnail
 from handmill.media.frame import Frame
@@ -39,7 +37,6 @@ from handmill.threads import CORES
 # A video is detected in parts of this length, side by side. No track crosses from one to the next.
 PART_S = 60
 PHOTO_PARTS = f"{PARTS}/.photos"
-_FOLDERS = re.compile(r"(?<![^\s'\"(])(?:[A-Za-z]:)?(?:[/\\][^\s/\\]+)+[/\\]")
 # Shared by all sources in the process, so that detection takes each core once.
 _cores = ThreadPoolExecutor(CORES, "detect")
 
@@ -124,11 +121,8 @@ def as_source_error(error: Exception) -> SourceError:
 
 
 def failure(source: Source, error: SourceError, permanent: bool) -> SourceRecord:
-    """Its cause may be published, so it names no folder."""
-    cause = redact(str(error))
-    for folder in (Path(source.uri).parent, Path.home()):  # these may have spaces in them
-        cause = cause.replace(f"{folder}{os.sep}", "") if folder.is_absolute() and folder.name else cause
-    return record_of(source, state="failed", cause=_FOLDERS.sub("", cause), permanent=permanent)
+    cause = without_folders(redact(str(error)), Path(source.uri).parent)
+    return record_of(source, state="failed", cause=cause, permanent=permanent)
 
 
 def discard_parts(folder: Folder, files: Iterable[str]) -> None:
@@ -150,7 +144,8 @@ def _content_facts(path: Path, kind: str) -> dict[str, Any]:
 
 def _marker(job: Job) -> str:
     if job.source.kind != "photo":
-        return f"{PARTS}/{job.source.id}/{job.key}.json"
+        # A marker spares the download, which is where the licence is checked.
+        return f"{PARTS}/{job.source.id}/{job.key}{'-cc' * job.settings.creative_commons}.json"
     return f"{PHOTO_PARTS}/{job.key}-{key_of(' '.join(source.id for source in job.sources))}.json"
 
 

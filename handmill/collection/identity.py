@@ -11,12 +11,19 @@ from urllib.parse import urlsplit
 from handmill import local_paths
 from handmill.collection.job import file_facts
 from handmill.media.download import is_creative_commons
-from handmill.media.sources import Source, content_digest, whole_digest
+from handmill.media.sources import Source, content_digest, link_source, whole_digest
 from handmill.settings import Settings
 from handmill.storage.ledger import Ledger, SourceRecord, Split
 
 _FILES = ("video", "photo")
 _NAMED, _FOLDER = "name:", "folder-"
+
+
+def present_id(record: SourceRecord) -> str:
+    """The id that its link has today. Format version 1, which has no `sha256`, let tokens into an id."""
+    with suppress(ValueError):
+        return link_source(record.uri).id if record.kind == "link" and not record.sha256 else record.id
+    return record.id
 
 
 class Identities:
@@ -27,6 +34,7 @@ class Identities:
         self.amended: dict[str, dict[str, Any]] = defaultdict(dict)
         self._listed: set[str] = set()
         self._by_content: dict[str, SourceRecord] = {}
+        self._by_link: dict[str, SourceRecord] = {}
         self._by_path: dict[str | None, list[str]] = defaultdict(list)
         self._folder_groups: dict[str | None, str] = {}
         for record in ledger:
@@ -35,6 +43,7 @@ class Identities:
             if record.kind in _FILES and record.digest and record.is_detected:
                 self._by_content.setdefault(record.digest[:16], record)
             if record.kind == "link" and record.is_detected:
+                self._by_link[present_id(record)] = record
                 self._apply_licence(record)
 
     def resolve(self, sources: Sequence[Source]) -> list[Source]:
@@ -64,7 +73,7 @@ class Identities:
             for earlier in self._earlier_versions(source):
                 if earlier.id == record.duplicate_of:
                     continue
-                if self._settings.allow_removed and earlier.is_detected:
+                if self._settings.keep_replaced and earlier.is_detected:
                     self.amended[earlier.id] |= {"state": "done", "cause": None, "path_key": None}
                 elif earlier.state != "replaced":
                     self.amended[earlier.id] |= {"state": "replaced", "cause": f"the file is now {source.id}"}
@@ -84,30 +93,35 @@ class Identities:
             cause = "its licence is not Creative Commons" if is_barred else None
             self.amended[record.id] |= {"state": "excluded" if is_barred else "done", "cause": cause}
 
-    def _recognised(self, source: Source) -> Iterator[Source]:
+    def _recognised(self, source: Source) -> list[Source]:
         """A copy of a stored source's bytes stands for that source too, so that new settings reach it."""
-        record = self._ledger.get(source.id)
-        original = record if record and record.is_detected else self._original(source, record)
-        if original is None:
-            yield source
-            return
-        is_free = original is record or original.id not in self._listed
+        record = self._ledger.get(source.id) or self._by_link.get(source.id)
+        if (original := record if record and record.is_detected else self._original(source, record)) is None:
+            return [source]
+        is_unclaimed, as_original = (
+            original is record or original.id not in self._listed,
+            replace(source, id=original.id),
+        )
         self._listed.add(original.id)
-        place = self._place_of(original, source) if source.kind in _FILES else None
-        has_moved = source.kind in _FILES and is_free and (place is None or original.state == "replaced")
-        if has_moved or (place == Path(source.uri) and original.state == "replaced"):
-            self._move(original, source)
-        if original is record or has_moved or place == Path(source.uri):
-            self._ledger.forget([source.id] if original is not record else [])
-            yield replace(source, id=original.id)
-            return
-        if is_free and place:
-            yield Source(original.id, str(place), source.kind, original.uri)
-        elif is_free:
+        if source.kind not in _FILES:
+            if original is record or not is_unclaimed:
+                return [as_original if original is record else source]
             if urlsplit(source.uri).hostname == urlsplit(original.uri).hostname:  # with a fresh token
                 self.amended[original.id]["uri"] = source.name
-            yield replace(source, id=original.id)
-        yield source
+            return [as_original, source]
+        place = self._place_of(original, source)
+        is_here = place == Path(source.uri)
+        if (is_unclaimed and place is None) or ((is_unclaimed or is_here) and original.state == "replaced"):
+            self._move(original, source)
+        elif original is not record and not is_here:  # a copy, whose original lies elsewhere
+            return (
+                [replace(as_original, uri=str(place), name=original.uri), source]
+                if is_unclaimed
+                else [source]
+            )
+        if record and record is not original:  # it was known as a duplicate
+            self._ledger.forget([record.id])
+        return [as_original]
 
     def _original(self, source: Source, record: SourceRecord | None) -> SourceRecord | None:
         if source.kind not in _FILES:
@@ -136,10 +150,17 @@ class Identities:
         self.amended[record.id] |= file_facts(source) | {"state": "done", "cause": None}
         self._by_path[local_paths.key_of(source.uri)].append(record.id)
 
-    def _predecessor(self, source: Source) -> SourceRecord | None:
-        """Its own record, or else that of an earlier version of its file."""
-        records = (self._ledger.get(source.id), *self._earlier_versions(source))
-        return next((record for record in records if record and record.is_detected), None)
+    def predecessor(self, source: Source) -> SourceRecord | None:
+        """Its own record, or else that of the file that lay at its path before, even if that has moved."""
+        ids = (source.id, *self._by_path.get(local_paths.key_of(source.uri), ()))
+        return next((record for record in map(self._ledger.get, ids) if record and record.is_detected), None)
+
+    def _holder(self, source: Source) -> SourceRecord | None:
+        """The record with its rows: its own, or for a duplicate its original's, unless that is listed too."""
+        record = self._ledger.get(source.id)
+        if record and record.duplicate_of and record.duplicate_of not in self._listed:
+            record = self._ledger.get(record.duplicate_of)
+        return record if record and record.is_detected else None
 
     def _group(self, source: Source) -> str | None:
         """A list's column comes before an option, and both before what the source or its path had."""
@@ -152,7 +173,7 @@ class Identities:
             return f"source:{source.id}"
         if settings.group_by == "folder" and source.kind in _FILES:
             return f"{_FOLDER}{local_paths.key_of(Path(source.uri).parent)}"
-        if earlier := self._predecessor(source):
+        if earlier := self._holder(source) or self.predecessor(source):
             return earlier.split_group
         return self._folder_groups.get(source.folder_group, source.folder_group)
 
@@ -165,12 +186,13 @@ class Identities:
             if record.group in moved and record.split not in (None, moved[record.group]):
                 self.amended[record.id]["split"] = moved[record.group]
         for source, (group, split) in zip(sources, asked, strict=True):
-            earlier, split = self._predecessor(source), split or moved.get(group)
+            earlier = (holder := self._holder(source)) or self.predecessor(source)
+            split = split or moved.get(group)
             if earlier and not split and group == earlier.split_group:
                 split = earlier.split
             elif earlier and not split:  # a new group of one is assigned its split afresh
                 brought = None if group.startswith("source:") else earlier.split
                 split = joined[group] = joined.get(group) or self._ledger.split_of(group) or brought
-            if earlier and earlier.id == source.id and (group, split) != (earlier.split_group, earlier.split):
-                self.amended[source.id] |= {"group": group, "split": split}
+            if holder and (group, split) != (holder.split_group, holder.split):
+                self.amended[holder.id] |= {"group": group, "split": split}
             yield replace(source, split=split)

@@ -44,7 +44,7 @@ class Workspace:
         if abs(time.monotonic() - self._checked_at) > _CHECK_EVERY_S:
             with suppress(OSError):  # one lost request to S3 says nothing
                 if not self.folder.exists(self.claim):
-                    raise StoppedError("the run has ended")
+                    raise StoppedError("the run no longer has its claim on the dataset")
             self._checked_at = time.monotonic()
 
 

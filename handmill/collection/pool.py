@@ -18,6 +18,7 @@ from handmill.storage.tables import read_table
 
 _MOST_SOURCES = 4000
 _LONGEST_WAIT_S = 600
+_SAME_LENGTH_S = 0.25
 
 
 class Pool:
@@ -84,8 +85,11 @@ class Pool:
                 return other
         for other in self._originals.same_pictures(record.id, record.duration_s, record.fingerprint):
             twin, its_files = self._find(other)
-            may_be_original = twin.state == "done" and not (
-                twin.path_key and twin.path_key == record.path_key
+            is_as_long = abs(twin.duration_s - record.duration_s) < _SAME_LENGTH_S
+            may_be_original = (
+                is_as_long
+                and twin.state == "done"
+                and not (twin.path_key and twin.path_key == record.path_key)
             )
             if (
                 may_be_original

@@ -155,9 +155,9 @@ class Run:
         if pending.batch.sources or self.dataset.ledger.batch(pending.batch.number):
             write_batch(self.dataset, pending)
         discard_parts(self.dataset.folder, pending.detections)
-        settle(self.dataset)
 
     def finish(self) -> Summary:
+        settle(self.dataset)
         if changes := self._before.changes(self.dataset.ledger):
             self.dataset.update(changes=changes)
         records = [

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from handmill.filtering.thresholds import REASONS
-from handmill.local_paths import without_key
+from handmill.local_paths import without_keys
 from handmill.settings import Settings
 from handmill.storage.dataset import Change, Dataset
 from handmill.storage.ledger import Batch, SourceRecord
@@ -105,8 +105,8 @@ def settings_text(settings: Mapping[str, Any], always: bool = False) -> str:
     """Those that are not the defaults, as in "fps 10, detector openpose". `always` names the rate anyway."""
     fields = Settings.model_fields
     return ", ".join(
-        f"{name} {value:g}" if isinstance(value, float) else f"{name} {without_key(str(value))}"
-        for name, value in settings.items()
+        f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"
+        for name, value in without_keys(settings).items()
         if name in fields and (value != fields[name].default or (always and name == "fps"))
     )
 

@@ -17,6 +17,7 @@ from handmill.media.links import redact
 from handmill.media.sources import Source
 from handmill.settings import Detecting, Settings
 from handmill.stages.detect import Detect
+from handmill.stages.versions import was_matched_by_pictures_alone
 from handmill.storage.dataset import Dataset, tombstone
 from handmill.storage.ledger import Batch
 
@@ -35,12 +36,12 @@ class Worklist:
         self._general = choices.settings(dataset.info.settings, with_paths=False)
         self.identities, self._kept = Identities(dataset.ledger, self._general), kept_videos(dataset.folder)
         self.listed: dict[str, Source] = {}
-        self._links: list[Source] = []
+        self._unknown: list[Source] = []
 
     def jobs(self, sources: Iterable[Source]) -> Iterator[Job]:
         """Those of the sources that need work, in order, but for those that share other settings."""
         new = [each for each in sources if each.id not in self.listed]
-        self._links += [each for each in new if each.kind == "link"]
+        self._unknown += [each for each in new if not self._dataset.ledger.get(each.id)]
         return self._jobs(self.identities.resolve(new))
 
     def _jobs(self, sources: Iterable[Source]) -> Iterator[Job]:
@@ -58,10 +59,10 @@ class Worklist:
                     yield self._job(group, detecting)
 
     def reconsider(self) -> Iterator[Job]:
-        """After the jobs: files replace their earlier versions, and links turn out to be known ones."""
+        """After the jobs: files replace their earlier versions, and new duplicates count."""
         self.identities.replace_earlier_versions(self.listed.values())
-        copies = [each for each in self._links if self._state_of(each.id) == "duplicate"]
-        self._links = []
+        copies = [each for each in self._unknown if self._state_of(each.id) == "duplicate"]
+        self._unknown = []
         return self._jobs(self.identities.resolve(copies))
 
     def admits(self, identity: str) -> bool:
@@ -94,10 +95,9 @@ class Worklist:
         return is_asked and is_detected_link and source.id not in self._kept
 
     def _stored(self, source: Source) -> Stored:
-        """The source's own settings if it has been detected, and else the dataset's."""
-        ledger = self._dataset.ledger
-        record = ledger.get(source.id)
-        stage = ledger.batch_of(source.id).detected_with if record and record.is_detected else None
+        """The source's own settings, or those of its file's earlier version, and else the dataset's."""
+        earlier = self.identities.predecessor(source)
+        stage = self._dataset.ledger.batch_of(earlier.id).detected_with if earlier else None
         return stage.settings if stage else self._dataset.info.settings
 
     def _detecting(self, source: Source) -> str:
@@ -115,7 +115,10 @@ class Worklist:
         if source.kind in ("video", "photo") and self.identities.is_edited(source, record):
             return False
         if record.state == "duplicate":
-            return self._state_of(record.duplicate_of or "") == "done"
+            is_judged_again = self._general.upgrade and was_matched_by_pictures_alone(
+                record, self._dataset.ledger
+            )
+            return self._state_of(record.duplicate_of or "") == "done" and not is_judged_again
         if self._state_of(source.id) == "excluded":
             return True
         if record.is_detected:  # one that is done has a cause only if it has lost hands

@@ -17,7 +17,7 @@ WITHHELD = ("replaced", "excluded")
 
 
 @dataclass(frozen=True)
-class Filter:
+class Threshold:
     """`setting` names the threshold, a floor if it starts with min_ and otherwise a ceiling."""
 
     reason: str
@@ -31,14 +31,14 @@ class Filter:
 
 # In the order in which they are tried: a hand's reason is the first that it fails.
 FILTERS = (
-    Filter("too_small", "size_px", "min_size_px"),
-    Filter("cut_by_edge", "outside", "max_outside"),
-    Filter("blurred", "sharpness", "min_sharpness"),
-    Filter("low_confidence", "mean_confidence", "min_confidence"),
-    Filter("low_joint_confidence", "joint_confidence", "min_joint_confidence"),
-    Filter("reprojection_error", "reprojection_error", "max_reprojection_error"),
-    Filter("implausible", "implausibility", "max_implausibility"),
-    Filter("uncertain", "uncertainty_mm", "max_uncertainty_mm"),
+    Threshold("too_small", "size_px", "min_size_px"),
+    Threshold("cut_by_edge", "outside", "max_outside"),
+    Threshold("blurred", "sharpness", "min_sharpness"),
+    Threshold("low_confidence", "mean_confidence", "min_confidence"),
+    Threshold("low_joint_confidence", "joint_confidence", "min_joint_confidence"),
+    Threshold("reprojection_error", "reprojection_error", "max_reprojection_error"),
+    Threshold("implausible", "implausibility", "max_implausibility"),
+    Threshold("uncertain", "uncertainty_mm", "max_uncertainty_mm"),
 )
 REASONS = (NOT_FITTED, *(each.reason for each in FILTERS), OVER_CAP, REJECTED, *WITHHELD)
 # Arrays hold a reason, or a person's verdict, as its place in one of these.

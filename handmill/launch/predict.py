@@ -7,6 +7,7 @@ from handmill.collection.summary import Summary
 from handmill.devices import torch_device
 from handmill.errors import UsageError
 from handmill.launch.local import run_collect
+from handmill.local_paths import key_of
 from handmill.media.sources import content_digest, plan
 from handmill.network.checkpoint import Checkpoint, checkpoint_file
 from handmill.network.prediction import Predict, draw_predictions
@@ -24,8 +25,7 @@ def predict(run: Path, inputs: Sequence[str], out: str, settings: Predicting) ->
     given = {name: value for name, value in settings.given.items() if name in Settings.model_fields}
     summary = run_collect(planned, out, Settings(**given | {"model": network.model.path}), stage)
     if settings.overlays:
-        failed = {source.id for source in summary.failed}
-        draw_predictions(
-            summary.out, {each.id: Path(each.uri) for each in planned.sources if each.id not in failed}
-        )
+        paths = {key_of(source.uri): Path(source.uri) for source in planned.sources}
+        done = (source for source in summary.sources if source.state == "done" and source.path_key in paths)
+        draw_predictions(summary.out, {source.id: paths[source.path_key or ""] for source in done})
     return summary

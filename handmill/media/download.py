@@ -122,11 +122,13 @@ def is_creative_commons(licence: str | None) -> bool:
     return bool(re.search(r"creative ?commons|\bcc(0|\b)", licence or "", re.I))
 
 
-def _check_licence(licence: str | None, options: DownloadOptions, doubt: SourceError | None = None) -> None:
-    """`doubt` is a failure that may have kept the site from stating the licence."""
+def _check_licence(
+    licence: str | None, options: DownloadOptions, rate_limit: SourceError | None = None
+) -> None:
+    """`rate_limit` is a failure that may have kept the site from stating the licence."""
     if options.creative_commons_only and not is_creative_commons(licence):
-        if doubt and not licence:
-            raise doubt
+        if rate_limit and not licence:
+            raise rate_limit
         raise PermanentError(
             f"the licence is not Creative Commons ({licence or 'none is stated'})", "licence"
         )

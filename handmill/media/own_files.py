@@ -24,7 +24,7 @@ _SIGNS = (
     (
         "dataset.json",
         rb'\{\s*"format_version": *\d+,\s*"model"',
-        ("contact_sheet.jpg", "overlays", "kept_videos", "downloads", "tmp"),
+        ("contact_sheet.jpg", "overlays", "kept_videos", "downloads"),
     ),
     ("checkpoint.safetensors", rb'(?s).*"handmill"', ("curves.png", "predictions.jpg", "pck.png")),
     ("annotations/train.json", rb'\{"info":.{,30}keypoints from handmill', ("images",)),

@@ -70,11 +70,11 @@ def plan(inputs: Iterable[str], base: Path | None = None, *, skip_own: bool = Tr
 
     `skip_own` leaves out the pictures and videos that handmill wrote.
     """
-    folder, search = (base or Path()).absolute(), _Search(OwnFiles() if skip_own else None)
+    folder, reader = (base or Path()).absolute(), _InputReader(OwnFiles() if skip_own else None)
     sources: dict[str, Source] = {}
     problems = []
     for text in inputs:
-        for found in search.of_input(str(text), folder):
+        for found in reader.of_input(str(text), folder):
             if isinstance(found, Source):
                 sources[found.id] = _merged(sources.get(found.id, found), found)
             else:
@@ -145,7 +145,7 @@ def _with_group_splits(sources: list[Source]) -> list[Source]:
 
 
 @dataclass(frozen=True)
-class _Search:
+class _InputReader:
     """Each method yields sources, and a sentence for whatever gave none."""
 
     own: OwnFiles | None

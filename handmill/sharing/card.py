@@ -6,11 +6,11 @@ import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, get_args
+from typing import get_args
 from urllib.parse import quote
 
 from handmill.collection.summary import Summary, counted, printable, settings_text
-from handmill.local_paths import without_key
+from handmill.local_paths import without_keys
 from handmill.storage.dataset import Dataset, Info
 from handmill.storage.layout import SHARDS
 from handmill.storage.ledger import Batch, SourceRecord, Split
@@ -164,10 +164,10 @@ def _settings(info: Info, batches: Sequence[Batch]) -> Iterator[str]:
     used: dict[str, dict[str, None]] = defaultdict(dict)
     for batch in (batch for batch in batches if batch.found):
         for stage in filter(None, [batch.detected_with, *batch.stages, batch.filtered_with]):
-            settings: dict[str, Any] = dict(stage.settings)
+            settings = without_keys(stage.settings)
             for name, value in (settings.pop("thresholds", {}) | settings).items():
                 if value is not None and name.isidentifier():
-                    used[name][f"{value:g}" if isinstance(value, float) else without_key(str(value))] = None
+                    used[name][f"{value:g}" if isinstance(value, float) else str(value)] = None
     yield "## Settings"
     yield _table(
         ["setting", "values"], ((f"`{name}`", _text(", ".join(values))) for name, values in used.items())

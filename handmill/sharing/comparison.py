@@ -22,7 +22,7 @@ _FINEST_CROP_PX = 0.5
 
 
 @dataclass(frozen=True)
-class Look:
+class Comparison:
     """One frame of the copy against one labelled frame, by the hand that agrees least.
 
     `distance` between fingerprints is near 0 for one picture and near 1.4 for unrelated ones, and `step` is
@@ -59,20 +59,20 @@ class _Hand:
 
 
 @dataclass
-class _Search:
+class _FrameToFind:
     index: int
     timestamp: float
     window: range
     hands: list[_Hand]
-    looks: list[Look] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
 
-    def look_at(self, frame: Frame) -> None:
+    def compare_with(self, frame: Frame) -> None:
         worst = np.max([hand.measure(frame) for hand in self.hands], axis=0)
-        self.looks.append(Look(frame.index, frame.timestamp - self.timestamp, *worst.tolist()))
+        self.comparisons.append(Comparison(frame.index, frame.timestamp - self.timestamp, *worst.tolist()))
 
 
-def compare(samples: Samples, footage: Footage) -> dict[int, list[Look]]:
-    """By labelled frame, the looks at consecutive frames of the copy. The copy is decoded once."""
+def compare(samples: Samples, footage: Footage) -> dict[int, list[Comparison]]:
+    """By labelled frame, the comparisons at consecutive frames of the copy. The copy is decoded once."""
     source = samples.source
     wanted = {
         index
@@ -81,24 +81,24 @@ def compare(samples: Samples, footage: Footage) -> dict[int, list[Look]]:
         for index in _window(source, footage, *labelled)
     }
     tables = (resized(with_fingerprints(table), footage.width, footage.height) for table in samples.tables())
-    searches = (_search(source, footage, *frame) for frame in by_frame(tables))
-    looks, active, waiting = {}, deque[_Search](), next(searches, None)
+    to_find = (_frame_to_find(source, footage, *frame) for frame in by_frame(tables))
+    comparisons, active, waiting = {}, deque[_FrameToFind](), next(to_find, None)
     for frame in footage.frames(sorted(wanted)):
         while waiting and waiting.window.start <= frame.index:
             active.append(waiting)
-            looks[waiting.index], waiting = waiting.looks, next(searches, None)
+            comparisons[waiting.index], waiting = waiting.comparisons, next(to_find, None)
         while active[0].window.stop <= frame.index:
             active.popleft()
-        for search in active:
-            search.look_at(frame)
-    return looks
+        for labelled_frame in active:
+            labelled_frame.compare_with(frame)
+    return comparisons
 
 
-def compare_in_place(source: SourceRecord, footage: Footage, frame: Frame, hands: pa.Table) -> Look:
-    """The look at the very frame that the hands were labelled in."""
-    search = _search(source, footage, frame.index, with_fingerprints(hands))
-    search.look_at(frame)
-    return search.looks[0]
+def compare_in_place(source: SourceRecord, footage: Footage, frame: Frame, hands: pa.Table) -> Comparison:
+    """The comparison at the very frame that the hands were labelled in."""
+    wanted = _frame_to_find(source, footage, frame.index, with_fingerprints(hands))
+    wanted.compare_with(frame)
+    return wanted.comparisons[0]
 
 
 def _window(source: SourceRecord, footage: Footage, index: int, timestamp: float) -> range:
@@ -110,7 +110,7 @@ def _window(source: SourceRecord, footage: Footage, index: int, timestamp: float
     return range(max(start - 1, 0), stop)
 
 
-def _search(source: SourceRecord, footage: Footage, index: int, hands: pa.Table) -> _Search:
+def _frame_to_find(source: SourceRecord, footage: Footage, index: int, hands: pa.Table) -> _FrameToFind:
     """Pixels are those of the original or of the copy, whichever are larger."""
     timestamp, zoom = hands["timestamp"][0].as_py(), max(footage.width / source.width, 1)
     columns = zip(*(to_numpy(hands, name) for name in ("crop", "joints_2d", "fingerprint")), strict=True)
@@ -118,4 +118,4 @@ def _search(source: SourceRecord, footage: Footage, index: int, hands: pa.Table)
         _Hand(crop, hand_mask(joints, crop), published, max(crop[0, 0] * zoom, _FINEST_CROP_PX))
         for crop, joints, published in columns
     ]
-    return _Search(index, timestamp, _window(source, footage, index, timestamp), sought)
+    return _FrameToFind(index, timestamp, _window(source, footage, index, timestamp), sought)

@@ -21,12 +21,12 @@ from handmill.storage.ledger import SourceRecord
 from handmill.storage.schema import to_numpy
 
 # Each frame with the hands in it, whose labels are in that frame's pixels.
-Frames = Iterator[tuple[Frame, pa.Table]]
+LabelledFrames = Iterator[tuple[Frame, pa.Table]]
 
 
 def frames_by_source(
     folder: Folder, sources: Iterable[Samples], locator: FootageLocator, on_source: Callable[[Report], None]
-) -> Iterator[tuple[SourceRecord, Frames]]:
+) -> Iterator[tuple[SourceRecord, LabelledFrames]]:
     """A source's frames can be read until the next source is asked for."""
     kept = kept_videos(folder)
     for samples in sources:
@@ -49,7 +49,7 @@ def _own_copies(folder: Folder, source: SourceRecord, kept: str | None) -> Itera
             yield [folder.as_file(kept, Path(scratch))]
 
 
-def _from_crops(samples: Samples) -> Frames:
+def _from_crops(samples: Samples) -> LabelledFrames:
     """Black frames with each crop where it was cut from. Where two overlap, the finer one wins."""
     for index, hands in by_frame(samples.tables()):
         size = (hands["width"][0].as_py(), hands["height"][0].as_py())

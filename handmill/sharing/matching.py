@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from handmill.errors import PermanentError
 from handmill.media.frame import Frame
-from handmill.sharing.comparison import Look, compare, compare_in_place
+from handmill.sharing.comparison import Comparison, compare, compare_in_place
 from handmill.sharing.footage import Footage, resized
 from handmill.sharing.shards import Samples, by_frame
 from handmill.storage.schema import to_table
@@ -56,8 +56,8 @@ class _SameFile(Match):
         passed = set()
         with suppress(PermanentError):  # the frames beyond the damage are lost
             for frame, hands in super().frames():
-                look = compare_in_place(self.samples.source, self.footage, frame, hands)
-                if _Best.of([look], stride=1).accepted(noise_px=0, drops_frames=False):
+                comparison = compare_in_place(self.samples.source, self.footage, frame, hands)
+                if _Best.of([comparison], stride=1).accepted(noise_px=0, drops_frames=False):
                     passed.add(frame.index)
                     yield frame, hands
         self.lost.extend(index for index in self.indices if index not in passed)
@@ -65,39 +65,44 @@ class _SameFile(Match):
 
 @dataclass(frozen=True)
 class _Best:
-    """The closest of a labelled frame's looks, and how it sits among them."""
+    """The closest of a labelled frame's comparisons, and how it sits among them."""
 
-    look: Look
-    ties: list[Look]
+    comparison: Comparison
+    ties: list[Comparison]
     stands_out: bool
     is_still: bool
     lies_between: bool
 
     @classmethod
-    def of(cls, looks: Sequence[Look], stride: int) -> "_Best":
+    def of(cls, comparisons: Sequence[Comparison], stride: int) -> "_Best":
         """`stride` passes over the repeats of a frame in a copy of a higher rate."""
-        at, look = min(enumerate(looks), key=lambda each: each[1].distance)
-        beside = [looks[other] for other in (at - stride, at + stride) if 0 <= other < len(looks)]
-        steps = looks[max(at - stride + 1, 0) : at + stride + 1]
+        at, comparison = min(enumerate(comparisons), key=lambda each: each[1].distance)
+        beside = [comparisons[other] for other in (at - stride, at + stride) if 0 <= other < len(comparisons)]
+        steps = comparisons[max(at - stride + 1, 0) : at + stride + 1]
         return cls(
-            look,
-            ties=[other for other in looks if other.distance <= _TIE * look.distance],
-            stands_out=look.distance < _STANDS_OUT * min((other.distance for other in beside), default=0),
+            comparison,
+            ties=[other for other in comparisons if other.distance <= _TIE * comparison.distance],
+            stands_out=comparison.distance
+            < _STANDS_OUT * min((other.distance for other in beside), default=0),
             is_still=max(other.step_px for other in steps) < _MOST_MOVEMENT_PX,
-            lies_between=look.distance < _BETWEEN * max(other.step for other in steps),
+            lies_between=comparison.distance < _BETWEEN * max(other.step for other in steps),
         )
 
-    def accepted(self, noise_px: float, drops_frames: bool) -> list[Look]:
+    def accepted(self, noise_px: float, drops_frames: bool) -> list[Comparison]:
         """The frames that show the hands within a pixel of where they were labelled."""
-        if self.stands_out and not drops_frames and self.look.distance < _ALIKE_DISTANCE:
-            return [look for look in self.ties if look.shift_px < 1]  # no lost frame can be mistaken for it
+        if self.stands_out and not drops_frames and self.comparison.distance < _ALIKE_DISTANCE:
+            return [
+                comparison for comparison in self.ties if comparison.shift_px < 1
+            ]  # no lost frame can be mistaken for it
         most_px = math.hypot(_MOST_MOVEMENT_PX, _NOISE_ALLOWED * noise_px)
         if self.stands_out:
             most_px = max(most_px, _NOISE_ALLOWED_ALONE * noise_px)
-        if self.is_still and self.look.distance < _ALIKE_DISTANCE:
+        if self.is_still and self.comparison.distance < _ALIKE_DISTANCE:
             most_px = max(most_px, _NOISE_ALLOWED_ALONE * _MOST_MOVEMENT_PX)
         return [
-            look for look in self.ties if look.mismatch_px < most_px and look.shift_px < _MOST_MOVEMENT_PX
+            comparison
+            for comparison in self.ties
+            if comparison.mismatch_px < most_px and comparison.shift_px < _MOST_MOVEMENT_PX
         ]
 
 
@@ -113,12 +118,12 @@ def match(samples: Samples, footage: Footage) -> Match:
             return _SameFile(samples, footage, labelled, lost=[])
     speed = footage.fps / source.fps if source.fps and footage.fps else 1
     stride, drops_frames = max(math.ceil(speed - 0.01), 1), speed < 0.99
-    bests = {index: _Best.of(looks, stride) for index, looks in compare(samples, footage).items()}
-    noise_px = median([best.look.mismatch_px for best in bests.values() if best.stands_out] or [0])
+    bests = {index: _Best.of(comparisons, stride) for index, comparisons in compare(samples, footage).items()}
+    noise_px = median([best.comparison.mismatch_px for best in bests.values() if best.stands_out] or [0])
     indices = pair_in_order({index: best.accepted(noise_px, drops_frames) for index, best in bests.items()})
     lost = {index: best for index, best in bests.items() if index not in indices}
     unexplained = [best for best in lost.values() if not (drops_frames and best.lies_between)]
-    unlike = [best for best in unexplained if best.look.distance > _ALIKE_DISTANCE]
+    unlike = [best for best in unexplained if best.comparison.distance > _ALIKE_DISTANCE]
     if max(len(unexplained) / _MOST_UNEXPLAINED_SHARE, len(unlike) / _MOST_UNLIKE_SHARE) > len(bests):
         raise PermanentError(f"its content differs in {len(unexplained):,} of {len(bests):,} labelled frames")
     if not indices:
@@ -128,14 +133,19 @@ def match(samples: Samples, footage: Footage) -> Match:
     return Match(samples, footage, indices, list(lost))
 
 
-def pair_in_order(options: Mapping[int, Sequence[Look]]) -> dict[int, int]:
+def pair_in_order(options: Mapping[int, Sequence[Comparison]]) -> dict[int, int]:
     """Give the most labelled frames a frame of their own, in order; among equals, the closest and nearest."""
     chains: dict[int, tuple[float, Any]] = {-1: (0, None)}  # by last frame taken: the gain, and linked pairs
-    for labelled, looks in options.items():
-        for look in reversed(looks):  # so that none extends a chain that holds this labelled frame
-            gain, pairs = max((chain for last, chain in chains.items() if last < look.index), key=_gain)
-            longer = (gain + 3 - look.distance - min(abs(look.delay_s), 1), (labelled, look.index, pairs))
-            chains[look.index] = max(chains.get(look.index, longer), longer, key=_gain)
+    for labelled, comparisons in options.items():
+        for comparison in reversed(
+            comparisons
+        ):  # so that none extends a chain that holds this labelled frame
+            gain, pairs = max((chain for last, chain in chains.items() if last < comparison.index), key=_gain)
+            longer = (
+                gain + 3 - comparison.distance - min(abs(comparison.delay_s), 1),
+                (labelled, comparison.index, pairs),
+            )
+            chains[comparison.index] = max(chains.get(comparison.index, longer), longer, key=_gain)
         if len(chains) > 200:  # the older half lies before every later window
             older = sorted(chains)[:100]
             chains[-1] = max((chains.pop(last) for last in older), key=_gain)

@@ -13,6 +13,7 @@ from handmill.collection.contact_sheet import write_contact_sheet
 from handmill.collection.curate import settle
 from handmill.collection.downloads import discard_download, downloads_of
 from handmill.collection.extract import PHOTO_PARTS, Extraction, discard_parts
+from handmill.collection.identity import present_id
 from handmill.errors import UsageError
 from handmill.local_paths import key_of
 from handmill.media.links import redact
@@ -54,7 +55,7 @@ def _identify(dataset: Dataset, named: str, known: list[SourceRecord]) -> tuple[
     if source := _source(named):
         ids.add(source.id)
         digest = content_digest(Path(source.uri)) if source.kind in ("video", "photo") else None
-    own = [each for each in known if each.id in ids or each.path_key in places]
+    own = [each for each in known if {each.id, present_id(each)} & ids or each.path_key in places]
     own = own or [each for each in known if digest and each.digest == digest]
     # Redaction can give two links one uri, and two folders can hold files of one name.
     namesakes = [each for each in known if each.uri == named and each.kind != "link"]

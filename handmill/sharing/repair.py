@@ -5,28 +5,27 @@ import uuid
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-import pyarrow as pa
-
-from handmill.collection.curate import filter_batch, settle, write_batch
+from handmill.collection.curate import filter_batch, settle, write_alone
 from handmill.errors import UsageError
 from handmill.sharing.card import write_card
+from handmill.sharing.shards import as_hands, hands_schema
 from handmill.sharing.verify import faces_are_sound, faults_of
+from handmill.storage import version1
 from handmill.storage.dataset import Dataset
 from handmill.storage.draft import Draft
 from handmill.storage.folder import Folder
 from handmill.storage.layout import DAMAGED, EMPTY_SHARD, FACES
-from handmill.storage.ledger import KINDS, restore_entries
-from handmill.storage.schema import HANDS, MESH, extended, to_table, types_of
-from handmill.storage.tables import is_empty_table, read_schema, stream_tables
+from handmill.storage.ledger import KINDS
+from handmill.storage.tables import row_count, stream_tables
 
 log = logging.getLogger(__name__)
 
 
 def repair(location: str | Path) -> None:
     """Finish what is unfinished, and rebuild each faulty file from the others."""
-    with Dataset.edit(location, before=restore_entries, require_whole=False) as dataset:
+    with Dataset.edit(location, to_repair=True) as dataset:
         folder = dataset.folder
-        if not dataset.ledger.shard_hashes and not is_empty_table(folder, EMPTY_SHARD):
+        if not dataset.ledger.shard_hashes and row_count(folder, EMPTY_SHARD) != 0:
             _set_aside(folder, EMPTY_SHARD)
         for batch in dataset.ledger.batches:
             if faults := faults_of(folder, batch):
@@ -35,12 +34,13 @@ def repair(location: str | Path) -> None:
                 (draft := Draft(batch)).drop("outcomes")
                 if "hands" in faults:
                     _salvage(folder, draft, has_shard="samples" in batch.files and "samples" not in faults)
-                write_batch(dataset, filter_batch(dataset, draft))
+                write_alone(dataset, filter_batch(dataset, draft))
         with suppress(UsageError):  # the model need not be on this machine
             if not faces_are_sound(dataset):
                 model = dataset.model
                 _set_aside(folder, FACES)
                 dataset.write_faces(model)
+        version1.migrate(folder, dataset.ledger)
         settle(dataset)
         write_card(dataset)
 
@@ -49,14 +49,11 @@ def _salvage(folder: Folder, draft: Draft, has_shard: bool) -> None:
     """The shard has the kept hands. Only a new detection brings back the others."""
     batch, shard = draft.batch, draft.batch.file("samples")
 
-    def as_hands(rows: pa.Table) -> pa.Table:
-        return to_table(schema, {"valid": [True] * len(rows), "detected_left": rows["is_left"]}, base=rows)
-
     if has_shard:
-        types = types_of(read_schema(folder, shard))
-        added = {name: types[name] for stage in batch.stages for name in stage.columns if name in types}
-        schema = extended(HANDS, added if batch.origin in ("collect", "annotate") else MESH | added)
-        draft.write(folder, "hands", schema, map(as_hands, stream_tables(folder, shard)))
+        schema = hands_schema(folder, batch, with_meshes=batch.origin in ("predict", "restore"))
+        draft.write(
+            folder, "hands", schema, (as_hands(schema, rows) for rows in stream_tables(folder, shard))
+        )
     else:
         draft.drop(*KINDS)
     for source in batch.sources:

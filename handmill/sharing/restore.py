@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from handmill import local_paths
 from handmill.collection.contact_sheet import write_contact_sheet
-from handmill.collection.curate import commit, settle
+from handmill.collection.curate import filter_batch, settle, write_batch
 from handmill.errors import BotCheckError, DamageError, RateLimitError, SourceError, UsageError
 from handmill.filtering.scores import sharpness
 from handmill.hand.model import load_model
@@ -21,15 +21,14 @@ from handmill.sharing.locator import FootageLocator, Report
 from handmill.sharing.matching import Match
 from handmill.sharing.options import Fetching
 from handmill.sharing.public import public_info
-from handmill.sharing.shards import samples_by_source
+from handmill.sharing.shards import as_hands, hands_schema, samples_by_source
 from handmill.stages import crops
 from handmill.storage.dataset import Dataset
 from handmill.storage.draft import Draft, require_sound
 from handmill.storage.folder import Folder
 from handmill.storage.layout import FACES, LOST
 from handmill.storage.ledger import Batch, SourceRecord
-from handmill.storage.schema import HANDS, MESH, extended, to_numpy, to_table, types_of
-from handmill.storage.tables import read_schema
+from handmill.storage.schema import to_numpy
 from handmill.threads import in_parallel, one_thread
 
 
@@ -55,6 +54,7 @@ def restore(
         restorer = _Restorer(dataset, published, locator, on_source)
         for batch in manifest.batches:
             restorer.restore(batch)
+        settle(dataset)
         write_card(dataset)
         write_contact_sheet(dataset)
     return restorer.reports
@@ -90,13 +90,13 @@ class _Restorer:
         except DamageError:
             shard = f"{self._published.uri}/{published.file('samples')}"
             raise UsageError(f"{shard} is missing or damaged; get the copy again") from None
-        types = types_of(read_schema(self._published, published.file("samples")))
-        added = {name: types[name] for stage in published.stages for name in stage.columns if name in types}
-        schema = extended(HANDS, added if self._has_model and origin != "predict" else MESH | added)
+        schema = hands_schema(
+            self._published, published, with_meshes=origin == "predict" or not self._has_model
+        )
         draft.write(dataset.folder, "hands", schema, self._hands(published, draft.batch, schema))
         if not draft.batch.found:
             draft.drop("hands")
-        commit(dataset, draft)
+        write_batch(dataset, filter_batch(dataset, draft))
 
     def _is_wanted(self, source: SourceRecord) -> bool:
         known = self._dataset.ledger.get(source.id)
@@ -143,18 +143,14 @@ def _failed(source: SourceRecord, error: SourceError) -> SourceRecord:
     """It keeps its split, for when it is restored after all."""
     state = "postponed" if isinstance(error, BotCheckError | RateLimitError) else "failed"
     counts: dict[str, Any] = {"frames": 0, "found": 0, "kept": 0, "dropped": {}}
-    return source.model_copy(update=counts | {"state": state, "cause": str(error)})
+    return source.model_copy(
+        update=counts | {"state": state, "cause": local_paths.without_folders(str(error))}
+    )
 
 
 def _cropped(uri: str, schema: pa.Schema, labelled: tuple[Frame, pa.Table]) -> pa.Table:
     """A frame's rows for the hands file."""
     frame, hands = labelled
-    pictures, count = [crops.cut(frame.bgr, crop) for crop in to_numpy(hands, "crop")], len(hands)
-    columns = {
-        "source_uri": [uri] * count,
-        "image": list(map(crops.encode, pictures)),
-        "sharpness": list(map(sharpness, pictures)),
-        "valid": [True] * count,
-        "detected_left": hands["is_left"],
-    }
-    return to_table(schema, columns, base=hands)
+    pictures = [crops.cut(frame.bgr, crop) for crop in to_numpy(hands, "crop")]
+    images, scores = list(map(crops.encode, pictures)), list(map(sharpness, pictures))
+    return as_hands(schema, hands, source_uri=[uri] * len(hands), image=images, sharpness=scores)

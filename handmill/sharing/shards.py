@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 from handmill.storage.draft import require_sound
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, SourceRecord
-from handmill.storage.schema import to_numpy
-from handmill.storage.tables import rows_between, runs_of
+from handmill.storage.schema import HANDS, MESH, extended, to_numpy, to_table, types_of
+from handmill.storage.tables import read_schema, rows_between, runs_of
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,20 @@ def samples_by_source(folder: Folder, batches: Iterable[Batch]) -> Iterator[Samp
             read = _row_reader(parquet := pq.ParquetFile(file))
             for source_id, start, stop in runs_of(parquet.read(["source_id"]), "source_id"):
                 yield Samples(sources[source_id], partial(read, start, stop))
+
+
+def hands_schema(folder: Folder, batch: Batch, with_meshes: bool) -> pa.Schema:
+    """That of a hands file to make from the batch's shard. Meshes go in if no model gives them."""
+    types = types_of(read_schema(folder, batch.file("samples")))
+    added = {name: types[name] for stage in batch.stages for name in stage.columns if name in types}
+    return extended(HANDS, MESH | added if with_meshes else added)
+
+
+def as_hands(schema: pa.Schema, samples: pa.Table, **columns: Any) -> pa.Table:
+    """The detector's hints stay blank."""
+    return to_table(
+        schema, {"valid": [True] * len(samples), "detected_left": samples["is_left"]} | columns, samples
+    )
 
 
 def rows(samples: Samples, names: Sequence[str]) -> Iterator[dict[str, Any]]:

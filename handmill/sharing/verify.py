@@ -16,7 +16,7 @@ from handmill.storage.folder import Folder
 from handmill.storage.layout import EMPTY_SHARD, FACES, LEDGER, REVIEWS
 from handmill.storage.ledger import KINDS, Batch, Kind, entry_names, spare_entries
 from handmill.storage.reviews import read_review, review_file
-from handmill.storage.tables import is_empty_table, read_table
+from handmill.storage.tables import read_table, row_count
 
 Fault = Literal["missing", "damaged", "foreign", "unfinished"]
 
@@ -39,7 +39,7 @@ def verify(dataset: Dataset) -> Iterator[Finding]:
     try:
         batches = dataset.ledger.batches
     except UsageError as error:  # without the whole ledger, no other file can be judged
-        yield Finding(LEDGER, "damaged", f"{error}, and if that does not mend it, {_BACKUP}")
+        yield Finding(LEDGER, "damaged", str(error))
         return
     if lost := [stem for stem in spare_entries(dataset.folder) if not dataset.ledger.batch(int(stem))]:
         yield from (Finding(entry_names(stem)[0], "missing", _REBUILD) for stem in lost)
@@ -85,7 +85,7 @@ def _check_strangers(dataset: Dataset, changing: set[int]) -> Iterator[Finding]:
     own |= {each.file(kind) for each in batches if version1.is_changing(each) for kind in KINDS}
     for kind in KINDS:
         for entry in folder.entries(kind):
-            if (name := f"{kind}/{entry.base_name}") == EMPTY_SHARD and is_empty_table(folder, name):
+            if (name := f"{kind}/{entry.base_name}") == EMPTY_SHARD and row_count(folder, name) == 0:
                 continue
             if name not in own and (entry.extension == "parquet" or entry.base_name[0] != "."):
                 yield Finding(

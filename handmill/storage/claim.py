@@ -80,15 +80,15 @@ def _acquire(folder: Folder, name: str, content: bytes, tries: int) -> None:
     for _ in range(tries):  # two that start together both step back, for different times
         with suppress(FileNotFoundError):  # a new holder has just emptied the staging folder
             folder.write(name, content, durable=False)
-        if (rival := _rival(folder, name)) is None and folder.exists(name):
+        if (other := _other_holder(folder, name)) is None and folder.exists(name):
             return
         folder.delete(name)
         time.sleep(random.uniform(0, 0.2))
-    holder = f" (process {rival.pid} on {rival.host})" if rival else ""
+    holder = f" (process {other.pid} on {other.host})" if other else ""
     raise BusyError(f"another run is writing to {folder.uri}{holder}; try again when it has ended")
 
 
-def _rival(folder: Folder, own: str) -> _Holder | None:
+def _other_holder(folder: Folder, own: str) -> _Holder | None:
     for entry in folder.entries(room := own.rpartition("/")[0]):
         name = f"{room}/{entry.base_name}"
         if name == own or not re.fullmatch(r"[0-9a-f]{32}\.json", entry.base_name):

@@ -3,11 +3,11 @@
 import hashlib
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,19 @@ from handmill.storage.claim import claim
 from handmill.storage.draft import drafted, recover
 from handmill.storage.folder import Folder
 from handmill.storage.layout import FACES, INFO
-from handmill.storage.ledger import FORMAT_VERSION, KINDS, Ledger, Origin, entry_names, spare_entries
+from handmill.storage.ledger import (
+    FORMAT_VERSION,
+    KINDS,
+    Ledger,
+    Origin,
+    StoredFile,
+    entry_names,
+    restore_entries,
+    spare_entries,
+)
 from handmill.storage.ownership import require_room_for_dataset
 from handmill.storage.records import read_description, write_record
+from handmill.storage.tables import row_count
 
 
 class ModelInfo(BaseModel):
@@ -89,23 +99,25 @@ class Dataset:
 
     @classmethod
     @contextmanager
-    def edit(
-        cls,
-        location: str | Path,
-        before: Callable[[Folder], None] = lambda _: None,
-        require_whole: bool = True,
-    ) -> Iterator["Dataset"]:
-        """Open to write, as the only writer: mend what a killed one left, and migrate an older format."""
+    def edit(cls, location: str | Path, to_repair: bool = False) -> Iterator["Dataset"]:
+        """Open to write, as the only writer: mend what a killed one left, and migrate an older format.
+
+        A damaged dataset is refused, unless it is opened `to_repair`. The caller then migrates it.
+        """
         folder = cls.open(location).folder
         with claim(folder) as name:
             dataset = cls(folder, _read_info(folder), name)
             folder.clear_staging()
-            before(folder)
+            if to_repair:
+                restore_entries(folder)
             recover(folder, dataset.ledger)
-            dataset.update(format_version=FORMAT_VERSION)  # first, so that an older handmill keeps out
-            version1.migrate(folder, dataset.ledger)
-            if require_whole:
+            if not to_repair:
                 dataset.require_whole()
+            if dataset.info.format_version == 1:
+                version1.clear_leftovers(folder, dataset.ledger)
+                dataset.update(format_version=FORMAT_VERSION)  # now, so that an older handmill keeps out
+            if not to_repair:
+                version1.migrate(folder, dataset.ledger)
             yield dataset
 
     @classmethod
@@ -115,7 +127,10 @@ class Dataset:
     ) -> Iterator["Dataset"]:
         """Like `edit`, to add hands of that model and origin. Creates the dataset if there is none."""
         model = model or load_model()
-        cls.create(location, Info(model=ModelInfo.of(model))).require_model(model)
+        opened = cls.create(location, Info(model=ModelInfo.of(model)))
+        opened.require_model(model)
+        if opened.info.format_version < FORMAT_VERSION:  # a call that is refused must not migrate it
+            opened.require_origin(origin)
         with cls.edit(location) as dataset:
             dataset.require_origin(origin)
             if not dataset.folder.exists(FACES):
@@ -144,10 +159,10 @@ class Dataset:
         if self._first_fault():
             del self.ledger  # a run may have been at work between the two listings
             if fault := self._first_fault():
-                raise DamageError(self.folder.uri, *fault)
+                raise fault
         return self
 
-    def _first_fault(self) -> tuple[str, str] | None:
+    def _first_fault(self) -> UsageError | None:
         folder = self.folder
         sizes = {f"{kind}/{entry.base_name}": entry.size for kind in KINDS for entry in folder.entries(kind)}
         spares, ledger, changing = spare_entries(folder), self.ledger, drafted(folder)
@@ -155,15 +170,23 @@ class Dataset:
             is_changing = batch.number in changing or version1.is_changing(batch)
             for kind in KINDS:
                 size, file = sizes.pop(batch.file(kind), None), batch.files.get(kind)
-                if file and not is_changing and (size is None or file.size not in (None, size)):
-                    return batch.file(kind), "is missing" if size is None else "is damaged"
+                if file and not is_changing and not self._has_size(batch.file(kind), file, size):
+                    return DamageError(
+                        folder.uri, batch.file(kind), "is missing" if size is None else "is damaged"
+                    )
         if self.info.format_version == 1:
             sizes.pop(version1.uncommitted_hands(ledger), None)
-        lost = [entry_names(stem)[0] for stem in spares if not ledger.batch(int(stem))]
-        unlisted = [name for name in sizes if re.fullmatch(r"\w+/\d+\.parquet", name)]
-        return (
-            (lost[0], "is missing") if lost else (unlisted[0], "is not in the ledger") if unlisted else None
-        )
+        if lost := [entry_names(stem)[0] for stem in spares if not ledger.batch(int(stem))]:
+            return DamageError(folder.uri, lost[0], "is missing")
+        if unlisted := [name for name in sizes if re.fullmatch(r"\w+/\d+\.parquet", name)]:
+            entry = entry_names(PurePosixPath(unlisted[0]).stem)[0]
+            remedy = f"copy {entry} back from a backup, or move out the files that `handmill verify` lists"
+            return UsageError(f"{folder.uri}/{unlisted[0]} is not in the ledger; {remedy}")
+        return None
+
+    def _has_size(self, name: str, file: StoredFile, size: int | None) -> bool:
+        """Version 1 noted no sizes, but a file that was cut has lost its footer."""
+        return size == file.size if file.size is not None else row_count(self.folder, name) is not None
 
     def has_removed(self, identity: str) -> bool:
         return tombstone(identity) in self.info.removed

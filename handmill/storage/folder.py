@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
@@ -98,7 +99,9 @@ class Folder:
             raise
 
     def write(self, name: str, content: bytes, *, durable: bool = True) -> None:
-        with self.writing(name, durable=durable) as stream:
+        """S3 shows an object only once it is whole, so there it needs no staging."""
+        direct = partial(self.filesystem.open_output_stream, self.path(name), None)
+        with self.writing(name, durable=durable) if self.is_local else direct() as stream:
             stream.write(content)
 
     def copy_in(self, name: str, path: Path) -> None:

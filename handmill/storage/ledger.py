@@ -2,17 +2,19 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from pathlib import PurePosixPath
 from typing import Literal, get_args
 
 from pydantic import BaseModel, JsonValue
 
 from handmill.detection.description import DetectorInfo
 from handmill.errors import DamageError, UsageError
-from handmill.local_paths import without_key
+from handmill.local_paths import without_keys
 from handmill.storage.folder import Folder
 from handmill.storage.layout import LEDGER
 from handmill.storage.records import Upgrade, read_record, write_record
@@ -121,10 +123,7 @@ class Batch(BaseModel):
     @property
     def detection(self) -> dict[str, JsonValue]:
         """The settings that its sources were detected with, without any path's key."""
-        settings = self.detected_with.settings if self.detected_with else {}
-        return {
-            name: without_key(value) if isinstance(value, str) else value for name, value in settings.items()
-        }
+        return without_keys(self.detected_with.settings) if self.detected_with else {}
 
     @property
     def source_ids(self) -> list[str]:
@@ -145,8 +144,10 @@ class Ledger:
         self._folder = folder
         self._batches: dict[int, Batch] = {}
         self._homes: dict[str, tuple[int, SourceRecord]] = {}
-        self._splits: dict[str, Split] = {}
-        self._used_splits: set[Split] = set()
+        self._placed: dict[str, tuple[str, Split]] = {}
+        self._splits: dict[str | None, Counter[Split]] = defaultdict(
+            Counter
+        )  # by group, and under None of all
         names = [
             f"{LEDGER}/{each.base_name}"
             for each in folder.entries(LEDGER)
@@ -192,20 +193,28 @@ class Ledger:
             self.save(batch)
 
     def split_of(self, group: str) -> Split | None:
-        return self._splits.get(group)
+        """That of most of its sources, since a user may have put single ones elsewhere."""
+        return next((split for split, count in self._splits[group].most_common(1) if count), None)
 
-    def assign_split(self, source: SourceRecord) -> Split:
-        """A group keeps its first split. The first three fill all splits; later ones go 8:1:1 by hash."""
-        if source.split_group not in self._splits:
-            tenth = int(hashlib.sha256(source.split_group.encode()).hexdigest(), 16) % 10
-            choices: list[Split] = [split for split in get_args(Split) if split not in self._used_splits]
-            choices.append("train" if tenth < 8 else "val" if tenth == 8 else "test")
-            self._note_split(source.split_group, choices[0])
-        return self._splits[source.split_group]
+    def assign_splits(self, sources: Sequence[SourceRecord]) -> None:
+        """Give each source with samples its group's split. The first three groups fill all splits, and later
+        ones go 8:1:1 by hash."""
+        for source in sorted(sources, key=lambda source: source.split is None):
+            if source.kept and not source.split:
+                tenth = int(hashlib.sha256(source.split_group.encode()).hexdigest(), 16) % 10
+                choices: list[Split] = [split for split in get_args(Split) if not self._splits[None][split]]
+                choices.append("train" if tenth < 8 else "val" if tenth == 8 else "test")
+                source.split = self.split_of(source.split_group) or choices[0]
+            self._note_split(source)
 
-    def _note_split(self, group: str, split: Split) -> None:
-        self._splits[group] = split
-        self._used_splits.add(split)
+    def _note_split(self, source: SourceRecord) -> None:
+        if earlier := self._placed.pop(source.id, None):
+            for group in (earlier[0], None):
+                self._splits[group][earlier[1]] -= 1
+        if source.split:
+            self._placed[source.id] = (source.split_group, source.split)
+            for group in (source.split_group, None):
+                self._splits[group][source.split] += 1
 
     def _evict(self, source_ids: Iterable[str]) -> list[Batch]:
         leaving = {each: self._homes.pop(each)[0] for each in set(source_ids) if each in self._homes}
@@ -221,8 +230,7 @@ class Ledger:
         self._batches[batch.number] = batch
         for source in batch.sources:
             self._homes[source.id] = (batch.number, source)
-            if source.split:
-                self._note_split(source.split_group, source.split)
+            self._note_split(source)
 
 
 def entry_names(stem: str) -> tuple[str, str]:
@@ -255,5 +263,7 @@ def _is_readable(folder: Folder, name: str) -> bool:
 def _read_entry(folder: Folder, upgrade: Upgrade, name: str) -> Batch:
     try:
         return read_record(folder, name, Batch, upgrade)
-    except UsageError:
+    except UsageError as error:
+        if not folder.exists(entry_names(PurePosixPath(name).stem)[1]):
+            raise UsageError(f"{error}, and has no spare; copy it back from a backup") from None
         raise DamageError(folder.uri, name, "is damaged") from None

@@ -50,10 +50,11 @@ def runs_of(table: pa.Table, name: str) -> Iterator[tuple[Any, int, int]]:
     return zip(runs.values.to_pylist(), [0, *stops], stops, strict=False)
 
 
-def is_empty_table(folder: Folder, name: str) -> bool:
+def row_count(folder: Folder, name: str) -> int | None:
+    """None if the file is missing or unreadable."""
     with suppress(OSError, pa.ArrowException), folder.open(name) as file:
-        return not pq.read_metadata(file).num_rows
-    return False
+        return int(pq.read_metadata(file).num_rows)
+    return None
 
 
 def read_schema(folder: Folder, name: str) -> pa.Schema:

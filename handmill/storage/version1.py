@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -11,14 +13,13 @@ import pyarrow as pa
 
 from handmill import local_paths
 from handmill.detection.catalogue import read_description
-from handmill.errors import DamageError
 from handmill.media.links import redact
 from handmill.media.own_files import MARK, marked
 from handmill.storage.draft import Draft
 from handmill.storage.folder import Folder
 from handmill.storage.layout import CONTACT_SHEET, PARTS
-from handmill.storage.ledger import FORMAT_VERSION, KINDS, Batch, Kind, Ledger, StoredFile
-from handmill.storage.schema import SAMPLES, to_numpy
+from handmill.storage.ledger import FORMAT_VERSION, KINDS, Batch, Ledger
+from handmill.storage.schema import SAMPLES
 from handmill.storage.tables import stream_tables
 
 Record = dict[str, Any]
@@ -69,36 +70,33 @@ def uncommitted_hands(ledger: Ledger) -> str:
     return Batch(number=ledger.next_number, sources=[]).file("hands")
 
 
-def migrate(folder: Folder, ledger: Ledger) -> None:
-    """Rewrite each batch of version 1, with the same rows under names that give no folder away."""
-    if not (old := [batch for batch in ledger.batches if batch.format_version == 1]):
-        return
+def clear_leftovers(folder: Folder, ledger: Ledger) -> None:
+    """Delete the unfinished work that no key of version 2 finds, and mark the contact sheet as handmill's."""
     hands = uncommitted_hands(ledger)
     if not any(folder.exists(hands.replace("hands", kind)) for kind in ("outcomes", "samples")):
         folder.delete(hands)
+    for entry in folder.entries(PARTS):
+        if entry.base_name != "reviewed":
+            folder.delete(f"{PARTS}/{entry.base_name}")
     if folder.exists(CONTACT_SHEET) and MARK.encode() not in (sheet := folder.read(CONTACT_SHEET)):
         folder.write(CONTACT_SHEET, marked(sheet))
-    for entry in folder.entries(PARTS):  # unfinished detections, which no key of version 2 finds
-        if entry.base_name not in ("reviewed", "drafts"):
-            folder.delete(f"{PARTS}/{entry.base_name}")
-    for batch in old:
+
+
+def migrate(folder: Folder, ledger: Ledger) -> None:
+    """Rewrite each batch of version 1, with the same rows under names that give no folder away.
+
+    It stops at a damaged batch, and goes on from there once that is mended.
+    """
+    for batch in [batch for batch in ledger.batches if batch.format_version == 1]:
         draft = Draft(batch)
-        draft.batch.format_version, draft.batch.shard_columns = FORMAT_VERSION, SAMPLES.names
-        if batch.reviews_digest is None:
+        if is_changing(batch):
             draft.drop("outcomes", "samples")
-        for kind in (kind for kind in KINDS if kind in draft.batch.files):
-            _migrate_file(folder, draft, kind)
+            draft.sound = frozenset(["hands"])
+        kinds = [kind for kind in KINDS if kind in draft.batch.files and draft.checked(folder, kind)]
+        draft.batch.format_version, draft.batch.shard_columns = FORMAT_VERSION, SAMPLES.names
+        for kind in kinds:
+            draft.relabel(folder, kind, SAMPLES if kind == "samples" else None)
         draft.commit(folder, ledger)
-
-
-def _migrate_file(folder: Folder, draft: Draft, kind: Kind) -> None:
-    """A damaged file keeps its old hash, for `verify` to find. One in mid-change has no hash to go by."""
-    if draft.batch.reviews_digest is None:
-        draft.sound |= {kind}
-    try:
-        draft.relabel(folder, kind, SAMPLES if kind == "samples" else None)
-    except (DamageError, OSError, pa.ArrowException):
-        draft.batch.files[kind] = StoredFile(sha256=draft.batch.files[kind].sha256, size=0)
 
 
 def _source(source: Record) -> Record:
@@ -116,26 +114,33 @@ def _stage(name: str, settings: Record) -> Record:
 def _rate_and_focal(folder: Folder, settings: Record, batch: Record) -> Record:
     """Version 1 has only a hash of these, so the values that the batch suggests are tried against it."""
     done = [each for each in batch["sources"] if each["state"] in ("done", "duplicate")]
-    latest = {"fps": settings.get("fps", 5), "focal_px": settings.get("focal_px")}
-    if not done or batch["origin"] == "predict":
-        return latest
-    source = max(done, key=lambda each: each["duration_s"])
-    rate = source["frames"] / source["duration_s"] if source["duration_s"] else latest["fps"]
-    rates = [latest["fps"], 5, *_roundings(rate), *(tenths / 10 for tenths in range(1, 1201))]
-    for focal_px in _focal_lengths(folder, batch, latest["focal_px"]):
-        for fps in [None] if source["kind"] == "photo" else rates:
-            hashed = json.dumps([batch["detector"]["name"], batch["detector"]["sha256"], fps, focal_px])
+    fps, stored_px = settings.get("fps", 5), _given_focal_px(folder, batch)
+    source = max(done, key=lambda each: each["duration_s"], default=None)
+    if source is None or batch["origin"] == "predict":
+        return {"fps": fps, "focal_px": stored_px}
+    focal_lengths = [round(stored_px, n) for n in range(5)] if stored_px else [None, settings.get("focal_px")]
+    for rate in [None] if source["kind"] == "photo" else chain([fps, 5], _possible_rates(source)):
+        for focal_px in focal_lengths:
+            hashed = json.dumps([batch["detector"]["name"], batch["detector"]["sha256"], rate, focal_px])
             if hashlib.sha256(hashed.encode()).hexdigest()[:12] == source["key"]:
-                return {"fps": fps or latest["fps"], "focal_px": focal_px}
-    return latest | {"fps": round(rate, 3)}
+                return {"fps": rate or fps, "focal_px": focal_px}
+    estimate = round(source["frames"] / source["duration_s"], 3) if source["duration_s"] else fps
+    return {"fps": estimate, "focal_px": stored_px}
 
 
-def _focal_lengths(folder: Folder, batch: Record, latest: float | None) -> Iterator[float | None]:
-    yield from (None, latest)
+def _possible_rates(source: Record) -> Iterator[float]:
+    """Whole ones, the thousandths that give about its count of frames, and television's."""
+    yield from map(float, range(1, 1001))
+    least, most = ((source["frames"] + more) / max(source["duration_s"], 0.1) for more in (-2, 1))
+    yield from (count / 1000 for count in range(max(int(1000 * least), 1), int(1000 * most) + 2))
+    yield from (23.976, 29.97, 59.94)
+
+
+def _given_focal_px(folder: Folder, batch: Record) -> float | None:
+    """That of the batch's first hand, unless it was guessed: 60 degrees across 640 pixels or more."""
     for name in (name for name in batch["sha256"] if not name.startswith("outcomes")):
         with suppress(OSError, pa.ArrowException, StopIteration):
-            yield from _roundings(float(to_numpy(next(stream_tables(folder, name, ["K"])), "K")[0, 0, 0]))
-
-
-def _roundings(value: float) -> list[float]:
-    return [round(value, digits) for digits in range(5)]
+            [row] = next(stream_tables(folder, name, ["K", "width", "height"])).take([0]).to_pylist()
+            guess_px = max(row["width"], row["height"], 640) / 2 / math.tan(math.radians(30))
+            return None if math.isclose(row["K"][0][0], guess_px, rel_tol=1e-6) else row["K"][0][0]
+    return None

@@ -25,7 +25,7 @@ from handmill.media.links import redact
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_EXPECTED = (SourceError, UsageError, OSError)
+_EXPECTED = (SourceError, UsageError, OSError, StoppedError)
 log = logging.getLogger(__name__)
 
 

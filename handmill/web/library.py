@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,6 +19,8 @@ from handmill.web.search import Search
 
 # Shards are rewritten when the reviewer pauses for this long. Others' changes are looked for as often.
 PAUSE_S = 2.0
+# The folders to watch. A batch's outcomes move into place after its entry is saved.
+_HANDS, _REVIEWS = (LEDGER, "outcomes"), (REVIEWS,)
 log = logging.getLogger(__name__)
 
 
@@ -28,7 +30,7 @@ class Library:
     def __init__(self, location: str | Path) -> None:
         dataset = Dataset.open(location)
         self._folder = dataset.folder
-        self._seen = {name: self._listing(name) for name in (LEDGER, REVIEWS)}
+        self._seen = {names: self._listing(names) for names in (_HANDS, _REVIEWS)}
         self.search = Search(Index(dataset))
         self.is_settled = not self.index.unsettled()
         self.problem: str | None = None
@@ -48,7 +50,7 @@ class Library:
         `index` showed the hands that the work is on. It is refused if a run has replaced them since.
         """
         with self._lock, reviews_lock(self._folder):
-            if self._listing(LEDGER) != self._seen[LEDGER]:
+            if self._listing(_HANDS) != self._seen[_HANDS]:
                 self._reload()
             then, now = index.dataset.ledger, self.index.dataset.ledger
             if any(
@@ -118,7 +120,7 @@ class Library:
     def _reload(self) -> None:
         with self._lock:
             listing, search = {name: self._listing(name) for name in self._seen}, self.search
-            if listing[LEDGER] != self._seen[LEDGER]:
+            if listing[_HANDS] != self._seen[_HANDS]:
                 search = Search(Index(Dataset.open(self._folder.uri)))
             elif listing == self._seen and self.is_settled:
                 return
@@ -126,5 +128,7 @@ class Library:
             self.edition += not search.index.ids.equals(self.index.ids)
             self.search, self._seen, self.is_settled = search, listing, not search.index.unsettled()
 
-    def _listing(self, name: str) -> list[tuple[str, int, int]]:
-        return [(entry.base_name, entry.size, entry.mtime_ns) for entry in self._folder.entries(name)]
+    def _listing(self, names: Sequence[str]) -> list[tuple[str, int, int]]:
+        return [
+            (entry.path, entry.size, entry.mtime_ns) for name in names for entry in self._folder.entries(name)
+        ]

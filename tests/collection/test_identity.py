@@ -95,8 +95,29 @@ def test_a_file_trimmed_in_place_replaces_its_rows_which_can_come_back(clip, inp
     [trimmed], [change] = summary.sources, summary.changes
     assert column(out, "source_id") == {trimmed.id} and column(out, "split") == {whole.split}
     assert (change.before, change.after) == (whole.kept, 0) and summary.kept == trimmed.kept
-    assert collect([inputs], out, allow_removed=True).kept == whole.kept + trimmed.kept
+    assert collect([inputs], out, keep_replaced=True).kept == whole.kept + trimmed.kept
     assert not collect([inputs], out).changes
+
+
+def test_a_trimmed_file_has_the_settings_and_split_of_its_original_which_may_stay(clip, clips, inputs, out):
+    collect([inputs], out, fps=15)
+    collect([clips / "left.mp4"], out, fps=1)
+    (inputs / "a.mp4").rename(inputs / "whole.mp4")
+    write_video(inputs / "a.mp4", clip.frames[:19], clip.fps)
+    assert [(each.state, each.frames) for each in collect([inputs], out).sources] == [
+        ("done", 19),
+        ("done", 24),
+    ]
+    assert splits(out) == {"whole.mp4": "train", "a.mp4": "train", "left.mp4": "val"}
+
+
+def test_a_split_for_a_duplicate_moves_its_footage(clip, inputs, out, tmp_path):
+    collect([inputs], out)
+    write_video(
+        small := tmp_path / "small.mp4", (cv2.resize(bgr, (480, 360)) for bgr in clip.frames[:24]), clip.fps
+    )
+    assert collect([small], out, split="test").sources[0].state == "duplicate"
+    assert splits(out) == {"a.mp4": "test"}
 
 
 def test_an_edit_between_the_blocks_that_an_id_samples_is_noticed(clip, tmp_path, out):

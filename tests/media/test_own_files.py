@@ -25,14 +25,14 @@ def names(*inputs, **options):
 @pytest.fixture
 def dataset(tmp_path):
     folder = shutil.copytree(V1 / "dataset", tmp_path / "home" / "set")
-    for name in ("overlays/a.jpg", "kept_videos/b.mp4", "downloads/c/video.mp4", "tmp/tmpd/whole.mp4"):
+    for name in ("overlays/a.jpg", "kept_videos/b.mp4", "downloads/c/video.mp4", "tmp/mine.mp4"):
         write(folder / name)
     write(folder / "mine" / "contact_sheet.jpg")
     return folder
 
 
 def test_a_dataset_gives_only_the_users_own_media(dataset):
-    assert names(dataset) == ["mine/contact_sheet.jpg"]
+    assert names(dataset) == ["mine/contact_sheet.jpg", "tmp/mine.mp4"]
     assert names(dataset.parents[1]) == ["home/set/mine/contact_sheet.jpg"]
     assert len(names(dataset, skip_own=False)) == 6
 
@@ -70,7 +70,7 @@ def test_a_datasets_marker_has_the_last_word(dataset):
     write(
         dataset / own_files.MARKER, own_files.marker(["dataset.json", "overlays", "kept_videos", "downloads"])
     )
-    assert names(dataset) == ["contact_sheet.jpg", "mine/contact_sheet.jpg", "tmp/tmpd/whole.mp4"]
+    assert names(dataset) == ["contact_sheet.jpg", "mine/contact_sheet.jpg", "tmp/mine.mp4"]
 
 
 def test_runs_and_exports_without_a_marker(tmp_path):

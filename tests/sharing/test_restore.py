@@ -16,7 +16,7 @@ from handmill.media.sources import content_digest, link_source
 from handmill.media.video import read_frames
 from handmill.reviewing.labels import label_vertices
 from handmill.sharing import downloader
-from handmill.sharing.comparison import Look
+from handmill.sharing.comparison import Comparison
 from handmill.sharing.export import export
 from handmill.sharing.matching import pair_in_order
 from handmill.sharing.options import Fetching
@@ -198,11 +198,11 @@ def test_unusable_labels_are_named(made, tmp_path):
 
 @given(st.lists(st.sets(st.integers(0, 3)), max_size=400))
 def test_frames_are_paired_in_order_and_no_sure_pair_is_missed(offsets):
-    def looks(labelled, own):
-        return [Look(labelled + offset, 0, 0.1, 0, 0, 0, 0) for offset in sorted(own)]
+    def comparisons(labelled, own):
+        return [Comparison(labelled + offset, 0, 0.1, 0, 0, 0, 0) for offset in sorted(own)]
 
-    pairs = pair_in_order({labelled: looks(labelled, own) for labelled, own in enumerate(offsets)})
+    pairs = pair_in_order({labelled: comparisons(labelled, own) for labelled, own in enumerate(offsets)})
     assert all(found - labelled in offsets[labelled] for labelled, found in pairs.items())
     assert all(a < b and c < d for (a, c), (b, d) in pairwise(pairs.items()))
     assert len(pairs) >= sum(0 in own for own in offsets)
-    assert len(pair_in_order({labelled: looks(labelled, {0, 1, 2}) for labelled in range(300)})) == 300
+    assert len(pair_in_order({labelled: comparisons(labelled, {0, 1, 2}) for labelled in range(300)})) == 300

@@ -66,8 +66,11 @@ def test_tables_keep_their_rows_however_they_are_cut(tmp_path_factory, sizes, wa
 def test_splits_follow_uploaders_never_change_and_are_all_used(tmp_path_factory, uploaders):
     folder, given_splits = Folder.at(tmp_path_factory.mktemp("ledger")), {}
     for number, uploader in enumerate(uploaders):
-        ledger, source = Ledger(folder), SourceRecord(id=str(number), uri="", kind="link", uploader=uploader)
-        source.split = ledger.assign_split(source)
+        ledger, source = (
+            Ledger(folder),
+            SourceRecord(id=str(number), uri="", kind="link", uploader=uploader, kept=1),
+        )
+        ledger.assign_splits([source])
         ledger.save(Batch(number=number, sources=[source]))
         assert given_splits.setdefault(source.split_group, source.split) == source.split
         assert len(set(given_splits.values())) == min(len(given_splits), 3)
@@ -75,9 +78,21 @@ def test_splits_follow_uploaders_never_change_and_are_all_used(tmp_path_factory,
 
 def test_many_groups_split_eight_to_one_to_one(tmp_path):
     ledger = Ledger(Folder.at(tmp_path))
-    splits = [ledger.assign_split(SourceRecord(id=str(n), uri="", kind="link")) for n in range(3000)]
+    ledger.assign_splits(
+        sources := [SourceRecord(id=str(n), uri="", kind="link", kept=1) for n in range(3000)]
+    )
+    splits = [source.split for source in sources]
     shares = [splits.count(split) / 3000 for split in ("train", "val", "test")]
     assert shares == pytest.approx([0.8, 0.1, 0.1], abs=0.03)
+
+
+def test_one_source_that_is_put_elsewhere_does_not_take_its_group_along(tmp_path):
+    ledger = Ledger(Folder.at(tmp_path))
+    for number, split in enumerate([None, None, "test", None]):
+        source = SourceRecord(id=str(number), uri="", kind="link", uploader="one", kept=1, split=split)
+        ledger.assign_splits([source])
+        ledger.save(Batch(number=number, sources=[source]))
+    assert [source.split for source in ledger] == ["train", "train", "test", "train"]
 
 
 def _die_holding(path):

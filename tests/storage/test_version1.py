@@ -11,12 +11,16 @@ import pyarrow.parquet as pq
 import pytest
 
 from handmill.collection.curate import settle
+from handmill.errors import DamageError
 from handmill.hand.synthetic import demo_clip
 from handmill.media.encoding import write_video
+from handmill.media.sources import plan
 from handmill.sharing.export import export
+from handmill.sharing.remove import remove
 from handmill.sharing.repair import repair
 from handmill.sharing.restore import restore
 from handmill.sharing.verify import verify
+from handmill.stages.versions import outdated_sources
 from handmill.storage.dataset import Dataset
 from tests.collecting import collect, killed_after
 from tests.flows.runs import samples
@@ -78,6 +82,35 @@ def test_each_source_gets_back_the_rate_that_it_was_detected_at(old):
     assert Dataset.open(old).ledger.batches[0].detection.items() >= {"fps": 0.8, "focal_px": None}.items()
 
 
+def test_a_link_with_a_token_keeps_the_id_that_it_had(old):
+    link = {"kind": "link", "uri": "http://127.0.0.1/talk.mp4?token=REDACTED"}
+    edit(old / "ledger/000000.json", lambda entry: entry["sources"][0].update(link))
+    [source] = collect([fresh := "http://127.0.0.1/talk.mp4?token=2"], old).sources
+    assert (source.id, source.kept) == ("synthetic-demo", 3) and len(remove(old, fresh)) == 1
+
+
+def test_a_video_that_was_dropped_for_its_pictures_is_judged_again_on_request(old, clips):
+    [source] = plan([str(clips / "left.mp4")]).sources
+    duplicate = {"id": source.id, "state": "duplicate", "duplicate_of": "synthetic-demo", "digest": "other"}
+    duplicate |= {"found": 0, "kept": 0, "dropped": {}, "split": None}
+    edit(old / "ledger/000000.json", lambda entry: entry["sources"].append(entry["sources"][0] | duplicate))
+    assert source.id in outdated_sources(Dataset.open(old).ledger)
+    assert [collect([source.uri], old, upgrade=each).sources[0].state for each in (False, True)] == [
+        "duplicate",
+        "done",
+    ]
+
+
+def test_a_damaged_dataset_stays_as_it_is_until_its_backup_is_back(old, clips):
+    content = (shard := old / "samples/000000.parquet").read_bytes()
+    shard.write_bytes(content[:100])
+    with pytest.raises(DamageError):
+        collect([clips / "left.mp4"], old)
+    assert Dataset.open(old).info.format_version == 1
+    shard.write_bytes(content)
+    assert collect([clips / "left.mp4"], old).kept > 3 and not files_holding(old, "private-name")
+
+
 def test_a_run_that_version_1_left_unfinished_is_finished(old):
     edit(old / "ledger/000000.json", lambda entry: entry.update(curated_with=None))
     shutil.copy(old / "hands/000000.parquet", old / "hands/000001.parquet")
@@ -87,13 +120,20 @@ def test_a_run_that_version_1_left_unfinished_is_finished(old):
     assert not list(verify(Dataset.open(old)))
 
 
+def test_a_run_that_version_1_left_in_its_first_batch_goes_on(old, clips):
+    for name in ("ledger", "outcomes", "samples"):
+        shutil.rmtree(old / name)
+    assert collect([clips / "left.mp4"], old).kept and not list(verify(Dataset.open(old)))
+
+
 def test_the_migration_does_not_pass_damage_off_as_sound(old):
     table = pq.read_table(shard := old / "samples/000000.parquet")
     pq.write_table(table.slice(1), shard)
-    with Dataset.edit(old, require_whole=False) as dataset:
-        assert [finding.fault for finding in verify(dataset)] == ["damaged"]
+    with pytest.raises(DamageError), Dataset.edit(old):
+        pass
+    assert [finding.fault for finding in verify(Dataset.open(old))] == ["damaged"]
     repair(old)
-    assert len(samples(old)) == len(table)
+    assert len(samples(old)) == len(table) and not files_holding(old, "private-name")
 
 
 def test_a_labels_copy_restores_to_a_dataset_that_grows_and_is_published_again(old, clips, tmp_path):

@@ -112,7 +112,7 @@ class Crop:
         return _least_around(self.depth)
 
     @cached_property
-    def outside_px(self) -> Map:
+    def off_hand_px(self) -> Map:
         """The distance to the nearest pixel that is hand, or could hide one."""
         reach = np.ones((2 * _HOLE_REACH_PX + 1,) * 2, np.uint8)
         is_close = cv2.dilate(self.is_hand.view(np.uint8), reach).view(bool)

@@ -72,10 +72,10 @@ def _mend(evidence: Evidence, rig: Rig, stretch: tuple[int, Poses]) -> Poses:
         if outlier_share(rig.posed(poses[at]), crop) > FEW_OUTLIERS:
             terms = evidence.terms(first + at, crop)
             beside = [each for each in (at - 1, at + 1) if 0 <= each < len(poses)]
-            carried = [
+            transferred = [
                 transfer(rig, evidence.crop(first + each), poses[each], crop, terms) for each in beside
             ]
-            poses[at] = recover(rig, crop, terms, [poses[at], *carried])
+            poses[at] = recover(rig, crop, terms, [poses[at], *transferred])
     return poses
 
 

@@ -1,4 +1,4 @@
-"""Carrying joints from a solved frame to one that looks like it: by dense flow, then by patch similarity."""
+"""Transferring joints from a solved frame to a similar one: by dense flow, then by patch similarity."""
 
 import cv2
 import numpy as np
@@ -16,7 +16,7 @@ _MOST_RISE_MM = 15  # a surface that moves by more under a joint is another fing
 _LEAST_SIGMA_MM, _SIGMA_PER_DISSIMILARITY_MM = 2.0, 40.0
 
 
-def carried(source: Crop, joints: Joints, target: Crop) -> Joints:
+def transferred(source: Crop, joints: Joints, target: Crop) -> Joints:
     """The joints at the same place in the other crop."""
     z = joints[:, 2] + target.centre[2] - source.centre[2]
     return unproject(project(joints, source.K), z, target.K)

@@ -88,7 +88,7 @@ class MarkTerm:
     def contradictions(self, joints: Float[np.ndarray, "21 3"]) -> list[Contradiction]:
         """The marks that the solved joints could not meet, worst first, and at most one for each joint."""
         off_ray, off_range, off_order = self._violations_mm(joints)
-        off_hand = sample(self._crop.outside_px, self.pixels) * MM_PER_PX * self.is_placed
+        off_hand = sample(self._crop.off_hand_px, self.pixels) * MM_PER_PX * self.is_placed
         causes = {  # each in multiples of what noise can explain
             "is marked off the hand.": off_hand / 8,
             "cannot be {order} than the {parent} unless one is hidden.": self._against_surface_mm() / 4,

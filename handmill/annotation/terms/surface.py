@@ -24,7 +24,7 @@ def surface_term(crop: Crop) -> Term:
     def term(posed: Posed) -> Rows:
         measured = _measured_rows(posed.points, posed.normals, posed.transforms[:, 0, 0], crop.cloud)
         return np.concatenate(
-            [measured, _free_space_rows(posed.points, crop.K, crop.nearest, crop.outside_px)]
+            [measured, _free_space_rows(posed.points, crop.K, crop.nearest, crop.off_hand_px)]
         )
 
     return term
@@ -67,14 +67,14 @@ def _nearest_vertices(points: np.ndarray, normals: np.ndarray, cloud: np.ndarray
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _free_space_rows(points: np.ndarray, K: np.ndarray, nearest: np.ndarray, outside_px: np.ndarray) -> Rows:
+def _free_space_rows(points: np.ndarray, K: np.ndarray, nearest: np.ndarray, off_hand_px: np.ndarray) -> Rows:
     """A row for each vertex that lies outside the hand's outline, or in front of its surface."""
     rows, count = np.zeros((len(points), ROW_SIZE)), 0
     for vertex in range(JOINTS, len(points)):
         z = max(points[vertex, 2], 1.0)
         u, v = K[0, 0] * points[vertex, 0] / z + K[0, 2], K[1, 1] * points[vertex, 1] / z + K[1, 2]
         u, v = min(max(u, 0), CROP_PX - 1.01), min(max(v, 0), CROP_PX - 1.01)
-        distance, du, dv = _bilinear(outside_px, u, v)
+        distance, du, dv = _bilinear(off_hand_px, u, v)
         ahead = nearest[int(v + 0.5), int(u + 0.5)] - _FREE_MARGIN_MM - z
         if distance > _EDGE_PX:
             x, y = du * K[0, 0] / z * MM_PER_PX, dv * K[1, 1] / z * MM_PER_PX

@@ -10,7 +10,7 @@ from handmill.collection.overlays import with_meshes, write_overlay
 from handmill.hand.arrays import Picture
 from handmill.hand.topology import Faces
 from handmill.media.frame import Frame
-from handmill.sharing.frames import Frames
+from handmill.sharing.frames import LabelledFrames
 from handmill.sharing.shards import Samples
 from handmill.storage.folder import Folder
 from handmill.storage.layout import OVERLAYS
@@ -21,7 +21,7 @@ NAMES = (OVERLAYS,)
 _PHOTOS_FPS = 2
 
 
-def write(sources: Iterable[tuple[SourceRecord, Frames]], out: Folder, faces: Faces) -> None:
+def write(sources: Iterable[tuple[SourceRecord, LabelledFrames]], out: Folder, faces: Faces) -> None:
     for source, frames in sources:
         write_overlay(out, source.id, in_parallel(partial(_drawn, faces), frames), _labelled_fps(source))
 

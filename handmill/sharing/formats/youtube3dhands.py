@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from handmill.media.frame import Frame
 from handmill.sharing.formats.json_lists import split_files
-from handmill.sharing.frames import Frames
+from handmill.sharing.frames import LabelledFrames
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import SourceRecord, Split
 from handmill.storage.schema import to_numpy
@@ -24,7 +24,7 @@ _QUICK_PNG = (
 )
 
 
-def write(sources: Iterable[tuple[SourceRecord, Frames]], out: Folder) -> None:
+def write(sources: Iterable[tuple[SourceRecord, LabelledFrames]], out: Folder) -> None:
     with split_files(out, _FILES, {}) as lists:
         for source, frames in sources:
             images, annotations = lists[source.split]
