@@ -33,7 +33,7 @@ def dataset(tmp_path):
 
 def test_a_dataset_gives_only_the_users_own_media(dataset):
     assert names(dataset) == ["mine/contact_sheet.jpg", "tmp/mine.mp4"]
-    assert names(dataset.parents[1]) == ["home/set/mine/contact_sheet.jpg"]
+    assert names(dataset.parents[1]) == ["home/set/mine/contact_sheet.jpg", "home/set/tmp/mine.mp4"]
     assert len(names(dataset, skip_own=False)) == 6
 
 
