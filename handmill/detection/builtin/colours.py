@@ -31,6 +31,11 @@ def skin_tinted(bgr: Picture) -> Picture:
     return brightened(cv2.transform(bgr, _SKIN_FROM_BGR))
 
 
+def skin_tinted_smooth(bgr: Picture) -> Picture:
+    """For noisy grey pictures, as from an infrared camera."""
+    return skin_tinted(cv2.GaussianBlur(bgr, (0, 0), 0.7))
+
+
 def skin_hued_if_gloved(crop: Picture) -> Picture:
     """For the crop of one hand, whose middle shows the hand's colour."""
     margin = len(crop) * 7 // 16

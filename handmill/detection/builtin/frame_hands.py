@@ -135,7 +135,10 @@ class FrameHands:
                 continue
             last, (region, match) = source.detection.estimates[-1], source.patch.locate_in(self.frame.bgr)
             has_stayed = math.dist(region.centre, source.patch.region.centre) < _SAME_PLACE * region.side_px
-            if match > (_STILL_THERE if has_stayed else _LIKE_THE_HAND):
+            is_located = match > (_STILL_THERE if has_stayed else _LIKE_THE_HAND)
+            # In grey the palm network seldom finds a lost hand again, so its last place is worth a try.
+            if is_located or is_grey(self.frame.thumbnail):
+                region = region if is_located else source.patch.region
                 tries.append((_opposite(region, last), last))
                 wider = replace(region, side_px=region.side_px * _RETRY_ZOOM, mirrored=last.region.mirrored)
                 retries.append(wider if match > _SAME_POSE else None)

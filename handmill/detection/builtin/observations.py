@@ -16,10 +16,10 @@ FORWARDS, BACKWARDS = 1, -1
 _MAX_LINKED_MOVE = 1.0
 # Evidence for the left side is in logits. The network repeats its errors, so a frame gives at most
 # `_MAX_EVIDENCE`, and only a share of that if it comes soon after the last or the hand has hardly moved.
-_MAX_EVIDENCE, _INDEPENDENT_S, _INDEPENDENT_MOVE, _STILL_SHARE = 3.0, 0.2, 0.2, 0.25
+_MAX_EVIDENCE, _INDEPENDENT_S, _INDEPENDENT_MOVE, _STILL_SHARE = 3.0, 0.2, 0.4, 0.1
 # The evidence that passes along a link falls with the move, which may be a jump to another hand.
 _MOVES, _MAX_PASSED = (0.15, 0.6), (12.0, 2.0)
-_MISPLACED_EVIDENCE, _DOWNWARDS, _MAX_PAIR_GAP = 1.0, 0.3, 8
+_MISPLACED_EVIDENCE, _DOWNWARDS, _MAX_PAIR_GAP, _PLAIN_TO_SEE = 1.5, 0.3, 8, 0.8
 
 
 @dataclass(eq=False)
@@ -38,13 +38,15 @@ class Observation:
     links: dict[int, "Observation | None"] = field(default_factory=dict)
     _past_evidence: float = 0
     _max_passed: float = 0
-    _share: float = 1
+    _time_share: float = 1
+    _view_share: float = 1
 
     def link(self, later: "Observation") -> None:
         self.links[FORWARDS], later.links[BACKWARDS] = later, self
-        move, time_share = self.move_to(later), min((later.timestamp - self.timestamp) / _INDEPENDENT_S, 1)
+        move = self.move_to(later)
         self._max_passed = float(np.interp(move, _MOVES, _MAX_PASSED))
-        later._share = min(max(move / _INDEPENDENT_MOVE, _STILL_SHARE * time_share), time_share)
+        later._time_share = min((later.timestamp - self.timestamp) / _INDEPENDENT_S, 1)
+        later._view_share = max(move / _INDEPENDENT_MOVE, _STILL_SHARE * later._time_share)
 
     def move_to(self, other: "Observation") -> float:
         ours, theirs = self.detection, other.detection
@@ -74,8 +76,9 @@ class Observation:
 
     def _evidence(self) -> float:
         own = side_evidence(self.detection)
-        own = -math.copysign(_MISPLACED_EVIDENCE, own) if self.is_misplaced else own
-        return self._share * own + self.arm_evidence
+        if self.is_misplaced:
+            return self.arm_evidence - self._time_share * math.copysign(_MISPLACED_EVIDENCE, own)
+        return self.arm_evidence + min(self._view_share, self._time_share) * own
 
 
 def link_nearest(earlier: list[Observation], later: list[Observation]) -> None:
@@ -99,7 +102,8 @@ def mark_misplaced(hands: list[Observation]) -> None:
     """Mark the one of a lone pair whose side is to be doubted.
 
     The network mistakes a hand that is seen edge-on for its mirror image, and is sure of it. Two hands that
-    point downwards side by side most likely belong to someone who faces the camera.
+    point downwards side by side most likely belong to someone who faces the camera. A hand that is plain to
+    see is believed, for it may be a second person's.
     """
     for each in hands:
         each.is_misplaced = False
@@ -108,7 +112,8 @@ def mark_misplaced(hands: list[Observation]) -> None:
         wrists = np.array([each.detection.keypoints[0] for each in hands])
         pointing = np.array([each.detection.keypoints.mean(axis=0) for each in hands]) - wrists
         if (pointing[:, 1] / (np.linalg.norm(pointing, axis=1) + 1e-9)).mean() > _DOWNWARDS:
-            hands[np.argmin(wrists[:, 0] * sides[0])].is_misplaced = True
+            odd = hands[np.argmin(wrists[:, 0] * sides[0])]
+            odd.is_misplaced = odd.detection.quality < _PLAIN_TO_SEE
 
 
 def _limited(evidence: float, limit: float) -> float:

@@ -29,18 +29,20 @@ def scan(frames: Iterator[FrameHands]) -> Iterator[FrameHands]:
     """Yield each frame, in order, once no more hands can be added to it. All must have one size."""
     before = next(frames)
     capacity = int(np.clip(_HELD_BYTES / before.frame.bgr.nbytes, *_HELD_FRAMES))
-    for *between, key in _scan_key_frames(before, _runs(frames, capacity // 2), capacity):
+    schedule = SearchSchedule(before.frame)
+    for *between, key in _scan_key_frames(before, _runs(frames, capacity // 2), schedule, capacity):
         if between:
-            _fill([before, *between, key])
+            _fill([before, *between, key], schedule)
         yield from (before, *between)
         before = key
     yield before
 
 
-def _scan_key_frames(first: FrameHands, runs: Iterator[Run], capacity: int) -> Iterator[Run]:
+def _scan_key_frames(
+    first: FrameHands, runs: Iterator[Run], schedule: SearchSchedule, capacity: int
+) -> Iterator[Run]:
     """Search the last frame of each run, and yield the run once that and the key frame before are final."""
     second = list(itertools.islice(runs, 1))
-    schedule = SearchSchedule(first.frame)
     _search_first(first, schedule, is_photo=not second)
     keys, held = deque([first]), deque[Run]()
     for run in itertools.chain(second, runs):
@@ -121,12 +123,17 @@ def _follow_backwards(keys: Sequence[FrameHands], schedule: SearchSchedule) -> N
     for later, earlier in itertools.pairwise(reversed(keys)):
         if all(BACKWARDS in each.links for each in later.found):
             return
-        lost = [each.region for each in earlier.follow(later, BACKWARDS) if each.quality > DOUBTFUL]
-        earlier.search_palms(schedule.around(filter(schedule.is_inside, lost)))
-        link_nearest(earlier.found, later.found)
+        _follow(earlier, later, BACKWARDS, schedule)
 
 
-def _fill(frames: Run) -> None:
+def _follow(hands: FrameHands, known: FrameHands, direction: int, schedule: SearchSchedule) -> None:
+    """Follow the known hands, and search about each clear one that is lost without having left the frame."""
+    lost = [each.region for each in hands.follow(known, direction) if each.quality > DOUBTFUL]
+    hands.search_palms(schedule.around(filter(schedule.is_inside, lost)))
+    link_nearest(*(known.found, hands.found)[::direction])
+
+
+def _fill(frames: Run, schedule: SearchSchedule) -> None:
     """Follow the hands of two key frames through those between them, and on into the other key frame."""
     links = {each: each.links.pop(FORWARDS, None) for each in frames[0].found}
     for each in filter(None, links.values()):
@@ -135,7 +142,7 @@ def _fill(frames: Run) -> None:
         each.links.pop(BACKWARDS, None)
     for direction in (FORWARDS, BACKWARDS):
         for known, following in itertools.pairwise(frames[::direction]):
-            following.follow(known, direction)
+            _follow(following, known, direction, schedule)
     for earlier, later in links.items():
         if (
             later

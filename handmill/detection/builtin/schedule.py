@@ -14,6 +14,7 @@ from handmill.detection.builtin.colours import (
     is_grey,
     skin_hued,
     skin_tinted,
+    skin_tinted_smooth,
     unchanged,
 )
 from handmill.detection.builtin.palms import Window
@@ -155,8 +156,9 @@ class SearchSchedule:
 
     def _viewed(self, regions: Sequence[Region], view: View) -> list[Window]:
         angle, mirrored, recolour = view
-        recolour = skin_tinted if regions and is_grey(self._last) else recolour
-        return [Window(replace(region, angle=angle, mirrored=mirrored), recolour) for region in regions]
+        recolours = (skin_tinted, skin_tinted_smooth) if regions and is_grey(self._last) else (recolour,)
+        turned = [replace(region, angle=angle, mirrored=mirrored) for region in regions]
+        return [Window(*each) for each in itertools.product(turned, recolours)]
 
     def _cells(self, region: Region) -> tuple[slice, ...]:
         half, scale = region.side_px / 2, self._cells_per_px
