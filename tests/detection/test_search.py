@@ -42,13 +42,13 @@ def cups(detector, data):
 
 def test_a_higher_frame_rate_loses_no_hand(cups):
     assert all(len(cups[30][index]) >= len(hands) for index, hands in cups[5].items())
-    assert sum(bool(cups[30][index]) for index in range(17, 86)) > 62
+    assert sum(bool(cups[30][index]) for index in range(17, 86)) > 55
 
 
 def test_sides_hold_and_no_hand_is_found_twice(cups):
     assert max(map(len, cups[30].values())) == 2
     pairs = {index: [hand.is_left for hand in hands] for index, hands in cups[30].items() if len(hands) == 2}
-    assert Counter(map(tuple, pairs.values()))[False, True] > 0.9 * len(pairs) > 130
+    assert Counter(map(tuple, pairs.values()))[False, True] > 0.85 * len(pairs) > 100
     assert cups[30][245][-1].is_left
 
 

@@ -13,13 +13,21 @@ from handmill.detection.builtin.networks import CpuNetwork, Network, read_graph
 from handmill.detection.builtin.scan import scan
 from handmill.detection.builtin.weights import BODY, BODY_LANDMARKS, LANDMARKS, PALM, SHA256, weights_folder
 from handmill.detection.catalogue import BUILTIN
+from handmill.detection.description import DetectorInfo
 from handmill.detection.protocol import Hand
 from handmill.media.frame import Frame
 
 logger = logging.getLogger(__name__)
 
 
+def _info(networks: Iterable[str]) -> DetectorInfo:
+    hashes = "".join(SHA256[name] for name in networks).encode() + HEAD.read_bytes()
+    return BUILTIN.model_copy(update={"sha256": hashlib.sha256(hashes).hexdigest()})
+
+
 class BuiltinDetector:
+    info = _info(SHA256)
+
     def __init__(self, device: str = "cpu", weights: Path | None = None) -> None:
         folder = weights_folder(weights)
         self._networks = {name: _load(folder / name, device) for name in (PALM, LANDMARKS)}
@@ -31,8 +39,7 @@ class BuiltinDetector:
             logger.warning(
                 "%s lacks %s or %s, so no hand is searched for from its body", folder, BODY, BODY_LANDMARKS
             )
-        hashes = "".join(SHA256[name] for name in self._networks).encode() + HEAD.read_bytes()
-        self.info = BUILTIN.model_copy(update={"sha256": hashlib.sha256(hashes).hexdigest()})
+            self.info = _info(self._networks)
 
     def detect(self, path: Path, frames: Iterable[Frame]) -> Iterator[tuple[Frame, list[Hand]]]:
         for _, alike in itertools.groupby(frames, key=lambda frame: frame.bgr.shape):

@@ -31,10 +31,11 @@ _WORTH_REFRAMING, _PRESENT, _STILL_PRESENT, _SURELY_PRESENT = 0.3, 0.5, 0.7, 0.8
 _FRAMED = 0.18
 _MAX_REFRAMINGS = 2
 _SURE_PALM = 0.38
-# Limits on a patch's match. The first is for a hand that has stayed in its place.
-_STILL_THERE, _LIKE_THE_HAND, _SAME_POSE = 0.2, 0.45, 0.6
-_SAME_PLACE, _RETRY_ZOOM = 0.08, 1.25
+# Limits on a patch's match.
+_LIKE_THE_HAND, _SAME_POSE = 0.45, 0.75
+_RETRY_ZOOM = 1.25
 _MAX_REUSE_S = 0.9
+# Limits on a detection's quality, under which the palm network is asked for a better crop.
 DOUBTFUL, _MUCH_BETTER = 0.5, 0.2
 _ARM_EVIDENCE, _ON_THE_WRIST = 2.0, 0.4
 _AUGMENTED_TURNS = (0.0, -0.3, 0.3)
@@ -134,11 +135,9 @@ class FrameHands:
                 )
                 continue
             last, (region, match) = source.detection.estimates[-1], source.patch.locate_in(self.frame.bgr)
-            has_stayed = math.dist(region.centre, source.patch.region.centre) < _SAME_PLACE * region.side_px
-            is_located = match > (_STILL_THERE if has_stayed else _LIKE_THE_HAND)
             # In grey the palm network seldom finds a lost hand again, so its last place is worth a try.
-            if is_located or is_grey(self.frame.thumbnail):
-                region = region if is_located else source.patch.region
+            if match > _LIKE_THE_HAND or is_grey(self.frame.thumbnail):
+                region = region if match > _LIKE_THE_HAND else source.patch.region
                 tries.append((_opposite(region, last), last))
                 wider = replace(region, side_px=region.side_px * _RETRY_ZOOM, mirrored=last.region.mirrored)
                 retries.append(wider if match > _SAME_POSE else None)

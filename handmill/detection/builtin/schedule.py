@@ -28,7 +28,7 @@ _FINEST_PARENT_PX = 400
 """A tile this small already shows every hand that is large enough to label."""
 _STEP_SHARE = 0.7
 _SCALE_TURNS = (1, 0, 1, 2, 1)
-_BODIES, _BODY_PAUSE_S = -1, 2.9
+_BODIES, _BODY_PAUSE_S = -1, 4.9
 
 
 class View(NamedTuple):
