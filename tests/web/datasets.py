@@ -41,7 +41,7 @@ def detections(source_id, frames, *, is_left=False, confidence=lambda frame: 0.9
         if is_left:
             bgr, joints = np.ascontiguousarray(bgr[:, ::-1]), joints * (-1, 1) + (bgr.shape[1] - 1, 0)
         tracked = [
-            TrackedHand(track, Hand(points, np.full(21, confidence(index)), is_left))
+            TrackedHand(track, Hand(points, np.full(21, confidence(index)), is_left, visibility=np.ones(21)))
             for track, points in enumerate(hands(index, joints) if hands else [joints])
         ]
         rows += detection_rows(source, Frame(index, index / clip().fps, bgr), tracked)
