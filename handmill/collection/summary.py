@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from handmill.filtering.thresholds import REASONS
-from handmill.local_paths import without_key
+from handmill.local_paths import without_keys
 from handmill.media.spans import spans_text
 from handmill.settings import Measuring, Settings, frame_rate
 from handmill.storage.dataset import Change, Dataset
@@ -115,12 +115,8 @@ def settings_text(settings: Mapping[str, Any]) -> str:
     """Those that are not the defaults, as in "fps 10, detector openpose"."""
     fields = Settings.model_fields
     texts = [
-        name
-        if value is True
-        else f"{name} {value:g}"
-        if isinstance(value, float)
-        else f"{name} {without_key(str(value))}"
-        for name, value in settings.items()
+        f"{name} {value:g}" if isinstance(value, float) else name if value is True else f"{name} {value}"
+        for name, value in without_keys(settings).items()
         if name in fields and value != fields[name].default
     ]
     return ", ".join(filter(None, [*texts, spans_text(settings.get("spans", []))]))

@@ -11,13 +11,12 @@ from handmill.settings import Measuring, overridden
 from handmill.storage.ledger import SourceRecord
 
 
-def with_wishes(source: Source, record: SourceRecord | None, choices: Choices, general: Stored) -> Source:
-    """A list's columns come before the options, and both before the source's record, or else `general`."""
+def with_wishes(source: Source, choices: Choices, stored: Stored, had: list[spans.Span]) -> Source:
+    """A list's columns come before the options, and both before its `stored` measures and the parts it `had`."""
     if source.kind == "playlist":  # its videos inherit the columns as they were given
         return source
-    stored = measures_of(record) if record and record.is_detected else general
     wanted = overridden(choices.over(stored), source.measures)
-    own = [] if source.kind == "photo" else _spans(source, record.spans if record else [], choices)
+    own = [] if source.kind == "photo" else _spans(source, had, choices)
     return replace(source, measures={name: wanted[name] for name in Measuring.model_fields}, spans=own)
 
 
