@@ -52,7 +52,11 @@ def seconds(time: Any) -> Any:
     """Of a text such as 75.5, 1:15.5 or 1:02:03,5. Anything else than a text passes."""
     if not isinstance(time, str):
         return time
-    if not re.fullmatch(r"(\d{1,9}(:[0-5]?\d){0,2}([.,]\d*)?|\.\d+) ?s?", time := time.strip(), re.ASCII):
+    if not re.fullmatch(
+        r"(\d{1,9}(:[0-5]?\d){0,2}([.,]\d*)?|\.\d+|\d(\.\d*)?[eE][-+]?\d\d?) ?s?",
+        time := time.strip(),
+        re.ASCII,
+    ):
         raise ValueError(f"{time[:40]!r} is no time: write seconds, or as in 1:02:03.5")
     if re.fullmatch(r"[1-9]\d{,2},\d{3}", time):
         raise ValueError(

@@ -12,7 +12,7 @@ from handmill.storage.ledger import SourceRecord
 
 
 def with_wishes(source: Source, choices: Choices, stored: Stored, had: list[spans.Span]) -> Source:
-    """A list's columns come before the options, and both before its `stored` measures and the parts it `had`."""
+    """A list's columns come before the options, and both before what is `stored` and the parts it `had`."""
     if source.kind == "playlist":  # its videos inherit the columns as they were given
         return source
     wanted = overridden(choices.over(stored), source.measures)

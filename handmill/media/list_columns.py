@@ -87,7 +87,7 @@ def _number(cell: Cell) -> float | None:
         if cell.name != "focal_px"
         else cell.text.removesuffix("px").strip()
     )
-    if not re.fullmatch(r"\d+(\.\d*|,(?!\d{3}$)\d+)?", number, re.ASCII):
+    if not re.fullmatch(r"\d+(\.\d*|,(?!\d{3}$)\d+)?([eE][-+]?\d\d?)?", number, re.ASCII):
         raise ValueError(f"{cell.header} is {cell.text[:40]!r}: write a number such as 1234.5")
     value = float(number.replace(",", "."))
     if header in ("focal", "focallength") and value < _LEAST_BARE_FOCAL_PX:

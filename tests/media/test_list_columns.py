@@ -26,6 +26,7 @@ def planned(tmp_path, text, name="list.csv"):
         f"VIDEO_ID\tSTART_REALIGNED\tEND_REALIGNED\n{A[-11:]}\t1:02.5\t1:02:03.5",
         f'url,start_timestamp,stop_timestamp\n{A},"00:01:02,500",01:02:03.50',
         f"url,start,end,start_time,end_time\n{A},1875,111705,62.5,3723.5",
+        f"url,from,to\n{A},6.25e+01,3.7235E3",
         f"url,start_ms,end_ms\n{A},62500,3723500",
         f"url,start,duration\n{A},62.5,3661",
     ],
