@@ -13,6 +13,7 @@ from pydantic import BaseModel, JsonValue
 from handmill.detection.description import DetectorInfo
 from handmill.errors import DamageError, UsageError
 from handmill.local_paths import without_key
+from handmill.media.spans import Span
 from handmill.storage.folder import Folder
 from handmill.storage.layout import LEDGER
 from handmill.storage.records import Upgrade, read_record, write_record
@@ -20,8 +21,8 @@ from handmill.storage.records import Upgrade, read_record, write_record
 FORMAT_VERSION = 2
 Split = Literal["train", "val", "test"]
 Origin = Literal["collect", "annotate", "predict", "restore"]
-# A batch has one file in each of these folders.
-Kind = Literal["hands", "outcomes", "samples"]
+# A batch has one file in each of these folders; in the last three only if it has motion.
+Kind = Literal["hands", "outcomes", "samples", "frames", "texts", "sequences"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
@@ -51,7 +52,9 @@ class SourceRecord(BaseModel):
     """`uri` may be published, and `path_key` stands for a file's whole path.
 
     `digest` is of samples of the bytes, and `sha256` of all.
-    `failure_key` stands for the settings under which a permanent failure holds.
+    `failure_key` stands for the settings under which a permanent failure holds, and `motion_key` for all
+    that its `sequences` follow from. `focal_px`, `fov_deg` and `hand_length_mm` are the user's, as are
+    `spans`: the parts of the video that were taken, if not all was.
     """
 
     id: str
@@ -75,6 +78,11 @@ class SourceRecord(BaseModel):
     digest: str | None = None
     sha256: str | None = None
     fingerprint: str | None = None
+    focal_px: float | None = None
+    fov_deg: float | None = None
+    hand_length_mm: float | None = None
+    metadata_focal_px: float | None = None
+    spans: list[Span] = []
 
     group: str | None = None
     split: Split | None = None
@@ -82,6 +90,8 @@ class SourceRecord(BaseModel):
     found: int = 0
     dropped: dict[str, int] = {}
     kept: int = 0
+    sequences: int = 0
+    motion_key: str | None = None
 
     @property
     def split_group(self) -> str:
@@ -97,8 +107,8 @@ class SourceRecord(BaseModel):
 class Batch(BaseModel):
     """Sources that one detector saw under the same settings, and whose hands share their files.
 
-    `stages` ran between detection and the filter. `has_evicted_rows` says that the files still hold rows of
-    sources that have left.
+    `stages` ran between detection and the filter, and `followed_with` made the sequences.
+    `has_evicted_rows` says that the files still hold rows of sources that have left.
     """
 
     format_version: int = FORMAT_VERSION
@@ -109,6 +119,7 @@ class Batch(BaseModel):
     detected_with: Provenance | None = None
     stages: list[Provenance] = []
     filtered_with: Provenance | None = None
+    followed_with: Provenance | None = None
     reviews_digest: str | None = None
     has_evicted_rows: bool = False
     files: dict[Kind, StoredFile] = {}

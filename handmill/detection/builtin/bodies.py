@@ -1,11 +1,13 @@
 """The pose networks: from a frame to its people's arms, at whose ends their hands must be."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 from jaxtyping import Float
+from scipy.special import expit
 
 from handmill.detection.builtin.networks import Network
 from handmill.detection.builtin.palms import anchor_grid
@@ -14,11 +16,27 @@ from handmill.hand.arrays import Picture
 
 _DETECTOR_PX, _LANDMARKS_PX = 224, 256
 _ANCHORS = np.concatenate([anchor_grid(28, 2), anchor_grid(14, 2), anchor_grid(7, 6)])
-_MIN_LOGIT, _MAX_PEOPLE = -0.5, 4
+_MIN_LOGIT, _SURE_LOGIT, _MAX_PEOPLE = -0.5, 1.0, 4
 _BODY_PER_RADIUS = 2.5
 _LEFT_JOINTS = np.array([15, 17, 19])  # the wrist and the outer knuckles; each right one follows its left
+_NOSE, _ARMS, _HIPS, _ABOVE = 0, slice(11, 17), 33, 34
 _MIN_VISIBILITY_LOGIT = -2
 _HAND_PER_PALM, _MIN_HAND_PER_BODY = 5.4, 0.12
+
+
+@dataclass(frozen=True)
+class Body:
+    """A faint face may be a hand."""
+
+    face: Region
+    region: Region
+    is_faint: bool
+
+    def face_holds(self, points: Float[np.ndarray, "points 2"]) -> bool:
+        """Whether the points lie about the middle of a sure face, and span much of it."""
+        reach_px = self.face.side_px / 2
+        is_central = math.dist(points.mean(axis=0), self.face.centre) < reach_px
+        return not self.is_faint and is_central and np.ptp(points, axis=0).max() > reach_px
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,30 +48,40 @@ class Arm:
     region: Region
 
 
-def find_bodies(network: Network, bgr: Picture, window: Region) -> list[Region]:
-    """A region about each person whose face shows. A row is the face's box, the hips, and a point above."""
+@dataclass(frozen=True, eq=False)
+class Pose:
+    """`arms` are a row of `Bodies`, and `region` is where to look for the person next."""
+
+    nose: Float[np.ndarray, "2"]
+    arms: Float[np.ndarray, "6 3"]
+    region: Region
+
+
+def find_bodies(network: Network, bgr: Picture) -> list[Body]:
+    """The people whose face shows. A row is the face's box, the hips, and a point above."""
+    height, width = bgr.shape[:2]
+    window = Region((width - 1) / 2, (height - 1) / 2, max(width, height))
     (boxes,), (logits,) = network(window.crop(bgr, _DETECTOR_PX, cv2.BORDER_CONSTANT)[None])
     rows = np.flatnonzero(logits[:, 0] > _MIN_LOGIT)
-    faces, bodies = [], []  # type: list[np.ndarray], list[Region]
+    bodies: list[Body] = []
     for row in rows[np.argsort(-logits[rows, 0])]:
         offsets = boxes[row].reshape(6, 2) / _DETECTOR_PX
         face, hips, above = window.to_frame(offsets[[0, 2, 3]] + _ANCHORS[row])
-        if all(math.dist(face, other) > offsets[1].max() * window.side_px for other in faces):
-            faces.append(face)
-            side_px = max(_BODY_PER_RADIUS * math.dist(hips, above), 1)
-            bodies.append(Region(hips[0], hips[1], side_px, upright_angle(hips, above)))
+        face_px = offsets[1].max() * window.side_px
+        if all(math.dist(face, other.face.centre) > face_px for other in bodies):
+            is_faint = logits[row, 0] < _SURE_LOGIT
+            bodies.append(Body(Region(face[0], face[1], face_px), _body_region(hips, above), is_faint))
     return bodies[:_MAX_PEOPLE]
 
 
 def find_arms(network: Network, bgr: Picture, bodies: list[Region]) -> list[Arm]:
     """The arms whose wrists may be in view."""
-    outputs = network(np.stack([body.crop(bgr, _LANDMARKS_PX, cv2.BORDER_CONSTANT) for body in bodies]))
     arms = []
-    for body, values, presence in zip(bodies, *outputs, strict=True):
+    for body, points, logits in _landmarks(network, bgr, bodies):
         for is_left in (True, False):
-            joints = values.reshape(-1, 5)[_LEFT_JOINTS + (not is_left)]
-            if presence.item() > 0.5 and joints[0, 3] > _MIN_VISIBILITY_LOGIT:
-                wrist, little, index = body.to_frame(joints[:, :2] / _LANDMARKS_PX)
+            joints = _LEFT_JOINTS + (not is_left)
+            if logits[joints[0]] > _MIN_VISIBILITY_LOGIT:
+                wrist, little, index = points[joints]
                 knuckle = (2 * index + little) / 3
                 side_px = max(_HAND_PER_PALM * math.dist(wrist, knuckle), _MIN_HAND_PER_BODY * body.side_px)
                 arms.append(
@@ -62,3 +90,31 @@ def find_arms(network: Network, bgr: Picture, bodies: list[Region]) -> list[Arm]
                     )
                 )
     return arms
+
+
+def find_poses(network: Network, bgr: Picture, bodies: list[Region]) -> list[Pose]:
+    return [
+        Pose(
+            points[_NOSE],
+            np.column_stack([points, expit(logits)])[_ARMS],
+            _body_region(*points[[_HIPS, _ABOVE]]),
+        )
+        for _, points, logits in _landmarks(network, bgr, bodies)
+    ]
+
+
+def _landmarks(
+    network: Network, bgr: Picture, bodies: list[Region]
+) -> Iterator[tuple[Region, np.ndarray, np.ndarray]]:
+    """Each region that holds a person, with the joints' pixels and the logits of their visibility."""
+    crops = [body.crop(bgr, _LANDMARKS_PX, cv2.BORDER_CONSTANT) for body in bodies]
+    for body, values, presence in zip(bodies, *network(np.stack(crops)) if crops else (), strict=True):
+        if presence.item() > 0.5:
+            joints = values.reshape(-1, 5)
+            yield body, body.to_frame(joints[:, :2] / _LANDMARKS_PX), joints[:, 3]
+
+
+def _body_region(hips: Float[np.ndarray, "2"], above: Float[np.ndarray, "2"]) -> Region:
+    return Region(
+        hips[0], hips[1], max(_BODY_PER_RADIUS * math.dist(hips, above), 1), upright_angle(hips, above)
+    )
