@@ -8,15 +8,16 @@ and the unit of length is the scene's typical depth.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy import linalg, sparse
 from scipy.spatial.transform import Rotation
 
 from handmill.camera.views import View, precision
 
 NOISE_PX = 0.5
+_INLIER_PX = 1.5
 _INVERSE_DEPTH_SIGMA = 0.3
-_SPEED_SIGMA = 0.03  # scene depths a second
+_SPEED_SIGMA = 0.05  # scene depths a second
 _STEPS = 25
 
 
@@ -52,9 +53,10 @@ class Tracks:
 
 @dataclass(frozen=True)
 class Scene:
-    """The world is the first view's camera."""
+    """The world is the first view's camera. `reach` is the prior's standard deviation of the centres."""
 
     focal_px: float
+    reach: float
     world_from_camera: Float[np.ndarray, "views 3 3"]
     centres: Float[np.ndarray, "views 3"]
     inverse_depths: Float[np.ndarray, " features"]
@@ -75,6 +77,13 @@ class Scene:
         points = self.seen(tracks)
         return tracks.errors_px(self.focal_px * points[:, :2] / points[:, 2:])
 
+    def misfit(self, tracks: Tracks) -> float:
+        """Cauchy's loss, summed."""
+        return float(np.log1p(np.square(self.errors_px(tracks) / NOISE_PX).sum(1)).sum())
+
+    def explains(self, tracks: Tracks) -> Bool[np.ndarray, " sightings"]:
+        return np.hypot(*self.errors_px(tracks).T) < _INLIER_PX
+
 
 def turning_scene(tracks: Tracks, focal_px: float) -> Scene:
     """A start: each view turned from the one before so as to fit most features, and no travel."""
@@ -91,7 +100,7 @@ def turning_scene(tracks: Tracks, focal_px: float) -> Scene:
             turn = turn @ Rotation.from_rotvec(step).as_matrix()
         turns.append(turns[-1] @ turn)
         last_xy[own.feature] = own.xy
-    return Scene(focal_px, np.array(turns), np.zeros((len(turns), 3)), np.ones(len(last_xy)))
+    return Scene(focal_px, 0, np.array(turns), np.zeros((len(turns), 3)), np.ones(len(last_xy)))
 
 
 def adjust(tracks: Tracks, scene: Scene, free_focal: bool = False) -> tuple[Scene, float]:
@@ -124,22 +133,22 @@ def _stepped(scene: Scene, step: np.ndarray, depth_step: np.ndarray) -> Scene:
     turns, moves = step[:-1].reshape(-1, 2, 3).swapaxes(0, 1)
     return Scene(
         scene.focal_px * float(np.exp(step[-1].clip(-0.3, 0.3))),
+        scene.reach,
         Rotation.from_rotvec(turns).as_matrix() @ scene.world_from_camera,
         scene.centres + moves,
         (scene.inverse_depths + depth_step).clip(0),
     )
 
 
-def _speeds(tracks: Tracks) -> Float[np.ndarray, "steps views"]:
-    """From the centres to the speeds between them, in standard deviations."""
-    steps_s = np.diff(tracks.timestamps).clip(1e-3)
-    return np.diff(np.eye(len(tracks.timestamps)), axis=0) / (_SPEED_SIGMA * steps_s[:, None])
+def _rest_prior(tracks: Tracks, scene: Scene) -> Float[np.ndarray, "terms views"]:
+    """From the centres to their speeds, and their offsets from their mean, in standard deviations."""
+    each, steps_s = np.eye(len(scene.centres)), np.diff(tracks.timestamps).clip(1e-3)
+    return np.vstack([np.diff(each, axis=0) / (_SPEED_SIGMA * steps_s[:, None]), (each - each.mean(0)) / scene.reach])
 
 
 def _cost(tracks: Tracks, scene: Scene) -> float:
-    sightings = np.log1p(np.square(scene.errors_px(tracks) / NOISE_PX).sum(1)).sum()
     depths = np.square((scene.inverse_depths - 1) / _INVERSE_DEPTH_SIGMA).sum()
-    return float(sightings + depths + np.square(_speeds(tracks) @ scene.centres).sum())
+    return float(scene.misfit(tracks) + depths + np.square(_rest_prior(tracks, scene) @ scene.centres).sum())
 
 
 def _normal_equations(tracks: Tracks, scene: Scene) -> tuple[np.ndarray, ...]:
@@ -169,9 +178,9 @@ def _normal_equations(tracks: Tracks, scene: Scene) -> tuple[np.ndarray, ...]:
     )
     hessian, slope = jacobian.T @ jacobian, jacobian.T @ (errors * weights[:, None]).ravel()
     top = hessian[:, :count].toarray().T
-    speeds, moves = _speeds(tracks), np.flatnonzero(np.arange(count - 1) % 6 >= 3)
-    top[np.ix_(moves, moves)] += np.kron(speeds.T @ speeds, np.eye(3))
-    slope[moves] += (speeds.T @ speeds @ scene.centres).ravel()
+    rest, moves = _rest_prior(tracks, scene), np.flatnonzero(np.arange(count - 1) % 6 >= 3)
+    top[np.ix_(moves, moves)] += np.kron(rest.T @ rest, np.eye(3))
+    slope[moves] += (rest.T @ rest @ scene.centres).ravel()
     depths = hessian.diagonal()[count:] + _INVERSE_DEPTH_SIGMA**-2
     depth_slope = slope[count:] + (scene.inverse_depths - 1) / _INVERSE_DEPTH_SIGMA**2
     return top[:, :count], top[:, count:], depths, slope[:count], depth_slope

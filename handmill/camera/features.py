@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 from jaxtyping import Float
+from scipy.ndimage import maximum_filter1d
 
 from handmill.camera.views import FEATURE, Grey, follow, pack, tracked_size
 from handmill.media.frame import Frame
@@ -13,8 +14,9 @@ _VIEW_EVERY_S = 0.095
 _FAST_PX_PER_S = 100  # above this, the frames between two views are tracked too
 _CELL_PX = 32  # one feature to a cell, so that one busy object cannot outvote the room
 _WINDOW_PX = 15
-_MIN_GRADIENT = 0.2  # in grey levels a pixel: fainter texture is the codec's, and sticks to the screen
+_MIN_GRADIENT = 0.35  # in grey levels a pixel: fainter texture is the codec's, and sticks to the screen
 _SEARCH_EVERY_VIEWS = 3
+_BLACK_LEVEL = 20
 
 
 class FeatureTracker:
@@ -61,7 +63,7 @@ class FeatureTracker:
         x, y = self._features["xy"].round().astype(int).T
         self._features = self._features[people[y, x] == 0]
         if self._views % _SEARCH_EVERY_VIEWS == 0 or self._speed_px_per_s > _FAST_PX_PER_S:
-            found = _find(grey, people, self._features["xy"])
+            found = _find(grey, people | _bars(grey), self._features["xy"])
             found["id"] = self._next_id + np.arange(len(found))
             self._features, self._next_id = np.append(self._features, found), self._next_id + len(found)
         self._views, self._view_s = self._views + 1, frame.timestamp
@@ -109,13 +111,21 @@ def _people(shape: tuple[int, ...], hands: list[Points], bodies: list[Points]) -
     return mask
 
 
-def _find(grey: Grey, people: Grey, taken: Points) -> np.ndarray:
+def _bars(grey: Grey) -> Grey:
+    """Nonzero on and beside black bars, whose edges stay where they are however the camera moves."""
+    rows, columns = (
+        maximum_filter1d(grey.max(axis) < _BLACK_LEVEL, _WINDOW_PX + 4).astype(np.uint8) for axis in (1, 0)
+    )
+    return rows[:, None] | columns
+
+
+def _find(grey: Grey, masked: Grey, taken: Points) -> np.ndarray:
     """The best place in each free cell: a corner, or else an edge, which fixes one direction."""
     half = cv2.pyrDown(grey.astype(np.float32))
     dx, dy = (cv2.Sobel(half, cv2.CV_32F, *order, scale=1 / 16) for order in ((1, 0), (0, 1)))
     xx, xy, yy = (cv2.blur(product, (7, 7)) for product in (dx * dx, dx * dy, dy * dy))
     mean, apart = (xx + yy) / 2, cv2.magnitude((xx - yy) / 2, xy)
-    score = np.where((mean + apart > _MIN_GRADIENT**2) & (people[::2, ::2] == 0), mean - 0.95 * apart, 0)
+    score = np.where((mean + apart > _MIN_GRADIENT**2) & (masked[::2, ::2] == 0), mean - 0.95 * apart, 0)
     cell, margin = _CELL_PX // 2, _WINDOW_PX // 3
     score[:margin] = score[-margin:] = score[:, :margin] = score[:, -margin:] = 0
     for x, y in (taken / 2).astype(int):
