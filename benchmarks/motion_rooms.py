@@ -87,18 +87,25 @@ class Film:
 
 def _texture(rng: np.random.Generator, contrast: float) -> np.ndarray:
     size = (_TEXTURE_PX, _TEXTURE_PX)
-    layers = [cv2.resize(rng.normal(0, 16, (n, n)), size, interpolation=cv2.INTER_CUBIC) for n in (6, 25, 100)]
+    layers = [
+        cv2.resize(rng.normal(0, 16, (n, n)), size, interpolation=cv2.INTER_CUBIC) for n in (6, 25, 100)
+    ]
     return (rng.uniform(90, 160) + contrast * sum(layers)).astype(np.float32)
 
 
-def _picture(surfaces: list, textures: list, K: np.ndarray, pose: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def _picture(
+    surfaces: list, textures: list, K: np.ndarray, pose: np.ndarray, size: tuple[int, int]
+) -> np.ndarray:
     grey, nearest = np.full(size[::-1], 128, np.float32), np.zeros(size[::-1], np.float32)
     x, y = np.arange(size[0], dtype=np.float32), np.arange(size[1], dtype=np.float32)[:, None]
     for (corner, *sides), texture in zip(surfaces, textures, strict=False):
         columns = np.column_stack([*np.array(sides) / _TEXTURE_PX, corner - pose[:3, 3]])
         pixel_from_texel = K @ pose[:3, :3].T @ columns
         a, b, c = np.linalg.inv(pixel_from_texel)[2].tolist()
-        warped, inverse_depth = cv2.warpPerspective(texture, pixel_from_texel, size, borderValue=-1e3), a * x + (b * y + c)
+        warped, inverse_depth = (
+            cv2.warpPerspective(texture, pixel_from_texel, size, borderValue=-1e3),
+            a * x + (b * y + c),
+        )
         shows = (warped > 0) & (inverse_depth > nearest)
         np.copyto(grey, warped, where=shows)
         np.copyto(nearest, inverse_depth, where=shows)

@@ -1,6 +1,6 @@
 """Bundle adjustment of one window: the views' poses, the features' depths, and perhaps the focal length.
 
-A feature is a ray of the view in which it first shows, and an inverse depth. Priors hold inverse depths near 1
+A feature is a ray of the view in which it first shows, and an inverse depth. Priors hold the latter near 1,
 and the camera near rest. So a camera that only turns, or barely travels, is solved as well as one that walks,
 and the unit of length is the scene's typical depth.
 """
@@ -41,11 +41,15 @@ class Tracks:
         ids, first, feature = np.unique(seen["id"], return_index=True, return_inverse=True)
         xy, later = seen["xy"] - (np.array(size) - 1) / 2, view > view[first][feature]
         times = np.array([view.timestamp for view in views])
-        return cls(times, ids, view[first], xy[first], view[later], feature[later], xy[later], precision(seen[later]))
+        return cls(
+            times, ids, view[first], xy[first], view[later], feature[later], xy[later], precision(seen[later])
+        )
 
     def only(self, kept: np.ndarray) -> "Tracks":
         """With these sightings alone."""
-        return replace(self, **{name: getattr(self, name)[kept] for name in ("view", "feature", "xy", "precision")})
+        return replace(
+            self, **{name: getattr(self, name)[kept] for name in ("view", "feature", "xy", "precision")}
+        )
 
     def errors_px(self, predicted: Float[np.ndarray, "sightings 2"]) -> Float[np.ndarray, "sightings 2"]:
         return np.einsum("nij,nj->ni", self.precision, predicted - self.xy)
@@ -63,7 +67,9 @@ class Scene:
 
     def rays(self, tracks: Tracks) -> Float[np.ndarray, "features 3"]:
         """In the world, with a depth of 1 in the feature's first view."""
-        return np.einsum("nij,nj->ni", self.world_from_camera[tracks.first_view], _rays(tracks.first_xy, self.focal_px))
+        return np.einsum(
+            "nij,nj->ni", self.world_from_camera[tracks.first_view], _rays(tracks.first_xy, self.focal_px)
+        )
 
     def seen(self, tracks: Tracks) -> Float[np.ndarray, "sightings 3"]:
         """Each sighting's point in its own view's camera, times its inverse depth."""
@@ -104,7 +110,7 @@ def turning_scene(tracks: Tracks, focal_px: float) -> Scene:
 
 
 def adjust(tracks: Tracks, scene: Scene, free_focal: bool = False) -> tuple[Scene, float]:
-    """Levenberg-Marquardt under Cauchy's loss. Also gives the standard deviation of the focal length's log."""
+    """Levenberg-Marquardt under Cauchy's loss. Also gives the standard error of the focal length's log."""
     damping, cost, count = 1e-4, _cost(tracks, scene), 6 * len(scene.centres) + 1
     free = slice(6, count if free_focal else count - 1)
     for _ in range(_STEPS):
@@ -113,7 +119,9 @@ def adjust(tracks: Tracks, scene: Scene, free_focal: bool = False) -> tuple[Scen
             scaled = mixed / (depths * (1 + damping))
             reduced = (cameras + damping * np.diag(cameras.diagonal() + 1) - scaled @ mixed.T)[free, free]
             step = np.zeros(count)
-            step[free] = linalg.lu_solve(linalg.lu_factor(reduced), (scaled @ depth_slope - camera_slope)[free])
+            step[free] = linalg.lu_solve(
+                linalg.lu_factor(reduced), (scaled @ depth_slope - camera_slope)[free]
+            )
             trial = _stepped(scene, step, -(depth_slope + step @ mixed) / (depths * (1 + damping)))
             if (trial_cost := _cost(tracks, trial)) < cost:
                 break
@@ -143,7 +151,9 @@ def _stepped(scene: Scene, step: np.ndarray, depth_step: np.ndarray) -> Scene:
 def _rest_prior(tracks: Tracks, scene: Scene) -> Float[np.ndarray, "terms views"]:
     """From the centres to their speeds, and their offsets from their mean, in standard deviations."""
     each, steps_s = np.eye(len(scene.centres)), np.diff(tracks.timestamps).clip(1e-3)
-    return np.vstack([np.diff(each, axis=0) / (_SPEED_SIGMA * steps_s[:, None]), (each - each.mean(0)) / scene.reach])
+    return np.vstack(
+        [np.diff(each, axis=0) / (_SPEED_SIGMA * steps_s[:, None]), (each - each.mean(0)) / scene.reach]
+    )
 
 
 def _cost(tracks: Tracks, scene: Scene) -> float:
@@ -170,7 +180,9 @@ def _normal_equations(tracks: Tracks, scene: Scene) -> tuple[np.ndarray, ...]:
     blocks = [*own, -by_point @ _cross(rays), by_move, by_focal, by_point @ baseline[..., None]]
     six = np.arange(6)
     last = np.full_like(view, count - 1)
-    columns = np.column_stack([6 * view[:, None] + six, 6 * first[:, None] + six, last, count + tracks.feature])
+    columns = np.column_stack(
+        [6 * view[:, None] + six, 6 * first[:, None] + six, last, count + tracks.feature]
+    )
     values = np.concatenate(blocks, -1).ravel()
     jacobian = sparse.csr_array(
         (values, columns.repeat(2, 0).ravel(), np.arange(0, len(values) + 1, 14)),

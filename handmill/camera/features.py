@@ -30,20 +30,20 @@ class FeatureTracker:
         self._view_s = self._tracked_s = self._speed_px_per_s = 0.0
         self._views = self._next_id = 0
 
-    def add(self, frame: Frame, hands: list[Points], bodies: list[Points], starts_shot: bool = False) -> None:
+    def add(self, frame: Frame, hands: list[Points], bodies: list[Points], may_be_cut: bool = False) -> None:
         """A body is its shoulders, elbows and wrists, left before right, and NaN where unseen."""
-        if starts_shot and self._packed:
+        if may_be_cut:  # features are followed across it, since it may be a jolt instead
             self._close()
-            self._grey, self._features, self._views = None, self._features[:0], 0
+            self._views = 0
         self._packed.append(None)
         self._skipped = frame, hands, bodies
-        if self._grey is None or frame.timestamp - self._view_s >= _VIEW_EVERY_S:
+        if not self._views or frame.timestamp - self._view_s >= _VIEW_EVERY_S:
             self._view(with_picture=len(self._packed) == 1)
         elif self._speed_px_per_s > _FAST_PX_PER_S:
             self._track(frame)
 
     def finish(self) -> list[bytes | None]:
-        """Each frame's view, if it has one. The first and last hold pictures, by which stretches are joined."""
+        """Each frame's view, if it has one. The first and last hold pictures, which join stretches."""
         self._close()
         if self._packed:
             self._packed[-1] = pack(self._features, self._grey)
@@ -105,7 +105,8 @@ def _people(shape: tuple[int, ...], hands: list[Points], bodies: list[Points]) -
             limb(centre + forearm * length / 2, centre + forearm * length, width * size_px)
     for body in bodies:
         neck, across = body[:2].mean(0), float(np.linalg.norm(body[0] - body[1]))
-        limb(neck - (0, 0.5 * across), neck + (0, 4 * across), 1.3 * across)
+        down = np.array([0, across])
+        limb(neck - 0.5 * down, neck + 4 * down, 1.3 * across)
         for joint in range(4):
             limb(body[joint], body[joint + 2], 0.45 * across)
     return mask
@@ -131,8 +132,8 @@ def _find(grey: Grey, masked: Grey, taken: Points) -> np.ndarray:
     for x, y in (taken / 2).astype(int):
         score[max(y - margin, 0) : y + margin + 1, max(x - margin, 0) : x + margin + 1] = 0
     score = np.pad(score, [(0, -side % cell) for side in score.shape])
-    cells = score.reshape(len(score) // cell, cell, -1, cell).swapaxes(1, 2)
-    cells = cells.reshape(*cells.shape[:2], -1)
+    rows = len(score) // cell
+    cells = score.reshape(rows, cell, -1, cell).swapaxes(1, 2).reshape(rows, -1, cell * cell)
     is_free = cells.max(-1) > 0
     is_free[tuple((taken[:, ::-1] // _CELL_PX).astype(int).T)] = False
     best = np.column_stack(np.divmod(cells.argmax(-1)[is_free], cell))

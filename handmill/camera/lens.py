@@ -9,12 +9,12 @@ import numpy as np
 from handmill.camera.adjustment import Tracks, adjust
 from handmill.camera.views import Packed, tracked_size, windows
 from handmill.camera.window import REACHES, explained_views, is_still, simplest_scene
-from handmill.hand.camera import default_intrinsics
+from handmill.hand.camera import default_intrinsics, focal_of_view
 
 _WINDOWS_TRIED = 5
 _MAX_SIGMA = 0.025  # of the log, were the sightings' errors independent; the real error is a few times this
 _AGREEMENT = 0.15
-_FIELDS_OF_VIEW_DEG = (15, 130)
+_NARROWEST_DEG, _WIDEST_DEG = 15, 130
 
 
 def focal_from_motion(packed: Packed, width: int, height: int) -> float | None:
@@ -27,8 +27,7 @@ def focal_from_motion(packed: Packed, width: int, height: int) -> float | None:
         return None
     focal_px = math.exp(middle := np.median(logs))
     agree = np.mean(np.abs(np.array(logs) - middle) < _AGREEMENT) > 0.5
-    fov_deg = math.degrees(2 * math.atan(max(size) / 2 / focal_px))
-    is_a_lens = _FIELDS_OF_VIEW_DEG[0] < fov_deg < _FIELDS_OF_VIEW_DEG[1]
+    is_a_lens = focal_of_view(_WIDEST_DEG, max(size)) < focal_px < focal_of_view(_NARROWEST_DEG, max(size))
     return focal_px * width / size[0] if agree and is_a_lens else None
 
 
@@ -39,7 +38,9 @@ def _liveliness(tracks: Tracks) -> float:
 
 def _focal(tracks: Tracks, guess_px: float) -> float | None:
     """The value must not hang on the prior that holds the camera back, nor on one half of the features."""
-    free, sigma = adjust(tracks, replace(simplest_scene(tracks, guess_px), reach=REACHES[-1]), free_focal=True)
+    free, sigma = adjust(
+        tracks, replace(simplest_scene(tracks, guess_px), reach=REACHES[-1]), free_focal=True
+    )
     if sigma > _MAX_SIGMA or explained_views(tracks, free).mean() < 0.8:
         return None
     simplest = simplest_scene(tracks, free.focal_px)

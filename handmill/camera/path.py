@@ -28,11 +28,15 @@ class CameraPath:
 
 
 def camera_path(
-    packed: Packed, K: Float[np.ndarray, "3 3"], width: int, height: int, palms: Float[np.ndarray, "frames hands 3"]
+    packed: Packed,
+    K: Float[np.ndarray, "3 3"],
+    width: int,
+    height: int,
+    palms: Float[np.ndarray, "frames hands 3"],
 ) -> CameraPath:
     """`palms` are the hands in camera space, in metres, and NaN where unseen.
 
-    A lost camera is not found again, so the poses are those of the longest stretch, and the world is its first.
+    A lost camera is not found again, so only the longest stretch has poses. The world is its first camera.
     """
     size, times = tracked_size(width, height), np.zeros(len(palms))
 
@@ -89,7 +93,9 @@ def _poses(times: np.ndarray, rows: np.ndarray, steps: np.ndarray) -> Float32[np
     rows, steps = rows[run], steps[run]
     views, frames = np.append(rows[0, 0], rows[:, 1]), slice(rows[0, 0], rows[-1, 1] + 1)
     turns = np.array([np.eye(3), *accumulate(steps[:, :3, :3], np.matmul)])
-    poses[frames, :3, :3] = RotationSpline(times[views], Rotation.from_matrix(turns))(times[frames]).as_matrix()
+    poses[frames, :3, :3] = RotationSpline(times[views], Rotation.from_matrix(turns))(
+        times[frames]
+    ).as_matrix()
     poses[frames, 3] = 0, 0, 0, 1
     if (is_known := np.isfinite(steps[:, 0, 3])).any():
         run = _longest(is_known, rows)

@@ -27,7 +27,9 @@ def _resting_hands(scene: Scene, palms: Palms) -> float:
     """A hand at rest seems to move against the camera's travel, and by as many metres."""
     offsets = np.einsum("vij,vhj->vhi", scene.world_from_camera, palms)
     seeming = offsets[:-_APART_VIEWS] - offsets[_APART_VIEWS:]
-    travel = np.broadcast_to((scene.centres[_APART_VIEWS:] - scene.centres[:-_APART_VIEWS])[:, None], seeming.shape)
+    travel = np.broadcast_to(
+        (scene.centres[_APART_VIEWS:] - scene.centres[:-_APART_VIEWS])[:, None], seeming.shape
+    )
     lengths_m = np.linalg.norm(seeming, axis=-1)
     far = (lengths_m > _MIN_TRAVEL_M) & travel.any(-1)
     seeming, travel, lengths_m = seeming[far], travel[far], lengths_m[far]

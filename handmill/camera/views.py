@@ -59,7 +59,7 @@ def follow(features: np.ndarray, before: Grey, after: Grey) -> tuple[np.ndarray,
 
 
 def precision(features: np.ndarray) -> Float[np.ndarray, "features 2 2"]:
-    """What turns a feature's error into pixels of a clear corner's. Along an edge, an error counts for nothing."""
+    """What turns a feature's error into pixels of a clear corner's. Along an edge, it counts for nothing."""
     angle, (strong, weak) = features["normal"].astype(float), features["gradients"].astype(float).T
     across = strong / np.hypot(strong, 2)
     along = np.where(weak > 0.25 * strong, weak / np.hypot(weak, 2), 0)
@@ -68,7 +68,7 @@ def precision(features: np.ndarray) -> Float[np.ndarray, "features 2 2"]:
 
 
 def windows(packed: Packed) -> Iterator[list[View]]:
-    """Runs of linked views. A window starts at the last view of the one before, unless the link broke there."""
+    """Runs of linked views. Each starts at the last view of the one before, unless the link broke there."""
     run: list[View] = []
     for view in _views(packed):
         if run and len(np.intersect1d(run[-1].features["id"], view.features["id"])) < _MIN_SHARED:

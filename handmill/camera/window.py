@@ -47,6 +47,8 @@ def explained_views(tracks: Tracks, scene: Scene) -> Bool[np.ndarray, " steps"]:
     return _enough(tracks, scene.explains(tracks), _MIN_EXPLAINED_SHARE)
 
 
-def _enough(tracks: Tracks, chosen: Bool[np.ndarray, " sightings"], share: float) -> Bool[np.ndarray, " steps"]:
+def _enough(
+    tracks: Tracks, chosen: Bool[np.ndarray, " sightings"], share: float
+) -> Bool[np.ndarray, " steps"]:
     some, every = (np.bincount(tracks.view, each, len(tracks.timestamps))[1:] for each in (chosen, None))
     return some >= np.maximum(share * every, _MIN_FEATURES)

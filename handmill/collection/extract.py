@@ -26,7 +26,7 @@ from handmill.media.download import check_length
 from handmill.media.fingerprint import fingerprint, moment_stride, thumbnail
 from handmill.media.frame import Frame
 from handmill.media.links import redact
-from handmill.media.photos import read_photo
+from handmill.media.photos import metadata_focal_px, read_photo
 from handmill.media.probing import Video, probe
 from handmill.media.sources import Source, content_digest, whole_digest
 from handmill.media.spans import frames_within
@@ -240,6 +240,7 @@ def _photo(job: Job, source: Source) -> tuple[SourceRecord, pa.Table, float]:
     try:
         height, width = (photo := read_photo(path)).bgr.shape[:2]
         record = record_of(source, frames=1, width=width, height=height, **_content_facts(path, "photo"))
+        record.metadata_focal_px = metadata_focal_px(path)
         record.found = len(table := pa.concat_tables(job.detect(record, path, [photo])))
     except UsageError:
         raise

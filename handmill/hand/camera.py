@@ -15,13 +15,18 @@ FIELD_OF_VIEW_DEGREES = 60.0  # across the longer side: between a phone or webca
 SMALLEST_FRAME_PX = 640  # a smaller photo is usually a crop, and too wide a lens distorts a hand most
 
 
+def focal_of_view(fov_deg: float, side_px: float) -> float:
+    """The focal length in pixels at which a side of the picture spans this angle."""
+    return side_px / 2 / math.tan(math.radians(fov_deg / 2))
+
+
 def default_intrinsics(width: int, height: int, may_be_crop: bool = True) -> Float32[np.ndarray, "3 3"]:
     """A plausible camera for a picture whose own is unknown.
 
     A video's frame is no crop: it is the whole view at any resolution, and so gives the same geometry.
     """
     view_px = max(width, height, SMALLEST_FRAME_PX if may_be_crop else 0)
-    focal_px = view_px / 2 / math.tan(math.radians(FIELD_OF_VIEW_DEGREES / 2))
+    focal_px = focal_of_view(FIELD_OF_VIEW_DEGREES, view_px)
     return np.array([[focal_px, 0, (width - 1) / 2], [0, focal_px, (height - 1) / 2], [0, 0, 1]], np.float32)
 
 

@@ -87,6 +87,7 @@ def detection_rows(
             "left_probability": hand.left_probability,
             **hand.optional_arrays(),
             "K": K,
+            "focal_origin": "guess",
             "image": crops.encode(pixels),
             "crop": crop,
             "origin": "detected",

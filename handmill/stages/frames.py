@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from handmill.camera.features import FeatureTracker
 from handmill.detection.protocol import Bodies, Detector, FindsBodies, Hand
 from handmill.detection.scenes import Thumbnail
 from handmill.detection.shots import change, is_jump
@@ -13,6 +14,7 @@ from handmill.media.frame import Frame
 from handmill.storage.schema import FRAMES, to_table
 
 _RECENT = 4
+_MASKED_CONFIDENCE = 0.3
 
 
 class FrameRecorder:
@@ -22,6 +24,7 @@ class FrameRecorder:
         self._find_bodies = detector.body_finder(path) if isinstance(detector, FindsBodies) else None
         self._times: list[tuple[int, float]] = []
         self._bodies: list[Bodies | None] = []
+        self._tracker, self._latest = FeatureTracker(), np.zeros((0, 6, 3), np.float32)
         self.changes: list[float] = []
         self.ends: list[Thumbnail] = []
 
@@ -32,6 +35,11 @@ class FrameRecorder:
         self.ends = [*(self.ends[:1] or [frame.thumbnail]), frame.thumbnail]
         self._times.append((frame.index, frame.timestamp))
         self._bodies.append(self._find_bodies(frame, may_be_cut) if self._find_bodies else None)
+        self._latest = self._latest if self._bodies[-1] is None else self._bodies[-1]
+        bodies = np.where(self._latest[..., 2:] > _MASKED_CONFIDENCE, self._latest[..., :2], np.nan)
+        self._tracker.add(
+            frame, [hand.keypoints[hand.confidence > 0] for hand in hands], list(bodies), may_be_cut
+        )
 
     def table(self, source_id: str) -> pa.Table:
         """With every frame in shot 0."""
@@ -42,6 +50,6 @@ class FrameRecorder:
             "timestamp": timestamps,
             "shot": np.zeros(len(indices), np.int32),
             "bodies": [None if each is None else each.tolist() for each in self._bodies],
-            "features": [None] * len(indices),
+            "features": self._tracker.finish(),
         }
         return to_table(FRAMES, columns)

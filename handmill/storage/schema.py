@@ -41,6 +41,7 @@ _HINTS = {
     "depth": floats(21),
     "world": floats(21, 3),
     "spread": floats(21, 2),
+    "focal_origin": pa.string(),
 }
 PARAMETERS = {
     "global_orient": floats(3),
