@@ -1,8 +1,6 @@
 """From a video or photos to files of detections, which a rerun picks up where a killed run left them."""
 
 import io
-import os
-import re
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,31 +17,32 @@ from pydantic import BaseModel
 
 from handmill.collection.downloads import Media
 from handmill.collection.job import Job, record_of
+from handmill.collection.texts import text_table
 from handmill.detection.shots import change, cuts
 from handmill.errors import PermanentError, SourceError, UsageError
-from handmill.local_paths import key_of
+from handmill.local_paths import key_of, without_folders
 from handmill.media.download import check_length
 from handmill.media.fingerprint import fingerprint, moment_stride, thumbnail
 from handmill.media.frame import Frame
 from handmill.media.links import redact
 from handmill.media.photos import metadata_focal_px, read_photo
 from handmill.media.probing import Video, probe
-from handmill.media.sources import Source, content_digest, whole_digest
+from handmill.media.sources import Source, content_digest, modified_ns, whole_digest
 from handmill.media.spans import frames_within
+from handmill.media.texts import subtitles_key
 from handmill.media.video import read_frames, sample
 from handmill.settings import frame_rate
 from handmill.stages.frames import FrameRecorder
 from handmill.storage.folder import Folder
 from handmill.storage.layout import PARTS
 from handmill.storage.ledger import SourceRecord
-from handmill.storage.schema import DETECTIONS, FRAMES, to_table
+from handmill.storage.schema import DETECTIONS, FRAMES, TEXTS, to_table
 from handmill.storage.tables import read_table, write_tables
 from handmill.threads import CORES
 
 # A video is detected in parts of this length, side by side. No track crosses from one to the next.
 PART_S = 60
 PHOTO_PARTS = f"{PARTS}/.photos"
-_FOLDERS = re.compile(r"(?<![^\s'\"(])(?:[A-Za-z]:)?(?:[/\\][^\s/\\]+)+[/\\]")
 # Shared by all sources in the process, so that detection takes each core once.
 _cores = ThreadPoolExecutor(CORES, "detect")
 
@@ -76,6 +75,7 @@ class Extraction(BaseModel):
     sources: list[SourceRecord]
     files: list[str] = []
     frames: list[str] = []
+    texts: list[str] = []
     seconds: dict[str, float] = {}
     made_by: list[str] = []
 
@@ -91,9 +91,9 @@ class _Part:
 
 
 def sample_frames(job: Job, media: Media) -> Frames:
-    if not media.path.is_file():
+    if not media.path.exists():
         raise SourceError("the file is no longer there")
-    video = probe(media.path)
+    video = probe(media.path, job.source.folder_fps)
     check_length(video.duration_s, job.settings.max_hours)
     facts = {name: getattr(video, name) for name in ("width", "height", "fps", "duration_s")}
     media.record = media.record.model_copy(update=facts | _content_facts(media.path, media.record.kind))
@@ -123,6 +123,10 @@ def detect_video(job: Job, frames: Frames) -> Extraction:
     if job.settings.motion:
         extraction.frames = [f"{stem}.frames.parquet"]
         write_tables(job.folder, extraction.frames[0], FRAMES, _with_shots(job.folder, parts, notes))
+        record.subtitles_key = None if record.kind == "link" else subtitles_key(frames.media.path)
+        if texts := text_table(record, frames.media.path, frames.media.site_texts):
+            extraction.texts = [f"{stem}.texts.parquet"]
+            write_tables(job.folder, extraction.texts[0], TEXTS, [texts])
     return _marked(job, extraction)
 
 
@@ -145,11 +149,8 @@ def as_source_error(error: Exception) -> SourceError:
 
 
 def failure(source: Source, error: SourceError, permanent: bool) -> SourceRecord:
-    """Its cause may be published, so it names no folder."""
-    cause = redact(str(error))
-    for folder in (Path(source.uri).parent, Path.home()):  # these may have spaces in them
-        cause = cause.replace(f"{folder}{os.sep}", "") if folder.is_absolute() and folder.name else cause
-    return record_of(source, state="failed", cause=_FOLDERS.sub("", cause), permanent=permanent)
+    cause = without_folders(redact(str(error)), Path(source.uri).parent)
+    return record_of(source, state="failed", cause=cause, permanent=permanent)
 
 
 def discard_parts(folder: Folder, files: Iterable[str]) -> None:
@@ -165,13 +166,14 @@ def discard_parts(folder: Folder, files: Iterable[str]) -> None:
 
 
 def _content_facts(path: Path, kind: str) -> dict[str, Any]:
-    modified_ns = None if kind == "link" else path.stat().st_mtime_ns
-    return {"modified_ns": modified_ns, "digest": content_digest(path), "sha256": whole_digest(path)}
+    changed_ns = None if kind == "link" else modified_ns(path)
+    return {"modified_ns": changed_ns, "digest": content_digest(path), "sha256": whole_digest(path)}
 
 
 def _marker(job: Job) -> str:
     if job.source.kind != "photo":
-        return f"{PARTS}/{job.source.id}/{job.key}.json"
+        # A marker spares the download, which is where the licence is checked.
+        return f"{PARTS}/{job.source.id}/{job.key}{'-cc' * job.settings.creative_commons}.json"
     return f"{PHOTO_PARTS}/{job.key}-{key_of(' '.join(source.id for source in job.sources))}.json"
 
 

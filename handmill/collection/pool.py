@@ -19,6 +19,7 @@ from handmill.storage.tables import read_table
 
 _MOST_SOURCES = 4000
 _LONGEST_WAIT_S = 600
+_SAME_LENGTH_S = 0.25
 
 
 class Pool:
@@ -42,6 +43,7 @@ class Pool:
             batch.detector, batch.detected_with = job.detector, job.provenance
         pending.detections += extraction.files
         pending.frames += extraction.frames
+        pending.texts += extraction.texts
         for record in extraction.sources:
             batch.sources.append(record := self._unless_duplicate(record, extraction.files))
             self._found += record.found
@@ -88,8 +90,11 @@ class Pool:
                 record.group = record.group or twin.split_group
         for other in self._originals.same_pictures(record.id, record.duration_s, record.fingerprint):
             twin, its_files = self._find(other)
-            may_be_original = twin.state == "done" and not (
-                twin.path_key and twin.path_key == record.path_key
+            is_as_long = abs(twin.duration_s - record.duration_s) < _SAME_LENGTH_S
+            may_be_original = (
+                is_as_long
+                and twin.state == "done"
+                and not (twin.path_key and twin.path_key == record.path_key)
             )
             if (
                 may_be_original

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from importlib.metadata import version
+from pathlib import Path
+from typing import Any
 
 from handmill.collection.choices import Choices, Stored
 from handmill.collection.downloads import kept_videos
@@ -16,10 +18,13 @@ from handmill.detection.description import DetectorInfo
 from handmill.local_paths import key_of
 from handmill.media.links import redact
 from handmill.media.sources import Source
+from handmill.media.spans import covers
+from handmill.media.texts import subtitles_key
 from handmill.settings import Detecting, Settings, frame_rate
 from handmill.stages.detect import Detect
+from handmill.stages.versions import was_matched_by_pictures_alone
 from handmill.storage.dataset import Dataset, tombstone
-from handmill.storage.ledger import Batch
+from handmill.storage.ledger import Batch, SourceRecord
 
 PHOTOS_A_JOB = 200
 _yt_dlp_version = cache(partial(version, "yt-dlp"))
@@ -36,26 +41,30 @@ class Worklist:
         self._general = choices.settings(dataset.info.settings, with_paths=False)
         self.identities, self._kept = Identities(dataset.ledger, self._general), kept_videos(dataset.folder)
         self.listed: dict[str, Source] = {}
-        self._links: list[Source] = []
+        self._unknown: list[Source] = []
 
     def jobs(self, sources: Iterable[Source]) -> Iterator[Job]:
         """Those of the sources that need work, in order, but for those that share other settings."""
         new = [each for each in sources if each.id not in self.listed]
-        self._links += [each for each in new if each.kind == "link"]
+        self._unknown += [each for each in new if not self._dataset.ledger.get(each.id)]
         return self._jobs(self.identities.resolve(new))
 
     def _jobs(self, sources: Iterable[Source]) -> Iterator[Job]:
         by_settings = defaultdict(list)
         for given in sources:
             record = self._dataset.ledger.get(given.id)
-            source = with_wishes(given, record, self._choices, self._dataset.info.settings)
+            earlier = self.identities.predecessor(given)
+            stored = measures_of(earlier) if earlier else self._dataset.info.settings
+            source = with_wishes(
+                given, self._choices, stored, record.spans if record and record.digest else []
+            )
             if self.listed.setdefault(source.id, source) is not source or not self.admits(source.id):
                 continue
             if not self._is_settled(source):
                 by_settings[self._detecting(source)].append(source)
                 continue
-            if record and record.is_detected and source.measures != measures_of(record):
-                self.identities.amended[source.id] |= source.measures
+            if record and record.is_detected and (news := self._news(source, record)):
+                self.identities.amended[source.id] |= news
             if self._lacks_video(source):
                 yield self._job([source], self._detecting(source), only_keeps_video=True)
         for detecting, own in by_settings.items():
@@ -64,10 +73,10 @@ class Worklist:
                     yield self._job(group, detecting)
 
     def reconsider(self) -> Iterator[Job]:
-        """After the jobs: files replace their earlier versions, and links turn out to be known ones."""
+        """After the jobs: files replace their earlier versions, and new duplicates count."""
         self.identities.replace_earlier_versions(self.listed.values())
-        copies = [each for each in self._links if self._state_of(each.id) == "duplicate"]
-        self._links = []
+        copies = [each for each in self._unknown if self._state_of(each.id) == "duplicate"]
+        self._unknown = []
         return self._jobs(self.identities.resolve(copies))
 
     def admits(self, identity: str) -> bool:
@@ -86,7 +95,14 @@ class Worklist:
             login.append(settings.proxy and redact(settings.proxy.get_secret_value()))
         return key_of(
             repr(
-                [self._detecting(source), source.spans, login, settings.creative_commons, settings.max_hours]
+                [
+                    self._detecting(source),
+                    source.spans,
+                    source.folder_fps,
+                    login,
+                    settings.creative_commons,
+                    settings.max_hours,
+                ]
             )
         )
 
@@ -94,8 +110,18 @@ class Worklist:
         job = Job(self._dataset.folder.uri, self._dataset.claim, sources, *self._prepared(detecting))
         if (record := self._dataset.ledger.get(job.source.id)) and record.is_detected:
             job.stored, job.kept_video = record, self._kept.get(record.id)
+            batch = self._dataset.ledger.batch_of(record.id)
+            job.stored_texts = batch.file("texts") if "texts" in batch.files else None
         job.only_keeps_video = only_keeps_video
         return job
+
+    def _news(self, source: Source, record: SourceRecord) -> dict[str, Any]:
+        """What has changed of a source and asks for no new detection. Subtitles that have gone stay."""
+        news: dict[str, Any] = dict(source.measures) if source.measures != measures_of(record) else {}
+        if source.kind == "video" and self._stored(source).get("motion") and record.found:
+            key = subtitles_key(Path(source.uri))
+            news |= {"subtitles_key": key} if key not in (None, record.subtitles_key) else {}
+        return news
 
     def _lacks_video(self, source: Source) -> bool:
         record = self._dataset.ledger.get(source.id)
@@ -104,10 +130,9 @@ class Worklist:
         return is_asked and is_detected_link and source.id not in self._kept
 
     def _stored(self, source: Source) -> Stored:
-        """The source's own settings if it has been detected, and else the dataset's."""
-        ledger = self._dataset.ledger
-        record = ledger.get(source.id)
-        stage = ledger.batch_of(source.id).detected_with if record and record.is_detected else None
+        """The source's own settings, or those of its file's earlier version, and else the dataset's."""
+        earlier = self.identities.predecessor(source)
+        stage = self._dataset.ledger.batch_of(earlier.id).detected_with if earlier else None
         return stage.settings if stage else self._dataset.info.settings
 
     def _detecting(self, source: Source) -> str:
@@ -124,10 +149,20 @@ class Worklist:
             return False
         if source.kind in ("video", "photo") and self.identities.is_edited(source, record):
             return False
-        if record.state in ("done", "duplicate") and source.spans != record.spans:
+        if record.state in ("done", "duplicate") and (source.spans, source.folder_fps) != (
+            record.spans,
+            record.folder_fps,
+        ):
             return False
         if record.state == "duplicate":
-            return self._state_of(record.duplicate_of or "") == "done"
+            is_judged_again = self._general.upgrade and was_matched_by_pictures_alone(
+                record, self._dataset.ledger
+            )
+            original = self._dataset.ledger.get(record.duplicate_of or "")
+            is_in = (
+                original and self._state_of(original.id) == "done" and covers(original.spans, record.spans)
+            )
+            return bool(is_in) and not is_judged_again
         if self._state_of(source.id) == "excluded":
             return True
         if record.is_detected:  # one that is done has a cause only if it has lost hands

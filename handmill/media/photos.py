@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ from handmill.hand.camera import SMALLEST_FRAME_PX
 from handmill.media.frame import Frame
 
 MAX_PIXELS = 80_000_000
+SUFFIX = re.compile(r"\.(jpe?g|jfif|a?png|webp|bmp|tiff?|avif|hei[cf]|hif)")
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF", "HEIF")
 # By a camera's aspect ratio, the longer side of the picture for which a 35 mm equivalent is stated.
 _EQUIVALENT_SIDES_MM = {4 / 3: 34.6, 3 / 2: 36.0, 16 / 9: 35.3}

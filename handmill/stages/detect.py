@@ -87,7 +87,7 @@ def detection_rows(
             "left_probability": hand.left_probability,
             **hand.optional_arrays(),
             "K": K,
-            "focal_origin": "guess",
+            "focal_origin": None,
             "image": crops.encode(pixels),
             "crop": crop,
             "origin": "detected",
