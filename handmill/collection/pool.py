@@ -45,7 +45,7 @@ class Pool:
         pending.frames += extraction.frames
         pending.texts += extraction.texts
         for record in extraction.sources:
-            batch.sources.append(record := self._unless_duplicate(record, extraction.files))
+            batch.sources.append(record := self._unless_duplicate(record, extraction.files, job))
             self._found += record.found
             self._waiting[record.id] = (record, extraction.files)
         pending.made_by += extraction.made_by
@@ -68,24 +68,26 @@ class Pool:
             if earlier is None or (earlier.state in ("failed", "postponed") and earlier != record):
                 self._pending.batch.sources.append(record)
 
-    def _unless_duplicate(self, record: SourceRecord, files: list[str]) -> SourceRecord:
+    def _unless_duplicate(self, record: SourceRecord, files: list[str], job: Job) -> SourceRecord:
         """A source that the dataset has keeps its place, and so does each one of `predict`."""
         earlier = self._dataset.ledger.get(record.id)
         if self._origin == "predict":
             return record
-        original = None if earlier and earlier.is_detected else self._original(record, files)
+        original = None if earlier and earlier.is_detected else self._original(record, files, job)
         if original is None:
             self._originals.add(record.id, record.digest, record.duration_s, record.fingerprint)
             return record
         facts = {"state": "duplicate", "duplicate_of": original, "cause": f"the same as {original}"}
         return record.model_copy(update=facts | {"found": 0, "fingerprint": None, "split": None})
 
-    def _original(self, record: SourceRecord, files: list[str]) -> str | None:
+    def _original(self, record: SourceRecord, files: list[str], job: Job) -> str | None:
         """A video that only looks like another stays, and joins its group, in case it is a copy after all."""
         if other := self._originals.same_bytes(record.id, record.digest):
             twin = self._find(other)[0]
             if twin.state == "done" and twin.sha256 in (None, record.sha256):
-                if covers(twin.spans, record.spans):
+                # Files have pooled their parts. That a link is a copy shows only now.
+                is_pooled = not job.source.times or "link" not in (twin.kind, record.kind)
+                if is_pooled or covers(twin.spans, record.spans):
                     return other
                 record.group = record.group or twin.split_group
         for other in self._originals.same_pictures(record.id, record.duration_s, record.fingerprint):

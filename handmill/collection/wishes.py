@@ -1,11 +1,13 @@
 """What the user says of one source: its parts, its focal length and the length of its hands."""
 
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
 from handmill.collection.choices import Choices, Stored
 from handmill.errors import UsageError
 from handmill.media import spans
+from handmill.media.list_columns import Times
 from handmill.media.sources import Source
 from handmill.settings import Measuring, overridden
 from handmill.storage.ledger import SourceRecord
@@ -18,6 +20,14 @@ def with_wishes(source: Source, choices: Choices, stored: Stored, had: list[span
     wanted = overridden(choices.over(stored), source.measures)
     own = [] if source.kind == "photo" else _spans(source, had, choices)
     return replace(source, measures={name: wanted[name] for name in Measuring.model_fields}, spans=own)
+
+
+def with_times_of_copies(sources: list[Source]) -> list[Source]:
+    """Files with the same bytes become one source, so each stands for the parts of all."""
+    times: dict[str, tuple[Times, ...]] = defaultdict(tuple)
+    for source in sources:
+        times[_content(source)] += source.times
+    return [replace(each, times=own) if (own := times[_content(each)]) else each for each in sources]
 
 
 def measures_of(record: SourceRecord) -> dict[str, Any]:
@@ -41,6 +51,10 @@ def _spans(source: Source, stored: list[spans.Span], choices: Choices) -> list[s
             f"{source.name} would run from {spans.spans_text(empty[:1])}: give a start and an end"
         )
     return wanted
+
+
+def _content(source: Source) -> str:
+    return source.id.rpartition("-")[2] if source.kind == "video" else source.id
 
 
 def _first(*values: float | None) -> Any:

@@ -13,12 +13,11 @@ from handmill.collection.choices import Choices, Stored
 from handmill.collection.downloads import kept_videos
 from handmill.collection.identity import Identities
 from handmill.collection.job import Job
-from handmill.collection.wishes import measures_of, with_wishes
+from handmill.collection.wishes import measures_of, with_times_of_copies, with_wishes
 from handmill.detection.description import DetectorInfo
 from handmill.local_paths import key_of
 from handmill.media.links import redact
 from handmill.media.sources import Source
-from handmill.media.spans import covers
 from handmill.media.texts import subtitles_key
 from handmill.settings import Detecting, Settings, frame_rate
 from handmill.stages.detect import Detect
@@ -47,7 +46,7 @@ class Worklist:
         """Those of the sources that need work, in order, but for those that share other settings."""
         new = [each for each in sources if each.id not in self.listed]
         self._unknown += [each for each in new if not self._dataset.ledger.get(each.id)]
-        return self._jobs(self.identities.resolve(new))
+        return self._jobs(self.identities.resolve(with_times_of_copies(new)))
 
     def _jobs(self, sources: Iterable[Source]) -> Iterator[Job]:
         by_settings = defaultdict(list)
@@ -56,7 +55,7 @@ class Worklist:
             earlier = self.identities.predecessor(given)
             stored = measures_of(earlier) if earlier else self._dataset.info.settings
             source = with_wishes(
-                given, self._choices, stored, record.spans if record and record.digest else []
+                given, self._choices, stored, record.spans if record and record.is_detected else []
             )
             if self.listed.setdefault(source.id, source) is not source or not self.admits(source.id):
                 continue
@@ -149,7 +148,7 @@ class Worklist:
             return False
         if source.kind in ("video", "photo") and self.identities.is_edited(source, record):
             return False
-        if record.state in ("done", "duplicate") and (source.spans, source.folder_fps) != (
+        if record.state == "done" and (source.spans, source.folder_fps) != (
             record.spans,
             record.folder_fps,
         ):
@@ -158,11 +157,7 @@ class Worklist:
             is_judged_again = self._general.upgrade and was_matched_by_pictures_alone(
                 record, self._dataset.ledger
             )
-            original = self._dataset.ledger.get(record.duplicate_of or "")
-            is_in = (
-                original and self._state_of(original.id) == "done" and covers(original.spans, record.spans)
-            )
-            return bool(is_in) and not is_judged_again
+            return self._state_of(record.duplicate_of or "") == "done" and not is_judged_again
         if self._state_of(source.id) == "excluded":
             return True
         if record.is_detected:  # one that is done has a cause only if it has lost hands

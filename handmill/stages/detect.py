@@ -1,6 +1,8 @@
 """The first stage: from frames to a table with one row for each hand."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +22,11 @@ from handmill.stages.stage import Declaration, Resource
 from handmill.storage.ledger import SourceRecord
 from handmill.storage.schema import DETECTED, DETECTIONS, to_table
 from handmill.storage.tables import ROW_GROUP
+from handmill.threads import in_order
 
 # A video is detected in parts, and each numbers its tracks from a multiple of this.
 TRACKS_A_PART = 100_000
+_FRAMES_AHEAD = 8
 Row = dict[str, Any]
 
 
@@ -47,15 +51,19 @@ class Detect(Declaration, Detecting):
         recorder: FrameRecorder | None = None,
     ) -> Iterator[pa.Table]:
         """The hands, a few at a time. `frames` are the photo at `path`, or one part of the video there."""
-        rows: list[Row] = []
-        for frame, hands in track_hands(self.load_detector(), path, frames):
-            rows += detection_rows(source, frame, hands, part * TRACKS_A_PART)
+
+        def rows_of(found: tuple[Frame, list[TrackedHand]]) -> list[Row]:
             if recorder:
-                recorder.add(frame, [each.hand for each in hands])
-            if len(rows) >= ROW_GROUP:
-                yield detection_table(rows)
-                rows = []
-        yield detection_table(rows)
+                recorder.add(found[0], [each.hand for each in found[1]])
+            return list(detection_rows(source, *found, part * TRACKS_A_PART))
+
+        found = track_hands(self.load_detector(), path, frames)
+        with ThreadPoolExecutor(1) as beside:  # so that a video of one part uses a second core too
+            by_frame = in_order(beside, rows_of, found, _FRAMES_AHEAD) if recorder else map(rows_of, found)
+            rows = chain.from_iterable(by_frame)
+            while len(table := detection_table(list(islice(rows, ROW_GROUP)))) == ROW_GROUP:
+                yield table
+            yield table
 
 
 def detection_rows(

@@ -25,7 +25,10 @@ from tests.flows.runs import samples
 from tests.web.datasets import LENIENT, clip
 
 NAMES = st.sampled_from("abcd")
-OPTIONS = st.sampled_from([{}, {}, {"fps": 2.5}, {"fps": 5}, {"min_confidence": 0.7}, {"min_confidence": 0}])
+FILTERS = [{"min_confidence": 0.7}, {"min_confidence": 0}]
+PARTS = [{"start": 0.2}, {"end": 0.6}, {"reset": "start,end"}]
+MOTION = [{"motion": True}, {"motion": True, "focal_px": 90}, {"motion": False}, {"fov_deg": 70}]
+OPTIONS = st.sampled_from([{}, {}, {"fps": 2.5}, {"fps": 5}, *FILTERS, *PARTS, *MOTION])
 OWN_FILES = ("tmp/notes.txt", "tmp/" + "0" * 32, "README.md", "thesis.txt")
 
 
@@ -99,7 +102,7 @@ class Session(RuleBasedStateMachine):
         for source in {row["source_id"] for name, row in before.items() if self.rows.get(name) != row}:
             record = ledger.get(source)
             is_replaced = record.state == "replaced" and record.uri[0] in names
-            is_asked = "min_confidence" in options or ("fps" in options and version[source] in listed)
+            is_asked = options in FILTERS or (options and version[source] in listed)
             assert is_asked or is_replaced or source in self.salvaged
             assert was_killed or source in told
 

@@ -7,8 +7,11 @@ import pytest
 
 from handmill.collection import extract
 from handmill.detection.protocol import Hand
+from handmill.detection.registry import load_detector
 from handmill.detection.shots import cuts
 from handmill.media.encoding import write_video
+from handmill.media.probing import probe
+from handmill.media.video import read_frames
 from handmill.storage.dataset import Dataset
 from tests.collecting import collect
 from tests.web.datasets import LENIENT, clip
@@ -62,6 +65,27 @@ def test_shots_are_numbered_across_parts(video, tmp_path, monkeypatch):
     assert frames["frame_index"] == list(range(30))
     assert frames["shot"] == [0] * 13 + [1] * 7 + [2] * 10
     assert [np.shape(each) for each in frames["bodies"][:6]] == [(1, 6, 3), (), (), (), (), (1, 6, 3)]
+
+
+def test_the_builtin_detector_follows_a_signers_arms(data):
+    video = probe(data / "videos/dgs_du_wohn_wo.mp4")
+    find = load_detector("builtin").body_finder(video.path)
+    found = [find(frame, frame.index == 0) for frame in read_frames(video, range(25))]
+    bodies = np.array([each for each in found if each is not None])
+    assert bodies.shape == (5, 1, 6, 3) and bodies[..., :4, 2].min() > 0.5
+    (left_x, right_x, *_), (shoulder_y, _, elbow_y, *_) = bodies[-1, 0, :, :2].T
+    assert right_x < video.width / 2 < left_x and shoulder_y < elbow_y
+
+
+def test_openposes_files_give_the_same_arms(data):
+    video = probe(data / "videos/sign_studio_9frames_with_openpose.mp4")
+    [frame] = read_frames(video, [4])
+    detectors = (
+        load_detector("builtin"),
+        load_detector("openpose-json", openpose_json=data / "openpose_json/with_hands"),
+    )
+    [ours], [theirs] = (each.body_finder(video.path)(frame, True) for each in detectors)
+    assert np.linalg.norm((ours - theirs)[:, :2], axis=1).max() < 0.3 * np.ptp(theirs[:2, 0])
 
 
 def test_a_flash_a_fast_pan_and_repeated_frames_are_no_cuts():

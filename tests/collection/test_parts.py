@@ -62,11 +62,20 @@ def test_a_part_past_the_end_fails_and_loses_nothing(video, tmp_path):
     assert summary.frames == 15
 
 
-def test_another_part_of_a_copy_is_no_duplicate_and_shares_the_split(video, tmp_path):
+def test_another_part_under_another_link_is_kept_in_the_same_split(video, tmp_path):
+    rows = listing(
+        tmp_path / "l.csv", "url,start,end", "youtu.be/dQw4w9WgXcQ,0,1", "youtu.be/jNQXAC9IVRw,2,3"
+    )
+    downloads = dict.fromkeys(["dQw4w9WgXcQ", "jNQXAC9IVRw"], video)
+    summary = collect(rows, tmp_path / "out", downloads, **QUICK)
+    assert summary.frames == 10 and len({each.split for each in summary.sources}) == 1
+
+
+def test_a_part_of_a_copy_joins_the_original(video, tmp_path):
     shutil.copy(video, tmp_path / "b.mp4")
-    rows = ["video,start,end", "a.mp4,0,1", "b.mp4,2,3"]
+    rows = ["video,start,end", "a.mp4,0,1", "b.mp4,0.6,2"]
     summary = collect(listing(tmp_path / "l.csv", *rows), out := tmp_path / "out", **QUICK)
-    assert summary.frames == 10 and len(set(stored(out, "samples")["split"])) == 1
+    assert summary.frames == 10 and [each.state for each in summary.sources] == ["done", "duplicate"]
     assert not collect([tmp_path / "l.csv"], out).changes
 
 

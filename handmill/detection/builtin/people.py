@@ -1,4 +1,4 @@
-"""Follows the upper bodies in a video, ten times a second."""
+"""Follows the upper bodies in a video, five times a second."""
 
 import math
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from handmill.detection.builtin.weights import BODY, BODY_LANDMARKS
 from handmill.detection.protocol import Bodies
 from handmill.media.frame import Frame
 
-_POSES_A_SECOND, _SEARCHES_A_SECOND = 10, 1
+_POSES_A_SECOND, _SEARCHES_A_SECOND = 5, 1
 _SAME_BODY = 0.15
 
 
