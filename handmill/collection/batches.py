@@ -17,10 +17,11 @@ from handmill.settings import Settings
 from handmill.stages.detect import TRACKS_A_PART
 from handmill.stages.filter import Filter
 from handmill.stages.fit import FitHands
-from handmill.stages.stage import Stage
+from handmill.stages.motion import FollowPeople
+from handmill.stages.stage import Declaration, Stage
 from handmill.storage.draft import Draft
 from handmill.storage.ledger import Batch, Provenance
-from handmill.storage.schema import DETECTIONS, extended, to_numpy, to_table
+from handmill.storage.schema import DETECTIONS, FRAMES, TEXTS, extended, to_numpy, to_table
 from handmill.storage.tables import rows_between, stream_tables
 
 BATCH_HANDS = 4000
@@ -45,6 +46,10 @@ class Pending(Draft):
         """If so, all that followed from an earlier fit goes."""
         return any(isinstance(stage, FitHands) for stage in self.stages)
 
+    @property
+    def has_motion(self) -> bool:
+        return self.batch.origin == "collect" and bool(self.frames or "frames" in self.batch.files)
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -66,7 +71,14 @@ class Recipe:
         stage = self._filter(batch)
         if is_new := batch.origin == "collect" and not self._stands(batch.filtered_with, stage):
             batch.filtered_with = stage.provenance
-        return bool(batch.found) and (is_new or bool(pending.stages))
+        return bool(batch.found) and any([self._follow(pending), is_new, pending.stages])
+
+    def _follow(self, pending: Pending) -> bool:
+        """Returns whether the batch's sequences are to be made anew."""
+        batch, stage = pending.batch, FollowPeople()
+        if is_new := pending.has_motion and not self._stands(batch.followed_with, stage):
+            batch.followed_with = stage.provenance
+        return is_new
 
     def _stages(self, batch: Batch) -> list[Stage]:
         if not batch.detector or batch.origin not in ("collect", "predict"):  # the others come fitted
@@ -79,7 +91,7 @@ class Recipe:
         cap = self.settings.model_dump(include={"max_per_video", "selection", "seed"})
         return Filter(thresholds=thresholds, **cap)
 
-    def _stands(self, then: Provenance | None, stage: Stage) -> bool:
+    def _stands(self, then: Provenance | None, stage: Declaration) -> bool:
         """A newer version, or a setting that the stage has gained, replaces stored work only on request."""
         now = stage.provenance
         if then is None:
@@ -96,6 +108,14 @@ def run_stages(workspace: Workspace, given: Pending) -> Pending:
     if not (batch.found and pending.stages):
         return pending
     is_own = pc.field("source_id").isin([source.id for source in batch.sources if source.found])
+
+    def stored(names: list[str]) -> Iterator[pa.Table]:
+        return (table.filter(is_own) for name in names for table in stream_tables(folder, name))
+
+    if pending.frames:
+        pending.write(folder, "frames", FRAMES, stored(pending.frames))
+    if pending.texts:
+        pending.write(folder, "texts", TEXTS, stored(pending.texts))
     files = pending.detections or [pending.checked(folder, "hands")]
 
     def staged(table: pa.Table) -> pa.Table:
@@ -106,8 +126,7 @@ def run_stages(workspace: Workspace, given: Pending) -> Pending:
             table = _checked(stage, table)
         return table
 
-    stored = (table.filter(is_own) for name in files for table in stream_tables(folder, name))
-    first = next(tables := map(staged, _whole_tracks(stored)))
+    first = next(tables := map(staged, _whole_tracks(stored(files))))
     pending.write(folder, "hands", first.schema, pending.labelled(first.schema, chain([first], tables)))
     seconds = batch.seconds["fit"] = time.perf_counter() - started
     names = " and ".join(stage.name for stage in pending.stages)

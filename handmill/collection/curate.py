@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from handmill.collection.sequences import follow_batch
 from handmill.filtering.thresholds import REASON_CODES, REASONS, VERDICT_CODES, WITHHELD, after_review
 from handmill.reviewing.labels import corrected, label_vertices
 from handmill.reviewing.retention import retain_reviewed
@@ -50,7 +51,7 @@ def filter_batch(dataset: Dataset, given: D) -> D:
     is_stale = "hands" in batch.files and (stored is None or _basis(stored) != _basis(batch))
     outcomes = _outcomes(dataset, draft, review) if is_stale else None
     for source in batch.sources:
-        if source.kept:
+        if source.kept or (source.found and batch.followed_with):
             source.split = source.split or dataset.ledger.assign_split(source)
     if outcomes:
         draft.write(folder, "outcomes", OUTCOMES, draft.labelled(OUTCOMES, [outcomes]))
@@ -70,6 +71,7 @@ def write_batch(dataset: Dataset, draft: Draft) -> None:
 
 
 def _write(dataset: Dataset, draft: Draft) -> None:
+    draft = follow_batch(dataset.folder, draft)  # a verdict may have come since, or there was no run
     batch, folder = draft.batch, dataset.folder
     stored, schema = dataset.ledger.batch(batch.number), _shard_schema(dataset, draft)
     is_renamed, has_moved = (_differ(stored, batch, name) for name in ("uri", "split"))
@@ -138,15 +140,17 @@ def _differ(stored: Batch | None, batch: Batch, name: str) -> bool:
 
 
 def _prune(dataset: Dataset, draft: Draft) -> None:
-    """Take out the hands of sources that have left the batch."""
+    """Take out the rows of sources that have left the batch."""
     folder = dataset.folder
     draft.batch.has_evicted_rows = False
     if not draft.batch.found:
         draft.drop(*KINDS)
-    elif len(read_table(folder, hands := draft.checked(folder, "hands"), ["source_id"])) != draft.batch.found:
-        is_staying = pc.field("source_id").isin(draft.batch.source_ids)
-        tables = (table.filter(is_staying) for table in stream_tables(folder, hands))
-        draft.write(folder, "hands", read_schema(folder, hands), tables)
+    is_staying = pc.field("source_id").isin(draft.batch.source_ids)
+    for kind in [kind for kind in draft.batch.files if kind not in ("outcomes", "samples")]:
+        ids = read_table(folder, name := draft.checked(folder, kind), ["source_id"])
+        if len(ids.filter(is_staying)) != len(ids):
+            tables = (table.filter(is_staying) for table in stream_tables(folder, name))
+            draft.write(folder, kind, read_schema(folder, name), tables)
 
 
 def _outcomes(dataset: Dataset, draft: Draft, review: Review) -> pa.Table:

@@ -12,7 +12,7 @@ from handmill.collection.job import Job
 from handmill.collection.summary import Summary
 from handmill.flows.form import CollectForm
 from handmill.flows.train import train_if_asked
-from handmill.tasks.collect import choose_frames, detect, detect_in_photos, download, filter_hands, fit, write
+from handmill.tasks.collect import choose_frames, detect, detect_in_photos, download, filter_hands, fit, follow_people, write
 from handmill.tasks.report import final_state
 from handmill.tasks.session import collecting
 from handmill.tasks.task import ends_in_a_line
@@ -31,6 +31,8 @@ def collect(sources: Sources, out: Out, settings: CollectForm = CollectForm()) -
         for batch in session.batches(for_each_source=find_hands):
             fitted = session.workers.run(fit, session.run.workspace, batch)  # with any further stages
             filtered = filter_hands(session.run, fitted)
+            if batch.has_motion:
+                filtered = session.workers.run(follow_people, session.run.workspace, filtered)
             write(session.run, filtered)
         summary = session.finish()
     return final_state(train_if_asked(summary, given))

@@ -8,7 +8,7 @@ from handmill.collection.curate import settle, unsettled
 from handmill.errors import UsageError
 from handmill.media.own_files import MARKER, marker
 from handmill.sharing import labels
-from handmill.sharing.formats import coco, obj, video, youtube3dhands
+from handmill.sharing.formats import coco, npz, obj, video, youtube3dhands
 from handmill.sharing.frames import frames_by_source
 from handmill.sharing.locator import FootageLocator, Report
 from handmill.sharing.options import Fetching, Format
@@ -18,6 +18,7 @@ from handmill.storage.draft import drafted
 from handmill.storage.folder import STAGING, Folder
 from handmill.storage.layout import INFO
 from handmill.storage.ownership import require_outside_datasets
+from handmill.storage.sequences import list_sequences
 from handmill.threads import one_thread
 
 # What each format puts into its folder.
@@ -26,6 +27,7 @@ _NAMES = {
     "coco": coco.NAMES,
     "obj": obj.NAMES,
     "video": video.NAMES,
+    "npz": npz.NAMES,
     "labels": labels.NAMES,
 }
 
@@ -41,7 +43,10 @@ def export(
     """Write the samples into the folder `out`. `on_source` hears how whole frames were come by."""
     dataset, folder = _finished(location), Folder.at(out)
     batches, records = dataset.ledger.batches, [source for source in dataset.ledger if source.kept]
-    if not records:
+    has_sequences = any(source.sequences for source in dataset.ledger)
+    if form == "npz" and not has_sequences:
+        raise UsageError(f"{dataset.folder.uri} has no sequences; `handmill collect --motion` makes them")
+    if not records and not (has_sequences and form in ("npz", "labels")):
         raise UsageError(f"{dataset.folder.uri} has no samples")
     require_outside_datasets(folder)
     if folder.exists(INFO):
@@ -51,6 +56,8 @@ def export(
         locator = FootageLocator(records, copies, options, scratch)
         if form == "labels":
             labels.write_labels(dataset, folder)
+        elif form == "npz":
+            npz.write(list_sequences(dataset.folder, batches), folder)
         elif form == "coco":
             coco.write(sources, folder)
         elif form == "obj":

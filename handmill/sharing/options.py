@@ -7,7 +7,7 @@ from pydantic import Field, SecretStr
 
 from handmill.settings import Downloading, Section
 
-Format = Literal["youtube3dhands", "coco", "obj", "video", "labels"]
+Format = Literal["youtube3dhands", "coco", "obj", "video", "npz", "labels"]
 
 _DOWNLOADING = Downloading.model_fields
 

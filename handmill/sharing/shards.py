@@ -13,7 +13,7 @@ from handmill.storage.draft import require_sound
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, SourceRecord
 from handmill.storage.schema import SAMPLES, to_numpy, to_table
-from handmill.storage.tables import rows_between, runs_of
+from handmill.storage.tables import open_rows, rows_between, runs_of
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,9 @@ def samples_by_source(folder: Folder, batches: Iterable[Batch]) -> Iterator[Samp
         if not (sources := {source.id: source for source in batch.sources if source.kept}):
             continue
         require_sound(folder, batch, "samples")
-        with folder.open(batch.file("samples")) as file:
-            read = _row_reader(parquet := pq.ParquetFile(file))
-            for source_id, start, stop in runs_of(parquet.read(["source_id"]), "source_id"):
-                yield Samples(sources[source_id], partial(read, start, stop))
+        with open_rows(folder, batch.file("samples")) as shard:
+            for source_id, own in shard.runs("source_id"):
+                yield Samples(sources[source_id], own.tables)
 
 
 def rows(samples: Samples, names: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -54,16 +53,3 @@ def by_frame(tables: Iterable[pa.Table]) -> Iterator[tuple[int, pa.Table]]:
     )
     for index, same_frame in groupby(pieces, lambda piece: piece[0]):
         yield index, pa.concat_tables(table for _, table in same_frame)
-
-
-def _row_reader(parquet: pq.ParquetFile) -> Callable[[int, int], Iterator[pa.Table]]:
-    sizes = (parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups))
-    bounds = list(pairwise(accumulate(sizes, initial=0)))
-    row_group = lru_cache(maxsize=2)(parquet.read_row_group)  # a hundred photos share one
-
-    def read(start: int, stop: int) -> Iterator[pa.Table]:
-        for group, (first, end) in enumerate(bounds):
-            if first < stop and start < end:
-                yield rows_between(row_group(group), max(start, first) - first, min(stop, end) - first)
-
-    return read

@@ -13,7 +13,7 @@ from handmill.stages import versions
 from handmill.stages.stage import Resource, Stage
 from handmill.storage.schema import FITTED, extended, to_numpy, to_table
 
-_HINTS = ("confidence", "timestamp", "depth", "world", "spread", "visibility", "left_probability")
+HINTS = ("confidence", "timestamp", "depth", "world", "spread", "visibility", "left_probability")
 
 
 class FitHands(Stage):
@@ -32,7 +32,7 @@ class FitHands(Stage):
         return with_fit(hands, self.solve(hands))
 
     def solve(self, hands: pa.Table) -> Fit:
-        hints = {name: to_numpy(hands, name) for name in _HINTS}
+        hints = {name: to_numpy(hands, name) for name in HINTS}
         sources = hands["source_id"].combine_chunks().dictionary_encode().indices
         tracks = np.column_stack([sources, to_numpy(hands, "track_id")])
         return fit(

@@ -9,6 +9,7 @@ from handmill.storage.ledger import Batch
 DETECT = 2
 FIT = 2
 FILTER = 1
+MOTION = 1
 
 
 def outdated_stages(batch: Batch) -> Iterator[str]:
@@ -19,6 +20,6 @@ def outdated_stages(batch: Batch) -> Iterator[str]:
         newest = BUILTIN.version if batch.detector.name == BUILTIN.name else 0
         if batch.detected_with.version < DETECT or batch.detector.version < newest:
             yield "detect"
-    for stage in filter(None, [*batch.stages, batch.filtered_with]):
-        if stage.version < {"fit": FIT, "filter": FILTER}.get(stage.name, 0):
+    for stage in filter(None, [*batch.stages, batch.filtered_with, batch.followed_with]):
+        if stage.version < {"fit": FIT, "filter": FILTER, "motion": MOTION}.get(stage.name, 0):
             yield stage.name

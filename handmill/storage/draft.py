@@ -19,7 +19,7 @@ from handmill.storage.schema import to_table
 from handmill.storage.tables import ROW_GROUP, read_schema, stream_tables, write_tables
 
 DRAFTS = f"{PARTS}/drafts"
-_OUTCOME_ROW_GROUP = 1 << 16
+_ROW_GROUPS = {"outcomes": 1 << 16, "frames": 1024, "texts": 1024, "sequences": 1024}
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Draft:
 
     def write(self, folder: Folder, kind: Kind, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
         name = f"{_staging(self.batch.number)}/{uuid.uuid4().hex}"
-        write_tables(folder, name, schema, tables, _OUTCOME_ROW_GROUP if kind == "outcomes" else ROW_GROUP)
+        write_tables(folder, name, schema, tables, _ROW_GROUPS.get(kind, ROW_GROUP))
         self.staged[kind] = name
         self.batch.files[kind] = StoredFile.of(folder, name)
 

@@ -1,8 +1,11 @@
 """Parquet files, streamed so that memory does not grow with their size."""
 
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
@@ -15,7 +18,7 @@ from handmill.storage.folder import Folder
 # A reader that wants one crop decodes one row group.
 ROW_GROUP = 128
 _SEARCHED = ["sample_id", "source_id", "frame_index", "is_left", "split"]
-_REPEATED = ["source_id", "source_uri", "split", "origin", "reason", "verdict"]
+_REPEATED = ["source_id", "source_uri", "split", "origin", "reason", "verdict", "camera", "focal_origin"]
 
 
 def write_tables(
@@ -85,3 +88,47 @@ def take_rows(
             if wanted := [row - start for row in rows[bisect_left(rows, start) : bisect_left(rows, stop)]]:
                 yield parquet.read_row_group(group, columns, use_threads=False).take(wanted)
             start = stop
+
+
+@dataclass(frozen=True)
+class Span:
+    """Consecutive rows of an open file. Only the row groups that are asked for are read."""
+
+    schema: pa.Schema
+    start: int
+    stop: int
+    _bounds: list[int]
+    _row_group: Callable[[int, tuple[str, ...] | None], pa.Table]
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def __getitem__(self, rows: slice) -> "Span":
+        own = range(self.start, self.stop)[rows]
+        return replace(self, start=own.start, stop=max(own.stop, own.start))
+
+    def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        bounds = self._bounds
+        for group in range(bisect_right(bounds, self.start) - 1, bisect_left(bounds, self.stop)):
+            table, first = self._row_group(group, tuple(columns) if columns else None), bounds[group]
+            yield rows_between(table, max(self.start - first, 0), min(self.stop - first, len(table)))
+
+    def table(self, columns: Sequence[str] | None = None) -> pa.Table:
+        tables = list(self.tables(columns))
+        return pa.concat_tables(tables) if tables else self.schema.empty_table().select(columns or self.schema.names)
+
+    def runs(self, name: str) -> Iterator[tuple[Any, "Span"]]:
+        """Each stretch of rows with one value in the column, and that value."""
+        start, pieces = 0, (run for table in self.tables([name]) for run in runs_of(table, name))
+        for value, own in groupby(pieces, lambda run: run[0]):
+            yield value, self[start : (start := start + sum(stop - first for _, first, stop in own))]
+
+
+@contextmanager
+def open_rows(folder: Folder, name: str) -> Iterator[Span]:
+    with folder.open(name) as file:
+        parquet = pq.ParquetFile(file)
+        sizes = (parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups))
+        bounds = list(accumulate(sizes, initial=0))
+        row_group = lru_cache(maxsize=2)(partial(parquet.read_row_group, use_threads=False))  # photos share one
+        yield Span(parquet.schema_arrow, 0, bounds[-1], bounds, row_group)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from handmill.collection import batches, curate, downloads, extract
+from handmill.collection import batches, curate, downloads, extract, sequences
 from handmill.collection.batches import Pending
 from handmill.collection.downloads import Media
 from handmill.collection.extract import Extraction, Frames
@@ -60,6 +60,11 @@ def filter_hands(run: Run, pending: Pending) -> Pending:
         "Kept %d of %d hands. Dropped: %s.", sum(each.kept for each in sources), filtered.batch.found, reasons
     )
     return filtered
+
+
+@task("Follow people in batch {pending.batch.number}")
+def follow_people(workspace: Workspace, pending: Pending) -> Pending:
+    return sequences.follow_batch(workspace.folder, pending, workspace.check)
 
 
 @task("Write batch {pending.batch.number}")
