@@ -13,6 +13,7 @@ from pydantic import BaseModel, JsonValue
 from handmill.detection.description import DetectorInfo
 from handmill.errors import DamageError, UsageError
 from handmill.local_paths import without_key
+from handmill.media.spans import Span
 from handmill.storage.folder import Folder
 from handmill.storage.layout import LEDGER
 from handmill.storage.records import Upgrade, read_record, write_record
@@ -52,7 +53,8 @@ class SourceRecord(BaseModel):
 
     `digest` is of samples of the bytes, and `sha256` of all.
     `failure_key` stands for the settings under which a permanent failure holds, and `motion_key` for all
-    that its `sequences` follow from. `focal_px`, `fov_deg` and `hand_length_mm` are the user's.
+    that its `sequences` follow from. `focal_px`, `fov_deg` and `hand_length_mm` are the user's, as are
+    `spans`: the parts of the video that were taken, if not all was.
     """
 
     id: str
@@ -80,6 +82,7 @@ class SourceRecord(BaseModel):
     fov_deg: float | None = None
     hand_length_mm: float | None = None
     metadata_focal_px: float | None = None
+    spans: list[Span] = []
 
     group: str | None = None
     split: Split | None = None
