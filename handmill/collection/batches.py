@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, dropwhile
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -32,13 +33,14 @@ log = logging.getLogger(__name__)
 class Pending(Draft):
     """`stages` are still to run: on the files of `detections`, or on the stored hands if there are none.
 
-    With motion, new detections come with files of `frames` and `texts`.
+    With motion, new detections come with files of `frames` and `texts`. `model` is where MANO lies.
     """
 
     detections: list[str] = field(default_factory=list)
     frames: list[str] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)
+    model: Path | None = None
     made_by: list[str] = field(default_factory=list)
 
     @property
@@ -75,7 +77,7 @@ class Recipe:
 
     def _follow(self, pending: Pending) -> bool:
         """Returns whether the batch's sequences are to be made anew."""
-        batch, stage = pending.batch, FollowPeople()
+        batch, stage, pending.model = pending.batch, FollowPeople(), self.settings.model
         if is_new := pending.has_motion and not self._stands(batch.followed_with, stage):
             batch.followed_with = stage.provenance
         return is_new

@@ -71,7 +71,7 @@ def write_batch(dataset: Dataset, draft: Draft) -> None:
 
 
 def _write(dataset: Dataset, draft: Draft) -> None:
-    draft = follow_batch(dataset.folder, draft)  # a verdict may have come since, or there was no run
+    draft = follow_batch(dataset.folder, draft, lambda: dataset.model)  # unless a worker has done so
     batch, folder = draft.batch, dataset.folder
     stored, schema = dataset.ledger.batch(batch.number), _shard_schema(dataset, draft)
     is_renamed, has_moved = (_differ(stored, batch, name) for name in ("uri", "split"))

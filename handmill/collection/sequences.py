@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from handmill.fitting.fast import FastSolver
+from handmill.hand.model import HandModel
 from handmill.local_paths import key_of
 from handmill.reviewing.labels import corrected
 from handmill.stages.motion import FollowPeople
-from handmill.storage.dataset import Dataset
 from handmill.storage.draft import Draft
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, Kind, SourceRecord
@@ -26,7 +26,7 @@ D = TypeVar("D", bound=Draft)
 log = logging.getLogger(__name__)
 
 
-def follow_batch(folder: Folder, given: D, check: Callable[[], None] = lambda: None) -> D:
+def follow_batch(folder: Folder, given: D, model: Callable[[], HandModel], check: Callable[[], None] = lambda: None) -> D:
     """The draft with the sequences of its sources. Stored ones stay for as long as all that they follow from."""
     if not (given.batch.detector and given.batch.followed_with and "frames" in given.batch.files):
         return given
@@ -35,7 +35,7 @@ def follow_batch(folder: Folder, given: D, check: Callable[[], None] = lambda: N
     keys = {each.id: _key(batch, each, reviews.get(each.id, Review())) for each in batch.sources if each.found}
     if all(keys.get(each.id) == each.motion_key for each in batch.sources):
         return given
-    solver = FastSolver(Dataset.open(folder.uri).model, given.batch.detector.calibration, "cpu")
+    solver = FastSolver(model(), given.batch.detector.calibration, "cpu")
 
     def tables(stack: ExitStack) -> Iterator[pa.Table]:
         frames, hands, stored = (_by_source(stack, folder, draft, kind) for kind in ("frames", "hands", "sequences"))

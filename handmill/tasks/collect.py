@@ -12,6 +12,7 @@ from handmill.collection.downloads import Media
 from handmill.collection.extract import Extraction, Frames
 from handmill.collection.job import Job, Workspace
 from handmill.collection.run import Run
+from handmill.hand.model import load_model
 from handmill.tasks.pacing import SharedPace
 from handmill.tasks.task import task
 
@@ -64,7 +65,7 @@ def filter_hands(run: Run, pending: Pending) -> Pending:
 
 @task("Follow people in batch {pending.batch.number}")
 def follow_people(workspace: Workspace, pending: Pending) -> Pending:
-    return sequences.follow_batch(workspace.folder, pending, workspace.check)
+    return sequences.follow_batch(workspace.folder, pending, partial(load_model, pending.model), workspace.check)
 
 
 @task("Write batch {pending.batch.number}")
