@@ -22,8 +22,9 @@ _ELBOWS_APART_M = 0.5
 _DEPTH_RATIO_M = 0.7  # what a factor e in distance counts as, since the focal length may be a guess
 _SLACK_SIZES, _SPEED_SIZES_S = 0.6, 6.0  # how far a hand gets from where it was last seen
 _CONTINUITY_S, _CONTEXT_S = 1.0, 10.0
-# A track's weight is its seconds times its confidence. A lighter one than this is no second person.
+# A track's weight is its seconds times its confidence. A lighter or fainter one is no second person.
 _LEAST_WEIGHT_S, _LEAST_CONFIDENCE = 0.3, 0.3
+_GLIMPSE_S = 0.08  # a faint track that is shorter is taken for no hand
 
 
 @dataclass
@@ -49,13 +50,13 @@ def find_people(hands: Observations, time_s: Float[np.ndarray, " frames"], bodie
         track = hands[rows]
         is_slight = track["confidence"].sum() * frame_s < _LEAST_WEIGHT_S
         is_faint = track["confidence"].mean() < _LEAST_CONFIDENCE
-        if is_slight and is_faint:
+        if is_faint and len(track) * frame_s < _GLIMPSE_S:
             continue
         body, sides = _body_of(track), _side_costs(track)
         costs = [sides + _costs(each, track, hands, time_s) + _body_cost(each, body, bodies) for each in people]
         chosen, side = divmod(int(np.argmin([*costs, sides + _NEW_PERSON])), 2)
         if chosen == len(people):
-            if people and (is_slight or is_faint):
+            if (is_slight or is_faint) if people else (is_slight and is_faint):
                 continue
             people.append(Person(np.full((2, len(time_s)), -1, np.int32), track["elbow"].mean(axis=0)))
         is_free = people[chosen].hands[side, track["frame"]] < 0
