@@ -1,7 +1,8 @@
 """MediaPipe for the labels benchmark, run by a Python with `pip install mediapipe==0.10.14`.
 
-    labels_peer.py hands|holistic < [[PATH, FRAME_INDICES], ...] > COLUMNS.json
+    labels_peer.py hands|holistic [JOBS.json] > COLUMNS.json
 
+The jobs, [[PATH, FRAME_INDICES], ...], come from that file or from the standard input.
 Both have their defaults, except that Hands may find four hands.
 Holistic gives no metric 3D, so its depth in pixels is used.
 """
@@ -9,6 +10,7 @@ Holistic gives no metric 3D, so its depth in pixels is used.
 import json
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -33,11 +35,11 @@ def hands_in(result: Any, size_px: np.ndarray) -> Iterator[tuple[bool, np.ndarra
             yield side.classification[0].label == "Right", points(hand) * size_px, points(world)
 
 
-def main(solution: str) -> None:
+def main(solution: str, file: str | None = None) -> None:
     columns: dict[str, list] = {
         name: [] for name in ("source", "frame_index", "is_left", "joints_2d", "joints_3d")
     }
-    jobs = json.load(sys.stdin)
+    jobs = json.loads(Path(file).read_text()) if file else json.load(sys.stdin)
     is_still = all(indices == [0] for _, indices in jobs)
     made = (
         solutions.hands.Hands(is_still, 4) if solution == "hands" else solutions.holistic.Holistic(is_still)
@@ -55,4 +57,4 @@ def main(solution: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
