@@ -50,7 +50,10 @@ def _collected(out: Path) -> dict[str, list[Arrays]]:
         for name in ("egodex", "block", "leap")
         for source in load_set(name)
     ]
-    rows += [(path, "") for path in (*(each.path for each in signing_clips()), *map(harness.data().joinpath, HARD_CLIPS))]
+    rows += [
+        (path, "")
+        for path in (*(each.path for each in signing_clips()), *map(harness.data().joinpath, HARD_CLIPS))
+    ]
     with (SCRATCH / "list.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("url", "focal_px"), *rows])
     for command in (
@@ -59,7 +62,9 @@ def _collected(out: Path) -> dict[str, list[Arrays]]:
     ):
         subprocess.run([*harness.HANDMILL, *map(str, command)], check=True, stdout=subprocess.DEVNULL)
     sequences = [dict(np.load(file)) for file in sorted((SCRATCH / "npz").rglob("*.npz"))]
-    return {str(path): [each for each in sequences if path.match(str(each["source_uri"]))] for path, _ in rows}
+    return {
+        str(path): [each for each in sequences if path.match(str(each["source_uri"]))] for path, _ in rows
+    }
 
 
 def sequences_of(options: argparse.Namespace, sources: list[Source]) -> list[list[Arrays]]:
@@ -73,7 +78,10 @@ def holistic(options: argparse.Namespace, name: str, sources: list[Source]) -> C
 def egodex(options: argparse.Namespace) -> harness.Rows:
     """every frame, with the true focal length"""
     sources, rows = load_set("egodex"), {}
-    for name, own in (("all", sources), ("not tuned on", [s for s in sources if s.path.name not in TUNED_ON])):
+    for name, own in (
+        ("all", sources),
+        ("not tuned on", [s for s in sources if s.path.name not in TUNED_ON]),
+    ):
         sequences = sequences_of(options, own)
         rows[f"handmill, {name}"] = accuracy("egodex", own, as_hands(sequences))
         rows[f"handmill, {name}"]["sequences_a_clip"] = sum(map(len, sequences)) / len(own)
@@ -103,7 +111,10 @@ def views(options: argparse.Namespace) -> harness.Rows:
 def signing(options: argparse.Namespace) -> harness.Rows:
     """frames with both hands; distinct ones lie a tenth of a hand apart or more"""
     hands = as_hands(sequences_of(options, sources := signing_clips()))
-    sides = {"handmill": hands, "handmill, not filled in": {k: v[hands["state"] == 1] for k, v in hands.items()}}
+    sides = {
+        "handmill": hands,
+        "handmill, not filled in": {k: v[hands["state"] == 1] for k, v in hands.items()},
+    }
     sides |= {"Holistic": holistic(options, "signing", sources)} if options.peer_python else {}
     return {name: _frames_with_both(own) for name, own in sides.items()}
 
@@ -114,7 +125,9 @@ def _frames_with_both(hands: Columns) -> dict[str, float]:
     for place, points in zip(places, hands["joints_2d"], strict=True):
         if (other := seen.setdefault(place, points)) is not points:
             nearest_px = np.linalg.norm(points[:, None] - other, axis=-1).min(axis=1).mean()
-            counts.update(both_hands=1, two_distinct_hands=int(nearest_px > np.ptp(points, axis=0).max() / 10))
+            counts.update(
+                both_hands=1, two_distinct_hands=int(nearest_px > np.ptp(points, axis=0).max() / 10)
+            )
     return counts
 
 
@@ -143,9 +156,15 @@ def speed(options: argparse.Namespace) -> harness.Rows:
     facts = probe(video)
     warm_up = harness.data() / "videos/sign_studio_9frames_with_openpose.mp4"
     pipeline.timed(*harness.HANDMILL, "collect", warm_up, "--motion", "--out", SCRATCH / "warm-up")
-    rows = {"handmill": pipeline.timed(*harness.HANDMILL, "collect", video, "--motion", "--out", SCRATCH / "speed")}
+    rows = {
+        "handmill": pipeline.timed(
+            *harness.HANDMILL, "collect", video, "--motion", "--out", SCRATCH / "speed"
+        )
+    }
     if options.peer_python:
-        (jobs := SCRATCH / "jobs.json").write_text(json.dumps([(str(video), list(range(len(facts.timestamps))))]))
+        (jobs := SCRATCH / "jobs.json").write_text(
+            json.dumps([(str(video), list(range(len(facts.timestamps))))])
+        )
         script = Path(__file__).with_name("labels_peer.py")
         rows["Holistic"] = pipeline.timed(options.peer_python, script, "holistic", jobs)
     return {name: row | {"times_real_time": facts.duration_s / row["wall_s"]} for name, row in rows.items()}
@@ -155,10 +174,17 @@ def memory(options: argparse.Namespace) -> harness.Rows:
     """the whole command, on one shot of two hands that cross again and again"""
     clip = ffmpeg.input(harness.data() / "faults/crossing.mp4").video.filter("fps", options.memory_fps)
     halves = clip.filter("scale", 320, -2).filter_multi_output("split")
-    _run(ffmpeg.concat(halves[0], halves[1].filter("reverse")).output(str(once := SCRATCH / "to_and_fro.mp4")))
+    _run(
+        ffmpeg.concat(halves[0], halves[1].filter("reverse")).output(str(once := SCRATCH / "to_and_fro.mp4"))
+    )
     return {
         f"{minutes} minutes": harness.measured(
-            *harness.HANDMILL, "collect", _looped(once, minutes), "--motion", "--out", SCRATCH / f"long{minutes}"
+            *harness.HANDMILL,
+            "collect",
+            _looped(once, minutes),
+            "--motion",
+            "--out",
+            SCRATCH / f"long{minutes}",
         )
         for minutes in (10, 60)
     }
@@ -179,5 +205,7 @@ if __name__ == "__main__":
     parser.add_argument("--peer-python", type=Path, help="a Python with mediapipe==0.10.14")
     parser.add_argument("--dataset", type=Path, help="keep the dataset here, so that a rerun detects nothing")
     parser.add_argument("--minutes", type=float, default=3, help="of footage for `speed`")
-    parser.add_argument("--memory-fps", type=float, default=5, help="the frame rate of the video for `memory`")
+    parser.add_argument(
+        "--memory-fps", type=float, default=5, help="the frame rate of the video for `memory`"
+    )
     harness.run_parts(parser, egodex, camera, views, signing, steadiness, speed, memory)

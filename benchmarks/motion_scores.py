@@ -72,4 +72,6 @@ def disagreement(views: Sequence[Arrays]) -> dict[str, float]:
 def _main_hand(arrays: Arrays) -> dict[int, np.ndarray]:
     side = np.count_nonzero(arrays["state"], axis=0).argmax()
     is_present = arrays["state"][:, side] > 0
-    return dict(zip(arrays["frame_index"][is_present].tolist(), arrays["joints_3d"][is_present, side], strict=True))
+    return dict(
+        zip(arrays["frame_index"][is_present].tolist(), arrays["joints_3d"][is_present, side], strict=True)
+    )

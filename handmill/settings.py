@@ -42,8 +42,7 @@ def explained(error: ValidationError, as_options: bool = False) -> str:
 
 def _listed(names: Any) -> Any:
     """Python and TOML may give a list where an option has commas, and Python a class for its name."""
-    if not isinstance(names, list | tuple):
-        names = [names] if isinstance(names, type) else names
+    names = [names] if isinstance(names, type) else names
     if isinstance(names, list | tuple):
         names = ",".join(f"{n.__module__}:{n.__qualname__}" if isinstance(n, type) else str(n) for n in names)
     return ",".join(names.replace(",", " ").split()) if isinstance(names, str) else names
@@ -53,8 +52,16 @@ def seconds(time: Any) -> Any:
     """Of a text such as 75.5, 1:15.5 or 1:02:03,5. Anything else than a text passes."""
     if not isinstance(time, str):
         return time
-    if not re.fullmatch(r"(\d{1,9}(:[0-5]?\d){0,2}([.,]\d*)?|\.\d+) ?s?", time := time.strip(), re.ASCII):
+    if not re.fullmatch(
+        r"(\d{1,9}(:[0-5]?\d){0,2}([.,]\d*)?|\.\d+|\d(\.\d*)?[eE][-+]?\d\d?) ?s?",
+        time := time.strip(),
+        re.ASCII,
+    ):
         raise ValueError(f"{time[:40]!r} is no time: write seconds, or as in 1:02:03.5")
+    if re.fullmatch(r"[1-9]\d{,2},\d{3}", time):
+        raise ValueError(
+            f"{time!r} may be in thousands: write {time.replace(',', '.')} or {time.replace(',', '')}"
+        )
     fields = time.rstrip(" s").replace(",", ".").split(":")
     return round(sum(float(field) * 60**place for place, field in enumerate(reversed(fields))), 6)
 
@@ -194,6 +201,9 @@ class Trimming(Section):
         None, description="Take each video from this time: seconds, or as in 1:02:03.5."
     )
     end: Time | None = Field(None, description="Take each video up to this time.")
+    folder_fps: float | None = Field(
+        None, ge=0.001, le=1000, description="Take each folder of numbered frames as a video of this rate."
+    )
 
     @model_validator(mode="after")
     def _is_not_empty(self) -> Self:
@@ -261,16 +271,14 @@ class Rerunning(Section):
     reset: Names = Field("", description="Settings to return to their defaults, with commas between, or all.")
     upgrade: bool = Field(False, description="Redo the work of stages that this handmill has newer ones of.")
     retry_failed: bool = Field(False, description="Also retry sources whose failure looked permanent.")
-    allow_removed: bool = Field(
-        False,
-        description="Take listed sources that were removed, and keep the earlier versions of changed files.",
-    )
+    allow_removed: bool = Field(False, description="Take the listed sources even if they were removed.")
+    keep_replaced: bool = Field(False, description="Keep the samples of the listed files' earlier versions.")
 
     @field_validator("reset")
     @classmethod
     def _names_remembered_settings(cls, names: str) -> str:
         names = names.replace("-", "_").lower()
-        if unknown := set(names.split(",")) - {"", "all", *REMEMBERED, *Trimming.model_fields}:
+        if unknown := set(names.split(",")) - {"", "all", "start", "end", *REMEMBERED}:
             raise ValueError(
                 f"{min(unknown)!r} is not remembered; use all, or start, end, {', '.join(REMEMBERED)}"
             )

@@ -15,6 +15,7 @@ from handmill.collection.job import Workspace
 from handmill.errors import UsageError
 from handmill.filtering.thresholds import thresholds_for
 from handmill.settings import Settings
+from handmill.stages.camera import Lenses
 from handmill.stages.detect import TRACKS_A_PART
 from handmill.stages.filter import Filter
 from handmill.stages.fit import FitHands
@@ -119,11 +120,13 @@ def run_stages(workspace: Workspace, given: Pending) -> Pending:
     if pending.texts:
         pending.write(folder, "texts", TEXTS, stored(pending.texts))
     files = pending.detections or [pending.checked(folder, "hands")]
+    frames = [pending.checked(folder, "frames")] if pending.refits and "frames" in batch.files else []
+    lenses = Lenses(batch.sources, stored(frames))
 
     def staged(table: pa.Table) -> pa.Table:
         workspace.check()
         if pending.refits:
-            table = to_table(DETECTIONS, {}, base=table)
+            table = lenses(to_table(DETECTIONS, {}, base=table))
         for stage in pending.stages:
             table = _checked(stage, table)
         return table
@@ -139,7 +142,12 @@ def run_stages(workspace: Workspace, given: Pending) -> Pending:
 
 
 def _checked(stage: Stage, hands: pa.Table) -> pa.Table:
-    result, schema = stage(hands), extended(hands.schema, stage.columns)
+    try:
+        result, schema = stage(hands), extended(hands.schema, stage.columns)
+    except Exception as error:
+        if not type(stage).__module__.startswith("handmill."):
+            error.add_note(f"Mend your stage {stage.name}, or go on without it by --reset stages.")
+        raise
     if missing := set(schema.names) - set(result.column_names):
         raise UsageError(f"the stage {stage.name} must give the column {min(missing)}")
     if not result["sample_id"].equals(hands["sample_id"]):

@@ -26,25 +26,29 @@ D = TypeVar("D", bound=Draft)
 log = logging.getLogger(__name__)
 
 
-def follow_batch(folder: Folder, given: D, model: Callable[[], HandModel], check: Callable[[], None] = lambda: None) -> D:
+def follow_batch(
+    folder: Folder, given: D, model: Callable[[], HandModel], check: Callable[[], None] = lambda: None
+) -> D:
     """The draft with the sequences of its sources. Stored ones stay for as long as all that they follow from."""
     if not (given.batch.detector and given.batch.followed_with and "frames" in given.batch.files):
         return given
     started, draft, stage = time.perf_counter(), given.copy(), FollowPeople()
     batch, reviews = draft.batch, read_reviews(folder, given.batch.source_ids)
-    keys = {each.id: _key(batch, each, reviews.get(each.id, Review())) for each in batch.sources if each.found}
-    if all(keys.get(each.id) == each.motion_key for each in batch.sources):
+    keys = {each.id: _key(batch, each, reviews.get(each.id, Review())) for each in batch.sources}
+    if all(keys[each.id] == each.motion_key for each in batch.sources):
         return given
     solver = FastSolver(model(), given.batch.detector.calibration, "cpu")
 
     def tables(stack: ExitStack) -> Iterator[pa.Table]:
-        frames, hands, stored = (_by_source(stack, folder, draft, kind) for kind in ("frames", "hands", "sequences"))
+        frames, hands, stored = (
+            _by_source(stack, folder, draft, kind) for kind in ("frames", "hands", "sequences")
+        )
         for source in batch.sources:
-            if source.motion_key == keys.get(source.id):
+            if source.motion_key == keys[source.id]:
                 yield from stored[source.id].tables() if source.sequences else ()
                 continue
-            source.motion_key, source.sequences, people = keys.get(source.id), 0, set()
-            if source.found and source.state == "done" and source.id in frames:
+            source.motion_key, source.sequences, people = keys[source.id], 0, set()
+            if source.state == "done" and source.id in frames:
                 reviewed = partial(_reviewed, reviews.get(source.id, Review()))
                 for table in stage(source, frames[source.id], hands[source.id], solver, reviewed):
                     check()
@@ -61,12 +65,20 @@ def follow_batch(folder: Folder, given: D, model: Callable[[], HandModel], check
     return draft
 
 
-def _key(batch: Batch, source: SourceRecord, review: Review) -> str:
-    """An accepted hand was in the sequence already."""
+def _key(batch: Batch, source: SourceRecord, review: Review) -> str | None:
+    """An accepted hand was in the sequence already. A source that has lost hands keeps what it has."""
+    if not source.found or (source.state == "done" and source.cause):
+        return source.motion_key
     rejected = {name: verdict for name, verdict in review.verdicts.items() if verdict == "reject"}
     reviews = Review(verdicts=rejected, corrections=review.corrections).digest
-    stages = [stage.key for stage in (*batch.stages, batch.followed_with) if stage and stage.name in ("fit", "motion")]
-    return key_of(repr([stages, reviews, source.state, source.focal_px, source.fov_deg, source.hand_length_mm]))
+    stages = [
+        stage.key
+        for stage in (*batch.stages, batch.followed_with)
+        if stage and stage.name in ("fit", "motion")
+    ]
+    return key_of(
+        repr([stages, reviews, source.state, source.focal_px, source.fov_deg, source.hand_length_mm])
+    )
 
 
 def _by_source(stack: ExitStack, folder: Folder, draft: Draft, kind: Kind) -> dict[str, Span]:
@@ -80,4 +92,6 @@ def _reviewed(review: Review, hands: pa.Table) -> pa.Table:
     if not review.verdicts:
         return hands
     stands = [review.verdicts.get(name) != "reject" for name in hands["sample_id"].to_pylist()]
-    return to_table(hands.schema, {"valid": pc.and_(hands["valid"], pa.array(stands, pa.bool_()))}, base=hands)
+    return to_table(
+        hands.schema, {"valid": pc.and_(hands["valid"], pa.array(stands, pa.bool_()))}, base=hands
+    )

@@ -12,7 +12,16 @@ from handmill.collection.job import Job
 from handmill.collection.summary import Summary
 from handmill.flows.form import CollectForm
 from handmill.flows.train import train_if_asked
-from handmill.tasks.collect import choose_frames, detect, detect_in_photos, download, filter_hands, fit, follow_people, write
+from handmill.tasks.collect import (
+    choose_frames,
+    detect,
+    detect_in_photos,
+    download,
+    filter_hands,
+    fit,
+    follow_people,
+    write,
+)
 from handmill.tasks.report import final_state
 from handmill.tasks.session import collecting
 from handmill.tasks.task import ends_in_a_line

@@ -77,7 +77,10 @@ def arms_of(bodies: Iterable[Body], time_s: Float[np.ndarray, " frames"]) -> Arm
     """The arms of one person, whose body may have been lost and found again."""
     arms = np.full((len(time_s), 2, 3, 2), np.nan, np.float32)
     for body in bodies:
-        if body.time_s[0] - _LONGEST_BRIDGE_S < time_s[-1] and time_s[0] < body.time_s[-1] + _LONGEST_BRIDGE_S:
+        if (
+            body.time_s[0] - _LONGEST_BRIDGE_S < time_s[-1]
+            and time_s[0] < body.time_s[-1] + _LONGEST_BRIDGE_S
+        ):
             arms = np.where(np.isnan(arms), body.arms_at(time_s), arms)
     return arms
 

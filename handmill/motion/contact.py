@@ -61,7 +61,9 @@ def clearance_m(model: HandModel, joints: Float[np.ndarray, "frames 2 21 3"]) ->
 def _spheres(model: HandModel) -> tuple[Float[np.ndarray, "spheres 21"], Float[np.ndarray, " spheres"]]:
     """The hand as spheres along its bones: their centres as mixtures of joints, and radii that meet the skin."""
     rest, each = rest_joints(model)[:, 0], np.eye(21)
-    counts = np.ceil(np.linalg.norm(np.diff(rest[BONES], axis=1), axis=(1, 2)) / _SPHERE_SPACING_M).astype(int)
+    counts = np.ceil(np.linalg.norm(np.diff(rest[BONES], axis=1), axis=(1, 2)) / _SPHERE_SPACING_M).astype(
+        int
+    )
     mixtures = np.array(
         [
             each[start] + (each[end] - each[start]) * (place + 0.5) / count

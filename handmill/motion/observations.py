@@ -21,7 +21,9 @@ _MIDDLE_FINGER = [0, 9, 10, 11, 12]
 
 
 def observed(
-    joints_3d: Float[np.ndarray, "hands 21 3"], joints_2d: Float[np.ndarray, "hands 21 2"], **fields: np.ndarray
+    joints_3d: Float[np.ndarray, "hands 21 3"],
+    joints_2d: Float[np.ndarray, "hands 21 2"],
+    **fields: np.ndarray,
 ) -> Observations:
     """`fields` are those that do not follow from the joints."""
     hands, backwards = np.zeros(len(joints_3d), OBSERVATION), joints_3d[:, 0] - joints_3d[:, 9]

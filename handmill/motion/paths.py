@@ -88,7 +88,9 @@ def steadied(
     held = np.zeros(len(step_s), bool)
     held[is_seen[is_present]] = corrected
 
-    def steady(values: np.ndarray, trust: np.ndarray, noise_m: float, unit_m: np.ndarray | float) -> np.ndarray:
+    def steady(
+        values: np.ndarray, trust: np.ndarray, noise_m: float, unit_m: np.ndarray | float
+    ) -> np.ndarray:
         """`values` are (seen, points, axes). Frames that are not trusted are replaced from their neighbours."""
         weights = interpolated(trust, seen_s, time_s[is_present]) * filled / noise_m**2
         weights = np.where(held, _CORRECTED_TRUST / noise_m**2, weights)
@@ -103,7 +105,9 @@ def steadied(
     along = interpolated(log_distance, seen_s, time_s[is_present])[:, None, None]
     always, half_metre = np.ones((len(step_s), 1), bool), np.full((len(step_s), 1), 0.5)
     distance = np.exp(smooth(along, weights[:, None] / 0.5**2, step_s, always, half_metre))[:, 0]
-    rays = steady((seen.centre / np.exp(log_distance)[:, None])[:, None], trust, noise.across_m, distance[:, 0])
+    rays = steady(
+        (seen.centre / np.exp(log_distance)[:, None])[:, None], trust, noise.across_m, distance[:, 0]
+    )
     turn = steady(seen.turn.reshape(-1, 1, 9), trust * agreement, noise.turn_m, _HAND_LEVER_M / np.sqrt(2))
     angles = steady(seen.angles.reshape(-1, 5, 6), trust * agreement, noise.fingers_m, _FINGER_LEVER_M)
     drift_mm = _DRIFT_MM_S * unseen_for(is_seen, time_s).min(axis=0)[is_present]

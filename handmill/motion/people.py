@@ -42,7 +42,9 @@ class Person:
         return slice(frames[0], frames[-1] + 1)
 
 
-def find_people(hands: Observations, time_s: Float[np.ndarray, " frames"], bodies: Sequence[Body]) -> list[Person]:
+def find_people(
+    hands: Observations, time_s: Float[np.ndarray, " frames"], bodies: Sequence[Body]
+) -> list[Person]:
     """In the order in which they appear, and from left to right."""
     people: list[Person] = []
     frame_s = np.median(np.diff(time_s)) if len(time_s) > 1 else 1.0
@@ -53,7 +55,9 @@ def find_people(hands: Observations, time_s: Float[np.ndarray, " frames"], bodie
         if is_faint and len(track) * frame_s < _GLIMPSE_S:
             continue
         body, sides = _body_of(track), _side_costs(track)
-        costs = [sides + _costs(each, track, hands, time_s) + _body_cost(each, body, bodies) for each in people]
+        costs = [
+            sides + _costs(each, track, hands, time_s) + _body_cost(each, body, bodies) for each in people
+        ]
         chosen, side = divmod(int(np.argmin([*costs, sides + _NEW_PERSON])), 2)
         if chosen == len(people):
             if (is_slight or is_faint) if people else (is_slight and is_faint):

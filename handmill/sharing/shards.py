@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from itertools import accumulate, groupby, pairwise
+from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from handmill.storage.draft import require_sound
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, SourceRecord
-from handmill.storage.schema import SAMPLES, to_numpy, to_table
-from handmill.storage.tables import open_rows, rows_between, runs_of
+from handmill.storage.schema import HANDS, MESH, SAMPLES, extended, to_numpy, to_table, types_of
+from handmill.storage.tables import open_rows, read_schema, rows_between, runs_of
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,20 @@ def samples_by_source(folder: Folder, batches: Iterable[Batch]) -> Iterator[Samp
         with open_rows(folder, batch.file("samples")) as shard:
             for source_id, own in shard.runs("source_id"):
                 yield Samples(sources[source_id], own.tables)
+
+
+def hands_schema(folder: Folder, batch: Batch, with_meshes: bool) -> pa.Schema:
+    """That of a hands file to make from the batch's shard. Meshes go in if no model gives them."""
+    types = types_of(read_schema(folder, batch.file("samples")))
+    added = {name: types[name] for stage in batch.stages for name in stage.columns if name in types}
+    return extended(HANDS, MESH | added if with_meshes else added)
+
+
+def as_hands(schema: pa.Schema, samples: pa.Table, **columns: Any) -> pa.Table:
+    """The detector's hints stay blank."""
+    return to_table(
+        schema, {"valid": [True] * len(samples), "detected_left": samples["is_left"]} | columns, samples
+    )
 
 
 def rows(samples: Samples, names: Sequence[str]) -> Iterator[dict[str, Any]]:

@@ -16,13 +16,16 @@ from handmill.storage.folder import Folder
 from handmill.storage.layout import EMPTY_SHARD, FACES, LEDGER, REVIEWS
 from handmill.storage.ledger import KINDS, Batch, Kind, entry_names, spare_entries
 from handmill.storage.reviews import read_review, review_file
-from handmill.storage.tables import is_empty_table, read_table
+from handmill.storage.tables import read_table, row_count
 
 Fault = Literal["missing", "damaged", "foreign", "unfinished"]
 
 _REBUILD = "`handmill verify --repair` rebuilds it"
 _BACKUP = "copy it back from a backup"
 _SALVAGE = f"{_BACKUP}, or `handmill verify --repair` keeps the samples that its shard has"
+_DO_WITHOUT = (
+    f"{_BACKUP}, or `handmill verify --repair` does without it until its sources are collected again"
+)
 _UNREADABLE = (pa.ArrowException, OSError, KeyError)
 
 
@@ -39,7 +42,7 @@ def verify(dataset: Dataset) -> Iterator[Finding]:
     try:
         batches = dataset.ledger.batches
     except UsageError as error:  # without the whole ledger, no other file can be judged
-        yield Finding(LEDGER, "damaged", f"{error}, and if that does not mend it, {_BACKUP}")
+        yield Finding(LEDGER, "damaged", str(error))
         return
     if lost := [stem for stem in spare_entries(dataset.folder) if not dataset.ledger.batch(int(stem))]:
         yield from (Finding(entry_names(stem)[0], "missing", _REBUILD) for stem in lost)
@@ -53,12 +56,19 @@ def verify(dataset: Dataset) -> Iterator[Finding]:
     for batch in batches:
         faults = {} if batch.number in changing else faults_of(dataset.folder, batch)
         for kind, fault in faults.items():
-            yield Finding(batch.file(kind), fault, _SALVAGE if "hands" in faults else _REBUILD)
+            yield Finding(batch.file(kind), fault, _remedy(batch, kind, faults))
         if batch.number in behind:
             yield Finding(
                 batch.file("samples"), "unfinished", "run the stopped command again, or add --repair"
             )
     yield from _check_strangers(dataset, changing)
+
+
+def _remedy(batch: Batch, kind: Kind, faults: dict[Kind, Fault]) -> str:
+    is_derived = {"hands", "frames"} <= batch.files.keys() - faults.keys()
+    if kind in ("frames", "texts") or (kind == "sequences" and not is_derived):
+        return _DO_WITHOUT
+    return _SALVAGE if "hands" in faults else _REBUILD
 
 
 def faults_of(folder: Folder, batch: Batch) -> dict[Kind, Fault]:
@@ -85,7 +95,7 @@ def _check_strangers(dataset: Dataset, changing: set[int]) -> Iterator[Finding]:
     own |= {each.file(kind) for each in batches if version1.is_changing(each) for kind in KINDS}
     for kind in KINDS:
         for entry in folder.entries(kind):
-            if (name := f"{kind}/{entry.base_name}") == EMPTY_SHARD and is_empty_table(folder, name):
+            if (name := f"{kind}/{entry.base_name}") == EMPTY_SHARD and row_count(folder, name) == 0:
                 continue
             if name not in own and (entry.extension == "parquet" or entry.base_name[0] != "."):
                 yield Finding(

@@ -86,7 +86,9 @@ class Shot:
                     "frame_index": self._indices[rows],
                     "timestamp": self._time_s[rows],
                     "episode": episode[rows],
-                    "arms_2d": bodies.arms_of((self._bodies[at] for at in sorted(person.bodies)), self._time_s[rows]),
+                    "arms_2d": bodies.arms_of(
+                        (self._bodies[at] for at in sorted(person.bodies)), self._time_s[rows]
+                    ),
                     "world_from_camera": self._camera.world_from_camera[rows],
                 }
                 columns["joints_2d"] = project(columns["joints_3d"], self._lens["K"])
@@ -119,7 +121,9 @@ class Shot:
                 frame=frame,
                 track=2 * hands["track_id"] + is_left,
                 left_probability=np.where(_is_corrected(hands["origin"]), np.where(is_left, 2, -1), chance),
-                confidence=np.where(_is_corrected(hands["origin"]), 1, hands["confidence"].clip(0, 1).mean(axis=1)),
+                confidence=np.where(
+                    _is_corrected(hands["origin"]), 1, hands["confidence"].clip(0, 1).mean(axis=1)
+                ),
                 betas=hands["betas"],
             )[is_usable]
             seen[count : (count := count + len(own))] = own
@@ -133,7 +137,9 @@ class Shot:
     @cached_property
     def _camera(self) -> CameraPath:
         most_seen = sorted(self._people, key=lambda person: -np.count_nonzero(person.hands >= 0))
-        palms = np.concatenate([self._places(each, "centre") for each in most_seen[:_PEOPLE_FOR_SCALE]], axis=1)
+        palms = np.concatenate(
+            [self._places(each, "centre") for each in most_seen[:_PEOPLE_FOR_SCALE]], axis=1
+        )
         tables = self.frames.tables(["timestamp", "features"])
         views = (view for table in tables for view in zip(*table.to_pydict().values(), strict=True))
         return camera_path(views, self._lens["K"], self._lens["width"], self._lens["height"], palms)
@@ -161,7 +167,9 @@ class Shot:
         columns = {name: np.full((len(time_s), *_shape_of_column(name)), np.nan) for name in _EACH_HAND}
         columns |= {"state": np.zeros(own.T.shape, np.uint8), "sample_id": np.full(own.T.shape, None)}
         stored = self._seen["row"][own[own >= 0]]
-        table = self.hands[(first := stored.min(initial=len(self.hands))) : stored.max(initial=0) + 1].table(_REFITTED)
+        table = self.hands[(first := stored.min(initial=len(self.hands))) : stored.max(initial=0) + 1].table(
+            _REFITTED
+        )
         for side in (LEFT, RIGHT):
             if (is_seen := own[side] >= 0).any():
                 hands = self.reviewed(table.take(self._seen["row"][own[side, is_seen]] - first))
@@ -170,7 +178,9 @@ class Shot:
         moves, columns["touching"] = contact.slides(self.solver.model, columns["joints_3d"], time_s)
         columns["translation"] += moves
         columns["joints_3d"] += moves[:, :, None]
-        return {name: values[rows.start - wide.start : rows.stop - wide.start] for name, values in columns.items()}
+        return {
+            name: values[rows.start - wide.start : rows.stop - wide.start] for name, values in columns.items()
+        }
 
     def _hand(
         self, table: pa.Table, side: int, betas: np.ndarray, is_seen: np.ndarray, time_s: np.ndarray

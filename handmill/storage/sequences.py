@@ -1,7 +1,7 @@
 """The sequences of a dataset or of its labels-only copy, read one at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence as Names
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from collections.abc import Sequence as Names
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -46,7 +46,9 @@ class Sequence:
         with open_rows(self.folder, self.batch.file("sequences")) as rows:
             yield from self._own(rows).tables(columns)
 
-    def arrays(self, start: int = 0, stop: int | None = None, columns: Names[str] | None = None) -> dict[str, np.ndarray]:
+    def arrays(
+        self, start: int = 0, stop: int | None = None, columns: Names[str] | None = None
+    ) -> dict[str, np.ndarray]:
         """The columns of some of its frames, or of all."""
         with open_rows(self.folder, self.batch.file("sequences")) as rows:
             table = self._own(rows)[start:stop].table(columns)
@@ -79,7 +81,9 @@ class Sequence:
             return TEXTS.empty_table()
         overlaps = (pc.field("start_s") <= self._time_s[-1]) & (pc.field("end_s") > self._time_s[0])
         with open_rows(self.folder, self.batch.file("texts")) as rows:
-            return rows.table().filter(overlaps & (pc.field("source_id") == self.source.id)).sort_by("start_s")
+            return (
+                rows.table().filter(overlaps & (pc.field("source_id") == self.source.id)).sort_by("start_s")
+            )
 
     def _own(self, rows: Span) -> Span:
         return rows[self.first_row : self.first_row + self.frames]
@@ -88,7 +92,7 @@ class Sequence:
 def list_sequences(folder: Folder, batches: Iterable[Batch]) -> Iterator[Sequence]:
     """By source, shot and person."""
     for batch in batches:
-        if not (sources := {source.id: source for source in batch.sources if source.sequences}):
+        if not (sources := {source.id: source for source in batch.sources if source.has_sequences}):
             continue
         for kind in batch.files.keys() & {"sequences", "texts"}:
             require_sound(folder, batch, kind)

@@ -53,10 +53,11 @@ def runs_of(table: pa.Table, name: str) -> Iterator[tuple[Any, int, int]]:
     return zip(runs.values.to_pylist(), [0, *stops], stops, strict=False)
 
 
-def is_empty_table(folder: Folder, name: str) -> bool:
+def row_count(folder: Folder, name: str) -> int | None:
+    """None if the file is missing or unreadable."""
     with suppress(OSError, pa.ArrowException), folder.open(name) as file:
-        return not pq.read_metadata(file).num_rows
-    return False
+        return int(pq.read_metadata(file).num_rows)
+    return None
 
 
 def read_schema(folder: Folder, name: str) -> pa.Schema:
@@ -115,7 +116,11 @@ class Span:
 
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
         tables = list(self.tables(columns))
-        return pa.concat_tables(tables) if tables else self.schema.empty_table().select(columns or self.schema.names)
+        return (
+            pa.concat_tables(tables)
+            if tables
+            else self.schema.empty_table().select(columns or self.schema.names)
+        )
 
     def runs(self, name: str) -> Iterator[tuple[Any, "Span"]]:
         """Each stretch of rows with one value in the column, and that value."""
@@ -130,5 +135,7 @@ def open_rows(folder: Folder, name: str) -> Iterator[Span]:
         parquet = pq.ParquetFile(file)
         sizes = (parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups))
         bounds = list(accumulate(sizes, initial=0))
-        row_group = lru_cache(maxsize=2)(partial(parquet.read_row_group, use_threads=False))  # photos share one
+        row_group = lru_cache(maxsize=2)(
+            partial(parquet.read_row_group, use_threads=False)
+        )  # photos share one
         yield Span(parquet.schema_arrow, 0, bounds[-1], bounds, row_group)

@@ -65,7 +65,9 @@ def filter_hands(run: Run, pending: Pending) -> Pending:
 
 @task("Follow people in batch {pending.batch.number}")
 def follow_people(workspace: Workspace, pending: Pending) -> Pending:
-    return sequences.follow_batch(workspace.folder, pending, partial(load_model, pending.model), workspace.check)
+    return sequences.follow_batch(
+        workspace.folder, pending, partial(load_model, pending.model), workspace.check
+    )
 
 
 @task("Write batch {pending.batch.number}")

@@ -61,8 +61,12 @@ class Scripted:
 def film(folder, name, *shots_s, script=pair, bodies=None):
     """A video of still pictures, one a shot."""
     SCRIPTS[name], BODIES[name], rng = script, bodies, np.random.default_rng(list(name.encode()))
-    pictures = (np.kron(rng.integers(0, 255, (12, 16, 3)), np.ones((20, 20, 1))).astype(np.uint8) for _ in shots_s)
-    frames = [each for each, seconds in zip(pictures, shots_s, strict=True) for _ in range(round(seconds * FPS))]
+    pictures = (
+        np.kron(rng.integers(0, 255, (12, 16, 3)), np.ones((20, 20, 1))).astype(np.uint8) for _ in shots_s
+    )
+    frames = [
+        each for each, seconds in zip(pictures, shots_s, strict=True) for _ in range(round(seconds * FPS))
+    ]
     write_video(path := folder / f"{name}.mp4", frames, FPS)
     return path
 
@@ -75,5 +79,7 @@ def exported(dataset):
 
 
 def sequences_of(folder, script, *shots_s, bodies=None, **settings):
-    collect([film(folder, "scene", *shots_s, script=script, bodies=bodies)], folder / "out", **MOTION | settings)
+    collect(
+        [film(folder, "scene", *shots_s, script=script, bodies=bodies)], folder / "out", **MOTION | settings
+    )
     return exported(folder / "out")

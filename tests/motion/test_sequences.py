@@ -87,9 +87,13 @@ def test_bodies_tell_whose_the_hands_are_and_their_arms_are_kept(tmp_path):
     one = [(100, 60), (40, 60), (110, 120), (30, 120), left_wrist, (30, 200)]
     other = [(280, 60), (220, 60), (290, 120), (210, 120), (290, 200), right_wrist]
     bodies = np.dstack([np.array([one, other]), np.ones((2, 6))])
-    first, second = sequences_of(tmp_path, lambda _: hands, 1, bodies=lambda t: bodies[:: 1 if t < 0.5 else -1])
+    first, second = sequences_of(
+        tmp_path, lambda _: hands, 1, bodies=lambda t: bodies[:: 1 if t < 0.5 else -1]
+    )
     assert (first["state"] == [SEEN, ABSENT]).all() and (second["state"] == [ABSENT, SEEN]).all()
-    np.testing.assert_allclose(first["arms_2d"][:, 0], np.tile([one[0], one[2], one[4]], (FPS, 1, 1)), atol=1e-3)
+    np.testing.assert_allclose(
+        first["arms_2d"][:, 0], np.tile([one[0], one[2], one[4]], (FPS, 1, 1)), atol=1e-3
+    )
 
 
 def test_a_stray_distance_goes_and_a_fast_sign_stays(tmp_path):

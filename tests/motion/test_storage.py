@@ -51,14 +51,18 @@ def test_a_new_focal_length_refits_one_source_and_detects_nothing(made, out):
     after = by_uri(out)
     assert not DETECTED
     assert (after["a.mp4"]["K"][0, 0], after["a.mp4"]["focal_origin"]) == (140, "user")
-    depths = [each["a.mp4"]["joints_3d"][..., 2].mean() / each["a.mp4"]["K"][0, 0] for each in (before, after)]
+    depths = [
+        each["a.mp4"]["joints_3d"][..., 2].mean() / each["a.mp4"]["K"][0, 0] for each in (before, after)
+    ]
     assert depths[1] == pytest.approx(depths[0], rel=0.1)
     np.testing.assert_equal(after["b.mp4"], before["b.mp4"])
 
 
 def test_a_rejected_hand_is_filled_in_and_a_corrected_one_is_used(made, out):
     name, before = source_id(out, "a.mp4"), made[2]["a.mp4"]
-    track = pq.read_table(out / "hands/000000.parquet", filters=[("source_id", "==", name), ("is_left", "==", True)])
+    track = pq.read_table(
+        out / "hands/000000.parquet", filters=[("source_id", "==", name), ("is_left", "==", True)]
+    )
     pin = before["joints_2d"][15, 0, 8] + (8, 10)
     review = correct(load_model(), track, 15, Edit(pins={8: tuple(pin)}), Review())
     review.verdicts[track["sample_id"][2].as_py()] = "reject"
@@ -92,7 +96,9 @@ def test_a_new_name_and_split_reach_the_export(tmp_path):
 @pytest.mark.parametrize("kind", ["sequences", "frames", "texts", "hands"])
 def test_damage_is_found_and_mended(made, out, kind):
     (file := out / kind / "000000.parquet").write_bytes(file.read_bytes()[::-1])
-    assert [(each.name, each.fault) for each in verify(Dataset.open(out))] == [(f"{kind}/000000.parquet", "damaged")]
+    assert [(each.name, each.fault) for each in verify(Dataset.open(out))] == [
+        (f"{kind}/000000.parquet", "damaged")
+    ]
     repair(out)
     assert not list(verify(Dataset.open(out)))
     np.testing.assert_equal(by_uri(out)["b.mp4"], made[2]["b.mp4"])

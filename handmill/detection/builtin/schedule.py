@@ -14,6 +14,7 @@ from handmill.detection.builtin.colours import (
     is_grey,
     skin_hued,
     skin_tinted,
+    skin_tinted_smooth,
     unchanged,
 )
 from handmill.detection.builtin.palms import Window
@@ -27,7 +28,7 @@ _FINEST_PARENT_PX = 400
 """A tile this small already shows every hand that is large enough to label."""
 _STEP_SHARE = 0.7
 _SCALE_TURNS = (1, 0, 1, 2, 1)
-_BODIES, _BODY_PAUSE_S = -1, 2.9
+_BODIES, _BODY_PAUSE_S = -1, 4.9
 
 
 class View(NamedTuple):
@@ -155,8 +156,9 @@ class SearchSchedule:
 
     def _viewed(self, regions: Sequence[Region], view: View) -> list[Window]:
         angle, mirrored, recolour = view
-        recolour = skin_tinted if regions and is_grey(self._last) else recolour
-        return [Window(replace(region, angle=angle, mirrored=mirrored), recolour) for region in regions]
+        recolours = (skin_tinted, skin_tinted_smooth) if regions and is_grey(self._last) else (recolour,)
+        turned = [replace(region, angle=angle, mirrored=mirrored) for region in regions]
+        return [Window(*each) for each in itertools.product(turned, recolours)]
 
     def _cells(self, region: Region) -> tuple[slice, ...]:
         half, scale = region.side_px / 2, self._cells_per_px

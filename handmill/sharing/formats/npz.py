@@ -20,7 +20,10 @@ _EACH_FRAME = [name for name in SEQUENCES.names if name not in (*_ONCE, "sample_
 def write(sequences: Iterable[Sequence], out: Folder) -> None:
     """The long arrays are streamed into the archive, and nothing in it needs pickle."""
     for sequence in sequences:
-        with out.writing(f"sequences/{sequence.name}.npz", durable=False) as stream, ZipFile(stream, "w") as archive:
+        with (
+            out.writing(f"sequences/{sequence.name}.npz", durable=False) as stream,
+            ZipFile(stream, "w") as archive,
+        ):
             for name, value in _short_arrays(sequence).items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     npy.write_array(member, np.asarray(value), allow_pickle=False)
@@ -28,7 +31,9 @@ def write(sequences: Iterable[Sequence], out: Folder) -> None:
                 first = next(pieces := (to_numpy(table, name) for table in sequence.tables([name])))
                 header = {"descr": first.dtype.str, "fortran_order": False}
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    npy.write_array_header_1_0(member, header | {"shape": (sequence.frames, *first.shape[1:])})
+                    npy.write_array_header_1_0(
+                        member, header | {"shape": (sequence.frames, *first.shape[1:])}
+                    )
                     member.writelines(piece.tobytes() for piece in chain([first], pieces))
 
 
@@ -38,7 +43,9 @@ def _short_arrays(sequence: Sequence) -> dict[str, Any]:
         "source_uri": source.uri,
         "split": source.split or "",
         "fps": source.fps,
-        "episode_frames": np.array([(each.rows.start, each.rows.stop) for each in episodes], int).reshape(-1, 2),
+        "episode_frames": np.array([(each.rows.start, each.rows.stop) for each in episodes], int).reshape(
+            -1, 2
+        ),
         "episode_text": np.array([each.text for each in episodes], str),
         "text": np.array(texts["text"], str),
         "text_kind": np.array(texts["kind"], str),
