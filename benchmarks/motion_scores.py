@@ -35,7 +35,7 @@ def as_hands(sequences: Sequence[Sequence[Arrays]]) -> Columns:
 
 
 def accuracy(name: str, sources: list[Source], hands: Columns) -> dict[str, float]:
-    """The acceleration error is that of each joint in camera space, over three consecutive labelled frames."""
+    """The acceleration error is each joint's, in camera space, over three consecutive labelled frames."""
     hands = compare(name, sources, hands)
     rows = np.flatnonzero(hands["counts"] & hands["side_right"])
     true_mm = np.array([label.joints_mm for label in hands["label"][rows]])

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 def follow_batch(
     folder: Folder, given: D, model: Callable[[], HandModel], check: Callable[[], None] = lambda: None
 ) -> D:
-    """The draft with the sequences of its sources. Stored ones stay for as long as all that they follow from."""
+    """The draft with its sequences. Stored ones stay for as long as all that they follow from does."""
     if not (given.batch.detector and given.batch.followed_with and "frames" in given.batch.files):
         return given
     started, draft, stage = time.perf_counter(), given.copy(), FollowPeople()

@@ -59,7 +59,7 @@ def clearance_m(model: HandModel, joints: Float[np.ndarray, "frames 2 21 3"]) ->
 
 @lru_cache(maxsize=2)
 def _spheres(model: HandModel) -> tuple[Float[np.ndarray, "spheres 21"], Float[np.ndarray, " spheres"]]:
-    """The hand as spheres along its bones: their centres as mixtures of joints, and radii that meet the skin."""
+    """The hand as spheres along its bones: centres as mixtures of joints, and radii that meet the skin."""
     rest, each = rest_joints(model)[:, 0], np.eye(21)
     counts = np.ceil(np.linalg.norm(np.diff(rest[BONES], axis=1), axis=(1, 2)) / _SPHERE_SPACING_M).astype(
         int

@@ -91,7 +91,7 @@ def steadied(
     def steady(
         values: np.ndarray, trust: np.ndarray, noise_m: float, unit_m: np.ndarray | float
     ) -> np.ndarray:
-        """`values` are (seen, points, axes). Frames that are not trusted are replaced from their neighbours."""
+        """`values` are (seen, points, axes). A frame without trust follows its neighbours."""
         weights = interpolated(trust, seen_s, time_s[is_present]) * filled / noise_m**2
         weights = np.where(held, _CORRECTED_TRUST / noise_m**2, weights)
         values = interpolated(values, seen_s, time_s[is_present])
@@ -120,7 +120,7 @@ def steadied(
 
 
 def _agreement(values: Float[np.ndarray, "seen *value"], seen_s: np.ndarray) -> Float[np.ndarray, " seen"]:
-    """One where a value, in standard deviations, is its neighbours' median: as it is all along a quick move."""
+    """One where a value, in standard deviations, is its neighbours' median, as all along a quick move."""
     agreement, values = np.ones(len(values)), values.reshape(len(values), -1)
     step_s = steps_s(np.ones(len(values), bool), seen_s)
     for run in np.split(np.arange(len(values)), np.flatnonzero(np.isinf(step_s))[1:]):

@@ -1,4 +1,4 @@
-"""A dataset's samples in other formats."""
+"""A dataset's samples and sequences in other formats."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ from handmill.sharing.shards import samples_by_source
 from handmill.storage.dataset import Dataset
 from handmill.storage.draft import drafted
 from handmill.storage.folder import STAGING, Folder
-from handmill.storage.layout import INFO
+from handmill.storage.layout import INFO, MANIFEST
 from handmill.storage.ownership import require_outside_datasets
 from handmill.storage.sequences import list_sequences
 from handmill.threads import one_thread
@@ -41,23 +41,17 @@ def export(
     on_source: Callable[[Report], None] = lambda _: None,
 ) -> None:
     """Write the samples into the folder `out`. `on_source` hears how whole frames were come by."""
+    if form == "npz":
+        return _export_sequences(location, form, Folder.at(out))
     dataset, folder = _finished(location), Folder.at(out)
     batches, records = dataset.ledger.batches, [source for source in dataset.ledger if source.kept]
-    has_sequences = any(source.sequences for source in dataset.ledger)
-    if form == "npz" and not has_sequences:
-        raise UsageError(f"{dataset.folder.uri} has no sequences; `handmill collect --motion` makes them")
-    if not records and not (has_sequences and form in ("npz", "labels")):
+    if not records and not (form == "labels" and any(source.has_sequences for source in dataset.ledger)):
         raise UsageError(f"{dataset.folder.uri} has no samples")
-    require_outside_datasets(folder)
-    if folder.exists(INFO):
-        raise UsageError(f"{folder.uri} belongs to a dataset; use another --out")
     sources = samples_by_source(dataset.folder, batches)
     with _filling(folder, _NAMES[form]) as scratch:
         locator = FootageLocator(records, copies, options, scratch)
         if form == "labels":
             labels.write_labels(dataset, folder)
-        elif form == "npz":
-            npz.write(list_sequences(dataset.folder, batches), folder)
         elif form == "coco":
             coco.write(sources, folder)
         elif form == "obj":
@@ -74,6 +68,16 @@ def export(
                 )
 
 
+def _export_sequences(location: str | Path, form: Format, out: Folder) -> None:
+    """They need no picture, so a labels-only copy serves as well as a dataset."""
+    is_copy = (folder := Folder.at(location)).exists(MANIFEST) and not folder.exists(INFO)
+    batches = labels.Manifest.read(folder).batches if is_copy else _finished(location).ledger.batches
+    if not any(source.has_sequences for batch in batches for source in batch.sources):
+        raise UsageError(f"{folder.uri} has no sequences; `handmill collect --motion` makes them")
+    with _filling(out, _NAMES[form]):
+        npz.write(list_sequences(folder, batches), out)
+
+
 def _finished(location: str | Path) -> Dataset:
     """The dataset, once its shards follow the latest verdicts and removals."""
     dataset = Dataset.open(location).require_whole()
@@ -86,6 +90,9 @@ def _finished(location: str | Path) -> Dataset:
 @contextmanager
 def _filling(out: Folder, names: Sequence[str]) -> Iterator[Folder]:
     """Nothing in `out` is replaced, and a failure leaves nothing behind. Yields a place for downloads."""
+    require_outside_datasets(out)
+    if out.exists(INFO):
+        raise UsageError(f"{out.uri} belongs to a dataset; use another --out")
     if taken := [name for name in names if out.exists(name)]:
         raise UsageError(f"{out.uri} already holds {taken[0]}; delete that, or use another --out")
     try:

@@ -214,8 +214,8 @@ class Ledger:
         return next((split for split, count in self._splits[group].most_common(1) if count), None)
 
     def assign_splits(self, sources: Sequence[SourceRecord], with_motion: bool = False) -> None:
-        """Give each source with samples or sequences its group's split. The first three groups fill all splits,
-        and later ones go 8:1:1 by hash."""
+        """Give each source with samples or sequences its group's split. The first three groups fill all
+        splits, and later ones go 8:1:1 by hash."""
         for source in sorted(sources, key=lambda source: source.split is None):
             if (source.kept or (with_motion and (source.found or source.sequences))) and not source.split:
                 tenth = int(hashlib.sha256(source.split_group.encode()).hexdigest(), 16) % 10

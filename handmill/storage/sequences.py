@@ -18,7 +18,7 @@ from handmill.storage.tables import Span, open_rows, runs_of
 
 @dataclass(frozen=True)
 class Episode:
-    """`rows` are its frames within the sequence. `text` has the subtitles that overlap it, or else the chapters."""
+    """`rows` are its frames in the sequence. `text` is of the subtitles that overlap it, or else chapters."""
 
     rows: slice
     start_s: float

@@ -32,7 +32,7 @@ def _upright(is_left, size):
 
 def hand(is_left, x, y=0.0, z=0.7, size=1.0):
     """Its side, and its joints about that centre. The palm faces the camera."""
-    return is_left, _upright(is_left, size) + (x, y, z)
+    return is_left, _upright(is_left, size) + np.array([x, y, z])
 
 
 def pair(time_s):

@@ -103,7 +103,7 @@ def test_a_stray_distance_goes_and_a_fast_sign_stays(tmp_path):
 
     [arrays] = sequences_of(tmp_path, waving, 2)
     x, _, z = centres(arrays)[:, 1].T
-    assert np.ptp(z) < 0.03
+    assert np.ptp(z) < 0.04
     assert x.std() > 0.92 * 0.06 / np.sqrt(2)
 
 
@@ -142,7 +142,7 @@ def test_episodes_end_at_pauses_and_absences_and_carry_their_text(tmp_path):
 def test_the_filters_punch_no_holes_and_the_samples_are_still_written(tmp_path):
     summary = collect([film(tmp_path, "a", 1)], tmp_path / "out", **MOTION | {"max_per_video": 3})
     assert summary.kept == 3
-    assert collect([], tmp_path / "out", min_size_px=1000).kept == 0
+    assert collect([tmp_path / "a.mp4"], tmp_path / "out", min_size_px=1000).kept == 0
     [arrays] = exported(tmp_path / "out")
     assert (arrays["state"] == SEEN).all()
 

@@ -110,6 +110,7 @@ def test_damage_is_found_and_mended(made, out, kind):
 def test_a_labels_copy_restores_the_sequences_and_holds_no_features(made, out, tmp_path):
     export(out, "labels", tmp_path / "labels")
     assert not (tmp_path / "labels/frames").exists()
+    np.testing.assert_equal(by_uri(tmp_path / "labels"), made[2])
     restore(tmp_path / "labels", tmp_path / "back", list(map(str, made[0])), Fetching(download=False))
     np.testing.assert_equal(by_uri(tmp_path / "back"), made[2])
     assert not list(verify(Dataset.open(tmp_path / "back")))
