@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, dropwhile
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +15,15 @@ from handmill.collection.job import Workspace
 from handmill.errors import UsageError
 from handmill.filtering.thresholds import thresholds_for
 from handmill.settings import Settings
+from handmill.stages.camera import Lenses
 from handmill.stages.detect import TRACKS_A_PART
 from handmill.stages.filter import Filter
 from handmill.stages.fit import FitHands
-from handmill.stages.stage import Stage
+from handmill.stages.motion import FollowPeople
+from handmill.stages.stage import Declaration, Stage
 from handmill.storage.draft import Draft
 from handmill.storage.ledger import Batch, Provenance
-from handmill.storage.schema import DETECTIONS, extended, to_numpy, to_table
+from handmill.storage.schema import DETECTIONS, FRAMES, TEXTS, extended, to_numpy, to_table
 from handmill.storage.tables import rows_between, stream_tables
 
 BATCH_HANDS = 4000
@@ -31,19 +34,24 @@ log = logging.getLogger(__name__)
 class Pending(Draft):
     """`stages` are still to run: on the files of `detections`, or on the stored hands if there are none.
 
-    With motion, new detections come with files of `frames` and `texts`.
+    With motion, new detections come with files of `frames` and `texts`. `model` is where MANO lies.
     """
 
     detections: list[str] = field(default_factory=list)
     frames: list[str] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)
+    model: Path | None = None
     made_by: list[str] = field(default_factory=list)
 
     @property
     def refits(self) -> bool:
         """If so, all that followed from an earlier fit goes."""
         return any(isinstance(stage, FitHands) for stage in self.stages)
+
+    @property
+    def has_motion(self) -> bool:
+        return self.batch.origin == "collect" and bool(self.frames or "frames" in self.batch.files)
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,14 @@ class Recipe:
         stage = self._filter(batch)
         if is_new := batch.origin == "collect" and not self._stands(batch.filtered_with, stage):
             batch.filtered_with = stage.provenance
-        return bool(batch.found) and (is_new or bool(pending.stages))
+        return bool(batch.found) and any([self._follow(pending), is_new, pending.stages])
+
+    def _follow(self, pending: Pending) -> bool:
+        """Returns whether the batch's sequences are to be made anew."""
+        batch, stage, pending.model = pending.batch, FollowPeople(), self.settings.model
+        if is_new := pending.has_motion and not self._stands(batch.followed_with, stage):
+            batch.followed_with = stage.provenance
+        return is_new
 
     def _stages(self, batch: Batch) -> list[Stage]:
         if not batch.detector or batch.origin not in ("collect", "predict"):  # the others come fitted
@@ -79,7 +94,7 @@ class Recipe:
         cap = self.settings.model_dump(include={"max_per_video", "selection", "seed"})
         return Filter(thresholds=thresholds, **cap)
 
-    def _stands(self, then: Provenance | None, stage: Stage) -> bool:
+    def _stands(self, then: Provenance | None, stage: Declaration) -> bool:
         """A newer version, or a setting that the stage has gained, replaces stored work only on request."""
         now = stage.provenance
         if then is None:
@@ -96,18 +111,27 @@ def run_stages(workspace: Workspace, given: Pending) -> Pending:
     if not (batch.found and pending.stages):
         return pending
     is_own = pc.field("source_id").isin([source.id for source in batch.sources if source.found])
+
+    def stored(names: list[str]) -> Iterator[pa.Table]:
+        return (table.filter(is_own) for name in names for table in stream_tables(folder, name))
+
+    if pending.frames:
+        pending.write(folder, "frames", FRAMES, stored(pending.frames))
+    if pending.texts:
+        pending.write(folder, "texts", TEXTS, stored(pending.texts))
     files = pending.detections or [pending.checked(folder, "hands")]
+    frames = [pending.checked(folder, "frames")] if pending.refits and "frames" in batch.files else []
+    lenses = Lenses(batch.sources, stored(frames))
 
     def staged(table: pa.Table) -> pa.Table:
         workspace.check()
         if pending.refits:
-            table = to_table(DETECTIONS, {}, base=table)
+            table = lenses(to_table(DETECTIONS, {}, base=table))
         for stage in pending.stages:
             table = _checked(stage, table)
         return table
 
-    stored = (table.filter(is_own) for name in files for table in stream_tables(folder, name))
-    first = next(tables := map(staged, _whole_tracks(stored)))
+    first = next(tables := map(staged, _whole_tracks(stored(files))))
     pending.write(folder, "hands", first.schema, pending.labelled(first.schema, chain([first], tables)))
     seconds = batch.seconds["fit"] = time.perf_counter() - started
     names = " and ".join(stage.name for stage in pending.stages)

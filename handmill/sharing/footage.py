@@ -42,13 +42,19 @@ class Footage:
         return cls(path, content_digest(path), *facts, partial(read_frames, video, threads=FEW_CORES))
 
 
+def resizing(rows: pa.Table, width: int, height: int) -> Float64[np.ndarray, "3 3"]:
+    """The map from the pixels of one source's rows to those of its frames at another size."""
+    scale = np.array([width / rows["width"][0].as_py(), height / rows["height"][0].as_py()])
+    shift = (scale - 1) / 2  # the frame's corner stays in place, and it lies at (-0.5, -0.5)
+    return np.array([[scale[0], 0, shift[0]], [0, scale[1], shift[1]], [0, 0, 1]])
+
+
 def resized(samples: pa.Table, width: int, height: int) -> pa.Table:
     """The labels of one source, for its frames at another size. Hands and crops stay what they were."""
-    scale = np.array([width / samples["width"][0].as_py(), height / samples["height"][0].as_py()])
+    new_from_old = resizing(samples, width, height)
+    scale, shift = new_from_old.diagonal()[:2], new_from_old[:2, 2]
     if (scale == 1).all():
         return samples
-    shift = (scale - 1) / 2  # the frame's corner stays in place, and it lies at (-0.5, -0.5)
-    new_from_old = np.array([[scale[0], 0, shift[0]], [0, scale[1], shift[1]], [0, 0, 1]])
     keypoints, is_seen = to_numpy(samples, "keypoints"), to_numpy(samples, "confidence")[..., None] > 0
     columns = {
         "width": np.full(len(samples), width),

@@ -103,6 +103,10 @@ class SourceRecord(BaseModel):
         return self.group or (f"uploader:{self.uploader}" if self.uploader else f"source:{self.id}")
 
     @property
+    def has_sequences(self) -> bool:
+        return self.state == "done" and self.sequences > 0
+
+    @property
     def is_detected(self) -> bool:
         """Whether the dataset has all of its hands, be they in the shards or not."""
         return self.state in ("done", "replaced", "excluded")
@@ -209,11 +213,11 @@ class Ledger:
         """That of most of its sources, since a user may have put single ones elsewhere."""
         return next((split for split, count in self._splits[group].most_common(1) if count), None)
 
-    def assign_splits(self, sources: Sequence[SourceRecord]) -> None:
-        """Give each source with samples its group's split. The first three groups fill all splits, and later
-        ones go 8:1:1 by hash."""
+    def assign_splits(self, sources: Sequence[SourceRecord], with_motion: bool = False) -> None:
+        """Give each source with samples or sequences its group's split. The first three groups fill all
+        splits, and later ones go 8:1:1 by hash."""
         for source in sorted(sources, key=lambda source: source.split is None):
-            if source.kept and not source.split:
+            if (source.kept or (with_motion and (source.found or source.sequences))) and not source.split:
                 tenth = int(hashlib.sha256(source.split_group.encode()).hexdigest(), 16) % 10
                 choices: list[Split] = [split for split in get_args(Split) if not self._splits[None][split]]
                 choices.append("train" if tenth < 8 else "val" if tenth == 8 else "test")
