@@ -18,7 +18,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from handmill.detection.builtin.head import HEAD, LAYERS, Features, HeadOutput, features_of, head_values
+from handmill.detection.builtin.head import (
+    HEAD,
+    LAYERS,
+    Features,
+    HeadOutput,
+    features_of,
+    head_values,
+    with_outputs,
+)
 from handmill.detection.builtin.landmarks import SIZE_PX, region_around
 from handmill.detection.builtin.networks import CpuNetwork, read_graph
 from handmill.detection.builtin.regions import Region
@@ -75,7 +83,7 @@ def as_the_detector_frames(joints_m: np.ndarray, random: np.random.Generator) ->
 def render_shard(photos: list[np.ndarray], seed: int) -> dict[str, np.ndarray]:
     graph, random = read_graph(weights_folder() / LANDMARKS), np.random.default_rng(seed)
     taps = features_of(graph)
-    graph.add_outputs([taps.pooled, taps.at_joints])
+    graph = with_outputs(graph, taps.pooled, taps.at_joints)
     network, renderer = CpuNetwork(graph), Renderer(load_model(), random, photos=photos)
     columns = defaultdict(list)
     for _ in range(SHARD_RENDERS // 50):

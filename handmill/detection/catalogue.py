@@ -32,8 +32,8 @@ OPENPOSE = DetectorInfo(
 
 # As printed by tools/measure_detector.py.
 _HEAD_OFFSETS_MM = np.r_[
-    [-1.3, 3.6, 1.4, 3.8, 5.7, 1.4, 2.3, 2.8, 5.5, 0.6, 2.1, 2.6, 5.9],
-    [-0.6, 0.8, 3.0, 6.2, -1.5, 0.3, 1.3, 5.4],
+    [-1.0, 3.3, 1.4, 4.2, 5.5, 1.1, 1.9, 2.5, 5.3, 0.3, 1.6, 2.8, 5.9],
+    [-0.6, 0.6, 3.1, 6.4, -1.5, 0.3, 1.4, 5.0],
 ]
 BUILTIN = DetectorInfo(
     name="builtin",

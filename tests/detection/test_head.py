@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from handmill.detection.builtin.head import HeadOutput, features_of, with_head
+from handmill.detection.builtin.head import HeadOutput, features_of, with_head, with_outputs
 from handmill.detection.builtin.landmarks import SIZE_PX, estimate_landmarks, region_around
 from handmill.detection.builtin.merging import Detection
 from handmill.detection.builtin.networks import CpuNetwork, read_graph
@@ -32,7 +32,7 @@ def test_the_graph_computes_what_was_trained():
     crops = np.stack([cv2.resize(crop, (SIZE_PX, SIZE_PX)) for crop in crops])
     graph = read_graph(weights_folder() / LANDMARKS)
     taps = features_of(graph)
-    graph.add_outputs([taps.pooled, taps.at_joints])
+    graph = with_outputs(graph, taps.pooled, taps.at_joints)
     points, *_, pooled, at_joints = map(torch.from_numpy, CpuNetwork(graph, exact=True)(crops))
     batch = {"features": pooled, "points": points.reshape(-1, 21, 3) / SIZE_PX, "at_joints": at_joints}
     torch.manual_seed(0)

@@ -113,5 +113,9 @@ def with_head(graph: Any, weights: Mapping[str, np.ndarray] | None = None) -> An
         matrix, bias = (weights[f"{layer}.{name}"].astype(np.float32) for name in ("weight", "bias"))
         return ov.opset13.add(ov.opset13.matmul(values, matrix, False, True), bias)
 
-    graph.add_outputs(head_values(ov.opset13, linear, features_of(graph)).output(0))
-    return graph
+    return with_outputs(graph, head_values(ov.opset13, linear, features_of(graph)).output(0))
+
+
+def with_outputs(graph: Any, *outputs: Any) -> Any:
+    """A new model, since `add_outputs` now and then leaves new nodes out of the model's cached order."""
+    return ov.Model([*graph.get_results(), *map(ov.opset13.result, outputs)], graph.get_parameters())

@@ -11,7 +11,7 @@ from handmill.detection.builtin.regions import Region
 from handmill.detection.protocol import Hand
 
 # As printed by tools/measure_detector.py: the weight of each of `Detection.confidence_terms`.
-_CONFIDENCE_WEIGHTS = np.array([-6.33, -2.66])
+_CONFIDENCE_WEIGHTS = np.array([-6.91, -2.85])
 
 
 @dataclass(frozen=True, eq=False)
