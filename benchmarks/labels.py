@@ -9,6 +9,9 @@ of 0.2, and a label takes one hand. It is right if its side is, and its mean 2D 
 its size; on `egodex` and `leap`, whose 2D is loose, if its PA-MPJPE is under 20 mm. A kept hand that
 matches no label is wrong. The yield is the right kept hands over the labels that count in the sampled
 frames. `mean` is the mean of the four sets with 3D joints.
+
+Sets that run only when named: `photos` has a few hands from five public sets, beside unlabelled ones that
+count as wrong if kept. `blurred`, `shrunken` and `occluded` are damaged copies of a third of Ge's photos.
 """
 
 from pathlib import Path

@@ -35,7 +35,7 @@ _SURE_PALM = 0.38
 _LIKE_THE_HAND, _SAME_POSE = 0.45, 0.75
 _RETRY_ZOOM = 1.25
 _MAX_REUSE_S = 0.9
-# Limits on a detection's quality, under which the palm network is asked for a better crop.
+# A hand whose quality falls under the first, and by the second, gets a fresh crop from the palm network.
 DOUBTFUL, _MUCH_BETTER = 0.5, 0.2
 _ARM_EVIDENCE, _ON_THE_WRIST = 2.0, 0.4
 _AUGMENTED_TURNS = (0.0, -0.3, 0.3)

@@ -70,7 +70,7 @@ class Observation:
             evidence = each._evidence() + _limited(evidence, each._max_passed)
         if later := self.links.get(FORWARDS):
             later._past_evidence = _limited(self._past_evidence + self._evidence(), self._max_passed)
-            later.links[BACKWARDS] = None
+            self.links[FORWARDS] = later.links[BACKWARDS] = None
         left = float(sigmoid(evidence + self._past_evidence))
         return replace(self.detection.hand, is_left=left > 0.5, left_probability=left)
 

@@ -143,10 +143,9 @@ def _fill(frames: Run, schedule: SearchSchedule) -> None:
     for direction in (FORWARDS, BACKWARDS):
         for known, following in itertools.pairwise(frames[::direction]):
             _follow(following, known, direction, schedule)
+    # Where the frames between miss a hand, its two ends are still one track.
     for earlier, later in links.items():
-        if (
-            later
-            and (end := earlier.track(FORWARDS)[-1]).timestamp
-            < (start := later.track(BACKWARDS)[-1]).timestamp
-        ):
-            end.link(start)
+        if later:
+            end, start = earlier.track(FORWARDS)[-1], later.track(BACKWARDS)[-1]
+            if end.timestamp < start.timestamp:
+                end.link(start)
