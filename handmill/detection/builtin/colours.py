@@ -1,6 +1,7 @@
 """Recolourings of a crop. The palm network misses most hands that lack the hue of skin."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import cv2
 import numpy as np
@@ -10,7 +11,7 @@ from handmill.hand.arrays import Picture
 Recolour = Callable[[Picture], Picture]
 
 _SKIN_FROM_BGR = np.outer([0.72, 0.9, 1.2], np.full(3, 1 / 3))
-_GREY_LEVELS = 6
+_GREY_LEVELS, _GREY_COLOURED_SHARE = 6, 0.006
 _MAX_GAIN = 3
 _OFF_HUE_LEVELS = 12
 
@@ -44,7 +45,9 @@ def skin_hued_if_gloved(crop: Picture) -> Picture:
 
 
 def is_grey(bgr: Picture) -> bool:
-    return bool(np.count_nonzero(np.ptp(bgr, axis=2) > _GREY_LEVELS) < 0.002 * bgr.size)
+    channels = cv2.split(bgr)
+    chroma = reduce(cv2.max, channels) - reduce(cv2.min, channels)
+    return bool(np.count_nonzero(chroma > _GREY_LEVELS) < _GREY_COLOURED_SHARE * chroma.size)
 
 
 def brightened(bgr: Picture) -> Picture:
