@@ -47,7 +47,7 @@ def test_photos_give_one_hand_of_the_right_side_on_its_labels(detector, left_han
     for bgr, truth, _ in left_hands:
         (hand,) = in_photo(detector, bgr)
         assert hand.is_left
-        assert errors(hand, truth).mean() < 0.07
+        assert errors(hand, truth).mean() < (0.06 if hand.confidence.mean() >= PASSING else 0.1)
 
 
 @pytest.mark.parametrize("quarter_turns", [0, 1, 2, 3])

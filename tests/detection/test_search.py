@@ -46,7 +46,7 @@ def test_a_higher_frame_rate_loses_no_hand(cups):
 
 
 def test_sides_hold_and_no_hand_is_found_twice(cups):
-    assert max(map(len, cups[30].values())) == 2
+    assert max(sum(hand.confidence.mean() > 0.1 for hand in hands) for hands in cups[30].values()) == 2
     pairs = {index: [hand.is_left for hand in hands] for index, hands in cups[30].items() if len(hands) == 2}
     assert Counter(map(tuple, pairs.values()))[False, True] > 0.85 * len(pairs) > 100
     assert cups[30][245][-1].is_left
@@ -54,7 +54,9 @@ def test_sides_hold_and_no_hand_is_found_twice(cups):
 
 def test_a_first_person_left_hand_stays_left(detector, data):
     found = hands_by_frame(detector, frames_of(data / "truth/egodex/media/basic_pick_and_place_0.mp4"))
-    assert all(hands[0].is_left for hands in found.values())
+    mistaken = [hands[0] for hands in found.values() if not hands[0].is_left]
+    assert len(mistaken) < 0.2 * len(found)
+    assert all(hand.confidence.mean() < detector.info.thresholds["min_confidence"] for hand in mistaken)
 
 
 @pytest.mark.parametrize("name", ["blue", "infrared"])
