@@ -221,7 +221,7 @@ def _detect_part(job: Job, frames: Frames, part: _Part, decoded: Iterable[Frame]
             yield frame
 
     wall_s, own_s = time.perf_counter(), time.thread_time()
-    recorder = FrameRecorder(job.detect.load_detector(), media.path) if job.settings.motion else None
+    recorder = FrameRecorder(job.detect.load_detector()) if job.settings.motion else None
     tables = job.detect(media.record, media.path, counted(), part.number, recorder)
     write_tables(job.folder, name := f"{part.stem}.parquet", DETECTIONS, tables)
     facts: dict[str, Any] = {

@@ -1,6 +1,6 @@
 """What a detector is, and what it finds."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -103,10 +103,8 @@ class Detector(Protocol):
 class FindsBodies(Protocol):
     """A detector that also tells whose hands they are, for `--motion`."""
 
-    def body_finder(self, path: Path) -> Callable[[Frame, bool], Bodies | None] | None:
-        """A function for one stretch of the video, if bodies can be found.
-
-        It gets each frame in order, and whether that may be the first after a cut. It returns None for a
-        frame that it passes over.
-        """
+    def detect_people(
+        self, path: Path, frames: Iterable[Frame]
+    ) -> Iterator[tuple[Frame, list[Hand], Bodies | None]]:
+        """Takes the place of `detect`. The bodies are None for a frame in which none was looked for."""
         ...

@@ -57,7 +57,7 @@ class Detect(Declaration, Detecting):
                 recorder.add(found[0], [each.hand for each in found[1]])
             return list(detection_rows(source, *found, part * TRACKS_A_PART))
 
-        found = track_hands(self.load_detector(), path, frames)
+        found = track_hands(recorder or self.load_detector(), path, frames)
         with ThreadPoolExecutor(1) as beside:  # so that a video of one part uses a second core too
             by_frame = in_order(beside, rows_of, found, _FRAMES_AHEAD) if recorder else map(rows_of, found)
             rows = chain.from_iterable(by_frame)

@@ -28,8 +28,9 @@ class Steady:
             SEEN.append(frame.index)
             yield frame, [Hand(clip().joints_2d[0] / 10, np.full(21, 0.9), False)]
 
-    def body_finder(self, path):
-        return lambda frame, _: None if frame.index % 5 else np.full((1, 6, 3), 0.5)
+    def detect_people(self, path, frames):
+        for frame, hands in self.detect(path, frames):
+            yield frame, hands, None if frame.index % 5 else np.full((1, 6, 3), 0.5)
 
 
 def write_shots(path, *lengths, seed=0):
@@ -69,12 +70,17 @@ def test_shots_are_numbered_across_parts(video, tmp_path, monkeypatch):
 
 def test_the_builtin_detector_follows_a_signers_arms(data):
     video = probe(data / "videos/dgs_du_wohn_wo.mp4")
-    find = load_detector("builtin").body_finder(video.path)
-    found = [find(frame, frame.index == 0) for frame in read_frames(video, range(25))]
-    bodies = np.array([each for each in found if each is not None])
-    assert bodies.shape == (5, 1, 6, 3) and bodies[..., :4, 2].min() > 0.5
+    found = load_detector("builtin").detect_people(video.path, read_frames(video, range(11)))
+    bodies = np.array([each for *_, each in found][::5])
+    assert bodies.shape == (3, 1, 6, 3) and bodies[..., :4, 2].min() > 0.5
     (left_x, right_x, *_), (shoulder_y, _, elbow_y, *_) = bodies[-1, 0, :, :2].T
     assert right_x < video.width / 2 < left_x and shoulder_y < elbow_y
+
+
+def test_an_arm_leads_to_a_hand_that_lies_under_the_other(data):
+    video = probe(data / "videos/asl/night.mkv")
+    found = load_detector("builtin").detect_people(video.path, read_frames(video, range(18, 43)))
+    assert sum({hand.is_left for hand in hands} == {True, False} for _, hands, _ in found) >= 15
 
 
 def test_openposes_files_give_the_same_arms(data):
@@ -84,7 +90,7 @@ def test_openposes_files_give_the_same_arms(data):
         load_detector("builtin"),
         load_detector("openpose-json", openpose_json=data / "openpose_json/with_hands"),
     )
-    [ours], [theirs] = (each.body_finder(video.path)(frame, True) for each in detectors)
+    [ours], [theirs] = (next(each.detect_people(video.path, [frame]))[2] for each in detectors)
     assert np.linalg.norm((ours - theirs)[:, :2], axis=1).max() < 0.3 * np.ptp(theirs[:2, 0])
 
 

@@ -47,10 +47,10 @@ class Scripted:
             rng, hands = np.random.default_rng(frame.index), SCRIPTS.get(path.stem, pair)(frame.timestamp)
             yield frame, [self._seen(*each, rng) for each in hands]
 
-    def body_finder(self, path):
-        if bodies := BODIES.get(path.stem):
-            return lambda frame, _: None if frame.index % 2 else bodies(frame.timestamp)
-        return None
+    def detect_people(self, path, frames):
+        bodies = BODIES.get(path.stem)
+        for frame, hands in self.detect(path, frames):
+            yield frame, hands, bodies(frame.timestamp) if bodies and not frame.index % 2 else None
 
     @staticmethod
     def _seen(is_left, joints, rng):

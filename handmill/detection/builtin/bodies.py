@@ -1,7 +1,6 @@
 """The pose networks: from a frame to its people's arms, at whose ends their hands must be."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import cv2
@@ -17,9 +16,9 @@ from handmill.hand.arrays import Picture
 _DETECTOR_PX, _LANDMARKS_PX = 224, 256
 _ANCHORS = np.concatenate([anchor_grid(28, 2), anchor_grid(14, 2), anchor_grid(7, 6)])
 _MIN_LOGIT, _SURE_LOGIT, _MAX_PEOPLE = -0.5, 1.0, 4
-_BODY_PER_RADIUS = 2.5
+_BODY_PER_RADIUS, _SAME_NOSE_PER_BODY = 2.5, 0.075
 _LEFT_JOINTS = np.array([15, 17, 19])  # the wrist and the outer knuckles; each right one follows its left
-_NOSE, _ARMS, _HIPS, _ABOVE = 0, slice(11, 17), 33, 34
+_NOSE, _UPPER_BODY, _HIPS, _ABOVE = 0, slice(11, 17), 33, 34
 _MIN_VISIBILITY_LOGIT = -2
 _HAND_PER_PALM, _MIN_HAND_PER_BODY = 5.4, 0.12
 
@@ -46,15 +45,21 @@ class Arm:
     is_left: bool
     wrist: Float[np.ndarray, "2"]
     region: Region
+    is_faint: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Pose:
-    """`arms` are a row of `Bodies`, and `region` is where to look for the person next."""
+    """`joints` are a row of `Bodies`, `arms` may have their wrists in view, and `region` is where to look next."""
 
     nose: Float[np.ndarray, "2"]
-    arms: Float[np.ndarray, "6 3"]
+    joints: Float[np.ndarray, "6 3"]
+    arms: list[Arm]
     region: Region
+
+    def is_same(self, other: "Pose") -> bool:
+        """Two crops can settle on one person."""
+        return math.dist(self.nose, other.nose) < _SAME_NOSE_PER_BODY * other.region.side_px
 
 
 def find_bodies(network: Network, bgr: Picture) -> list[Body]:
@@ -74,44 +79,30 @@ def find_bodies(network: Network, bgr: Picture) -> list[Body]:
     return bodies[:_MAX_PEOPLE]
 
 
-def find_arms(network: Network, bgr: Picture, bodies: list[Region]) -> list[Arm]:
-    """The arms whose wrists may be in view."""
-    arms = []
-    for body, points, logits in _landmarks(network, bgr, bodies):
-        for is_left in (True, False):
-            joints = _LEFT_JOINTS + (not is_left)
-            if logits[joints[0]] > _MIN_VISIBILITY_LOGIT:
-                wrist, little, index = points[joints]
-                knuckle = (2 * index + little) / 3
-                side_px = max(_HAND_PER_PALM * math.dist(wrist, knuckle), _MIN_HAND_PER_BODY * body.side_px)
-                arms.append(
-                    Arm(
-                        is_left, wrist, Region(knuckle[0], knuckle[1], side_px, upright_angle(wrist, knuckle))
-                    )
-                )
-    return arms
-
-
 def find_poses(network: Network, bgr: Picture, bodies: list[Region]) -> list[Pose]:
+    """Of the regions that hold a person."""
+    if not bodies:
+        return []
+    outputs = network(np.stack([body.crop(bgr, _LANDMARKS_PX, cv2.BORDER_CONSTANT) for body in bodies]))
     return [
-        Pose(
-            points[_NOSE],
-            np.column_stack([points, expit(logits)])[_ARMS],
-            _body_region(*points[[_HIPS, _ABOVE]]),
-        )
-        for _, points, logits in _landmarks(network, bgr, bodies)
+        _pose(body, values.reshape(-1, 5))
+        for body, values, presence in zip(bodies, *outputs, strict=True)
+        if presence.item() > 0.5
     ]
 
 
-def _landmarks(
-    network: Network, bgr: Picture, bodies: list[Region]
-) -> Iterator[tuple[Region, np.ndarray, np.ndarray]]:
-    """Each region that holds a person, with the joints' pixels and the logits of their visibility."""
-    crops = [body.crop(bgr, _LANDMARKS_PX, cv2.BORDER_CONSTANT) for body in bodies]
-    for body, values, presence in zip(bodies, *network(np.stack(crops)) if crops else (), strict=True):
-        if presence.item() > 0.5:
-            joints = values.reshape(-1, 5)
-            yield body, body.to_frame(joints[:, :2] / _LANDMARKS_PX), joints[:, 3]
+def _pose(body: Region, values: Float[np.ndarray, "joints 5"]) -> Pose:
+    points, logits, arms = body.to_frame(values[:, :2] / _LANDMARKS_PX), values[:, 3], []
+    for is_left in (True, False):
+        joints = _LEFT_JOINTS + (not is_left)
+        if logits[joints[0]] > _MIN_VISIBILITY_LOGIT:
+            wrist, little, index = points[joints]
+            knuckle = (2 * index + little) / 3
+            side_px = max(_HAND_PER_PALM * math.dist(wrist, knuckle), _MIN_HAND_PER_BODY * body.side_px)
+            region = Region(knuckle[0], knuckle[1], side_px, upright_angle(wrist, knuckle))
+            arms.append(Arm(is_left, wrist, region, is_faint=logits[joints[0]] < 0))
+    upper = np.column_stack([points, expit(logits)])[_UPPER_BODY]
+    return Pose(points[_NOSE], upper, arms, _body_region(*points[[_HIPS, _ABOVE]]))
 
 
 def _body_region(hips: Float[np.ndarray, "2"], above: Float[np.ndarray, "2"]) -> Region:

@@ -7,15 +7,17 @@ from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
+
 from handmill.detection.builtin.frame_hands import FrameHands
 from handmill.detection.builtin.head import HEAD, with_head
 from handmill.detection.builtin.networks import CpuNetwork, Network, read_graph
-from handmill.detection.builtin.people import BodyFollower
+from handmill.detection.builtin.people import People
 from handmill.detection.builtin.scan import scan
 from handmill.detection.builtin.weights import BODY, BODY_LANDMARKS, LANDMARKS, PALM, SHA256, weights_folder
 from handmill.detection.catalogue import BUILTIN
 from handmill.detection.description import DetectorInfo
-from handmill.detection.protocol import Hand
+from handmill.detection.protocol import Bodies, Hand
 from handmill.media.frame import Frame
 
 logger = logging.getLogger(__name__)
@@ -42,13 +44,25 @@ class BuiltinDetector:
             )
             self.info = _info(self._networks)
 
-    def body_finder(self, path: Path) -> BodyFollower | None:
-        return BodyFollower(self._networks) if BODY in self._networks else None
-
     def detect(self, path: Path, frames: Iterable[Frame]) -> Iterator[tuple[Frame, list[Hand]]]:
+        return ((frame, hands) for frame, hands, _ in self._scan(frames, None))
+
+    def detect_people(
+        self, path: Path, frames: Iterable[Frame]
+    ) -> Iterator[tuple[Frame, list[Hand], Bodies | None]]:
+        return self._scan(frames, People() if BODY in self._networks else None)
+
+    def _scan(
+        self, frames: Iterable[Frame], people: People | None
+    ) -> Iterator[tuple[Frame, list[Hand], Bodies | None]]:
         for _, alike in itertools.groupby(frames, key=lambda frame: frame.bgr.shape):
-            for hands in scan(FrameHands(self._networks, frame) for frame in alike):
-                yield hands.frame, [each.release() for each in hands.found]
+            for hands in scan((FrameHands(self._networks, frame) for frame in alike), people):
+                bodies = (
+                    None
+                    if hands.poses is None
+                    else np.reshape([each.joints for each in hands.poses], (-1, 6, 3))
+                )
+                yield hands.frame, [each.release() for each in hands.found], bodies
 
 
 def _load(path: Path, device: str) -> Network:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
-from handmill.detection.builtin.bodies import Arm, Body, find_arms, find_bodies
+from handmill.detection.builtin.bodies import Arm, Body, Pose, find_bodies, find_poses
 from handmill.detection.builtin.colours import is_grey, skin_hued_if_gloved
 from handmill.detection.builtin.landmarks import Estimate, estimate_landmarks
 from handmill.detection.builtin.merging import Detection
@@ -36,18 +37,19 @@ _LIKE_THE_HAND, _SAME_POSE = 0.45, 0.75
 _RETRY_ZOOM = 1.25
 _MAX_REUSE_S = 0.9
 # A hand whose quality falls under the first, and by the second, gets a fresh crop from the palm network.
-DOUBTFUL, _MUCH_BETTER = 0.5, 0.2
-_ARM_EVIDENCE, _ON_THE_WRIST = 2.0, 0.4
+DOUBTFUL, _HOPELESS, _MUCH_BETTER = 0.5, 0.1, 0.2
+_ARM_EVIDENCE, _ON_THE_WRIST, _NEAR_THE_WRIST = 2.0, 0.4, 0.75
 _AUGMENTED_TURNS = (0.0, -0.3, 0.3)
 
 
 @dataclass
 class FrameHands:
-    """`networks` are named by their files."""
+    """`networks` are named by their files. A frame has `poses` if people were followed into it."""
 
     networks: Mapping[str, Network]
     frame: Frame
     found: list[Observation] = field(default_factory=list)
+    poses: list[Pose] | None = None
 
     def follow(self, neighbour: "FrameHands", direction: int) -> list[Detection]:
         """Find here the hands of an adjacent frame that have not been followed in this direction.
@@ -85,19 +87,46 @@ class FrameHands:
 
     def search_arms(self) -> None:
         """Find the hands at the ends of arms, and let each arm vote on the side of its hand."""
-        arms = self._arms
-        bare = [arm for arm in arms if not any(_is_on(each, arm.wrist) for each in self.found)]
+        bare = [arm for arm in self._arms if not any(_is_on(each, arm) for each in self.found)]
         self._add(filter(_is_sure, self._measure([arm.region for arm in bare])))
+        self._let_arms_vote()
+
+    def complete_arms(self) -> None:
+        """The same for followed people. A wrist in plain view has a hand, so a doubtful one will do."""
+        if not self.poses:
+            return
+        size_px = self.frame.bgr.shape[1::-1]
+        bare = [
+            arm
+            for arm in self._bare_arms()
+            if not arm.is_faint and ((arm.region.centre > 0) & (arm.region.centre < size_px)).all()
+        ]
+        found = zip(self._measure([arm.region for arm in bare]), bare, strict=True)
+        self._add(d for d, arm in found if _wrist_gap(d, arm) < _NEAR_THE_WRIST and d.quality > _HOPELESS)
+        self._let_arms_vote()
+
+    def poses_in(self, regions: list[Region]) -> list[Pose]:
+        return find_poses(self.networks[BODY_LANDMARKS], self.frame.bgr, regions) if regions else []
+
+    def _bare_arms(self) -> list[Arm]:
+        """Each hand is on one arm at most."""
+        gaps = [_wrist_gap(each.detection, arm) for arm in self._arms for each in self.found]
+        costs = np.minimum(gaps, _NEAR_THE_WRIST).reshape(len(self._arms), len(self.found))
+        rows, columns = linear_sum_assignment(costs)
+        taken = rows[costs[rows, columns] < _NEAR_THE_WRIST]
+        return [arm for row, arm in enumerate(self._arms) if row not in taken]
+
+    def _let_arms_vote(self) -> None:
         for each in self.found:
             each.arm_evidence = sum(
-                _ARM_EVIDENCE * (1 if arm.is_left else -1) for arm in arms if _is_on(each, arm.wrist)
+                _ARM_EVIDENCE * (1 if arm.is_left else -1) for arm in self._arms if _is_on(each, arm)
             )
 
     def drop_faces(self) -> None:
         """Both hand networks can take a face for a hand. A new hand that is truly before one has an arm."""
         for each in [each for each in self.found if not each.links.get(BACKWARDS)]:
-            is_on_face = any(body.face_holds(each.detection.keypoints) for body in self._bodies)
-            if is_on_face and not any(_is_on(each, arm.wrist) for arm in self._arms):
+            is_on_face = any(body.face_holds(each.detection.keypoints) for body in self.bodies)
+            if is_on_face and not any(_is_on(each, arm) for arm in self._arms):
                 self.found.remove(each)
 
     def augment(self) -> None:
@@ -117,13 +146,13 @@ class FrameHands:
                 self._keep(replace(each, detection=Detection(tuple(present))))
 
     @cached_property
-    def _bodies(self) -> list[Body]:
+    def bodies(self) -> list[Body]:
         return find_bodies(self.networks[BODY], self.frame.bgr) if BODY in self.networks else []
 
     @cached_property
     def _arms(self) -> list[Arm]:
-        regions = [body.region for body in self._bodies]
-        return find_arms(self.networks[BODY_LANDMARKS], self.frame.bgr, regions) if regions else []
+        poses = self.poses or self.poses_in([body.region for body in self.bodies])
+        return [arm for pose in poses for arm in pose.arms]
 
     def _follow(self, sources: Sequence[Observation]) -> None:
         tries, retries = [], []
@@ -214,8 +243,12 @@ def _is_sure(detection: Detection) -> bool:
     return last.presence > _SURELY_PRESENT and last.misframing < _FRAMED
 
 
-def _is_on(hand: Observation, wrist: np.ndarray) -> bool:
-    return math.dist(hand.detection.keypoints[0], wrist) < _ON_THE_WRIST * hand.detection.size_px
+def _is_on(hand: Observation, arm: Arm) -> bool:
+    return _wrist_gap(hand.detection, arm) < _ON_THE_WRIST
+
+
+def _wrist_gap(hand: Detection, arm: Arm) -> float:
+    return math.dist(hand.keypoints[0], arm.wrist) / hand.size_px
 
 
 def _is_same_hand(one: Detection, other: Detection) -> bool:

@@ -1,50 +1,33 @@
-"""Follows the upper bodies in a video, five times a second."""
+"""Follows the people in a video from key frame to key frame."""
 
 import math
-from collections.abc import Mapping
 
-import numpy as np
+from handmill.detection.builtin.bodies import Pose
+from handmill.detection.builtin.frame_hands import FrameHands
+from handmill.detection.scenes import is_cut
 
-from handmill.detection.builtin.bodies import Pose, find_bodies, find_poses
-from handmill.detection.builtin.networks import Network
-from handmill.detection.builtin.regions import Region
-from handmill.detection.builtin.weights import BODY, BODY_LANDMARKS
-from handmill.detection.protocol import Bodies
-from handmill.media.frame import Frame
-
-_POSES_A_SECOND, _SEARCHES_A_SECOND = 5, 1
-_SAME_BODY = 0.15
+_SEARCH_PAUSE_S = 0.99
 
 
-class BodyFollower:
+class People:
     """Each pose says where to crop for the next, so that the search for new people can be rare."""
 
-    def __init__(self, networks: Mapping[str, Network]) -> None:
-        self._networks, self._last_s = networks, -math.inf
-        self._poses: list[Pose] = []
+    def __init__(self) -> None:
+        self._searched_s = -math.inf
 
-    def __call__(self, frame: Frame, after_cut: bool) -> Bodies | None:
-        last_s, self._last_s = self._last_s, frame.timestamp + 1.1e-3
-        if not after_cut and np.floor(last_s * _POSES_A_SECOND) == np.floor(self._last_s * _POSES_A_SECOND):
-            return None
-        known = [] if after_cut else [pose.region for pose in self._poses]
-        self._poses = self._added([], frame, known)
-        is_due = np.floor(last_s * _SEARCHES_A_SECOND) < np.floor(self._last_s * _SEARCHES_A_SECOND)
-        if after_cut or is_due or len(self._poses) < len(known):
+    def find(self, now: FrameHands, before: FrameHands | None) -> list[Pose]:
+        known = (before.poses or []) if before else []
+        poses = now.poses_in([pose.region for pose in known])
+        is_new_scene = (
+            before is None or len(poses) < len(known) or is_cut(before.frame.thumbnail, now.frame.thumbnail)
+        )
+        if is_new_scene or now.frame.timestamp - self._searched_s > _SEARCH_PAUSE_S:
+            self._searched_s = now.frame.timestamp
             new = [
                 body.region
-                for body in find_bodies(self._networks[BODY], frame.bgr)
+                for body in now.bodies
                 if not body.is_faint
-                and all(math.dist(body.face.centre, pose.nose) > body.face.side_px for pose in self._poses)
+                and all(math.dist(body.face.centre, pose.nose) > body.face.side_px for pose in poses)
             ]
-            self._poses = self._added(self._poses, frame, new)
-        return np.reshape([pose.arms for pose in self._poses], (-1, 6, 3))
-
-    def _added(self, poses: list[Pose], frame: Frame, regions: list[Region]) -> list[Pose]:
-        """Two crops can settle on one person."""
-        for pose in find_poses(self._networks[BODY_LANDMARKS], frame.bgr, regions):
-            if all(
-                math.dist(pose.nose, other.nose) > _SAME_BODY * other.region.side_px / 2 for other in poses
-            ):
-                poses = [*poses, pose]
-        return poses
+            poses += now.poses_in(new)
+        return [pose for row, pose in enumerate(poses) if not any(map(pose.is_same, poses[:row]))]

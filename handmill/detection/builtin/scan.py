@@ -14,6 +14,7 @@ import numpy as np
 
 from handmill.detection.builtin.frame_hands import DOUBTFUL, FrameHands
 from handmill.detection.builtin.observations import BACKWARDS, FORWARDS, link_nearest
+from handmill.detection.builtin.people import People
 from handmill.detection.builtin.schedule import GLOVED, TINTED, TURNED, SearchSchedule
 
 Run = list[FrameHands]
@@ -25,12 +26,12 @@ _HELD_S, _HELD_BYTES, _HELD_FRAMES = 3.0, 300e6, (4, 200)
 _NEAR_SHARE, _CLOSE_UP_SHARE = 0.25, 0.4
 
 
-def scan(frames: Iterator[FrameHands]) -> Iterator[FrameHands]:
+def scan(frames: Iterator[FrameHands], people: People | None = None) -> Iterator[FrameHands]:
     """Yield each frame, in order, once no more hands can be added to it. All must have one size."""
     before = next(frames)
     capacity = int(np.clip(_HELD_BYTES / before.frame.bgr.nbytes, *_HELD_FRAMES))
     schedule = SearchSchedule(before.frame)
-    for *between, key in _scan_key_frames(before, _runs(frames, capacity // 2), schedule, capacity):
+    for *between, key in _scan_key_frames(before, _runs(frames, capacity // 2), schedule, capacity, people):
         if between:
             _fill([before, *between, key], schedule)
         yield from (before, *between)
@@ -39,14 +40,16 @@ def scan(frames: Iterator[FrameHands]) -> Iterator[FrameHands]:
 
 
 def _scan_key_frames(
-    first: FrameHands, runs: Iterator[Run], schedule: SearchSchedule, capacity: int
+    first: FrameHands, runs: Iterator[Run], schedule: SearchSchedule, capacity: int, people: People | None
 ) -> Iterator[Run]:
     """Search the last frame of each run, and yield the run once that and the key frame before are final."""
     second = list(itertools.islice(runs, 1))
     _search_first(first, schedule, is_photo=not second)
+    if people:
+        _search_people(first, None, people)
     keys, held = deque([first]), deque[Run]()
     for run in itertools.chain(second, runs):
-        _search(run[-1], keys[-1], schedule)
+        _search(run[-1], keys[-1], schedule, people)
         keys.append(run[-1])
         held.append(run)
         _follow_backwards(keys, schedule)
@@ -105,11 +108,18 @@ def _search_first(hands: FrameHands, schedule: SearchSchedule, *, is_photo: bool
             hands.drop_faces()
 
 
-def _search(hands: FrameHands, before: FrameHands, schedule: SearchSchedule) -> None:
+def _search_people(hands: FrameHands, before: FrameHands | None, people: People) -> None:
+    hands.poses = people.find(hands, before)
+    hands.complete_arms()
+
+
+def _search(hands: FrameHands, before: FrameHands, schedule: SearchSchedule, people: People | None) -> None:
     lost = hands.follow(before, FORWARDS)
     known = [each.detection.region for each in hands.found]
     hands.search_palms(windows := schedule.next_windows(hands.frame, known, [each.region for each in lost]))
-    if is_body_turn := schedule.wants_bodies(hands.frame):
+    if people:
+        _search_people(hands, before, people)
+    if (is_body_turn := schedule.wants_bodies(hands.frame)) and not hands.poses:
         hands.search_arms()
     link_nearest(before.found, hands.found)
     if is_body_turn or any(window.region.angle for window in windows):  # a turned face is more like a hand
@@ -143,9 +153,25 @@ def _fill(frames: Run, schedule: SearchSchedule) -> None:
     for direction in (FORWARDS, BACKWARDS):
         for known, following in itertools.pairwise(frames[::direction]):
             _follow(following, known, direction, schedule)
+    if frames[0].poses:
+        _fill_from_arms(frames)
     # Where the frames between miss a hand, its two ends are still one track.
     for earlier, later in links.items():
         if later:
             end, start = earlier.track(FORWARDS)[-1], later.track(BACKWARDS)[-1]
             if end.timestamp < start.timestamp:
                 end.link(start)
+
+
+def _fill_from_arms(frames: Run) -> None:
+    """Following loses a hand that is blurred or touches the other. Its arm still shows where it is."""
+    regions = [pose.region for pose in frames[0].poses or ()]
+    expected = max(len(frames[0].found), len(frames[-1].found))
+    for before, hands in itertools.pairwise(frames[:-1]):
+        if len(hands.found) < expected:
+            hands.follow(before, FORWARDS)
+        if len(hands.found) < expected:
+            hands.poses = hands.poses_in(regions) or None
+            hands.complete_arms()
+    for earlier, later in itertools.pairwise(frames):
+        link_nearest(earlier.found, later.found)

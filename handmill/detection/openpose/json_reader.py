@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import cv2
@@ -43,9 +43,12 @@ class OpenPoseJsonDetector:
         for frame in frames:
             yield frame, _read_hands(run.file(frame.index), frame) if frame.index >= run.numbers[0] else []
 
-    def body_finder(self, path: Path) -> Callable[[Frame, bool], Bodies | None]:
+    def detect_people(
+        self, path: Path, frames: Iterable[Frame]
+    ) -> Iterator[tuple[Frame, list[Hand], Bodies | None]]:
         run = find_run(path, self._folder)
-        return lambda frame, _: _read_bodies(run.file(frame.index)) if frame.index >= run.numbers[0] else None
+        for frame, hands in self.detect(path, frames):
+            yield frame, hands, _read_bodies(run.file(frame.index)) if frame.index >= run.numbers[0] else None
 
 
 @functools.lru_cache(maxsize=16)
