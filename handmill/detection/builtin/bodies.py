@@ -50,7 +50,7 @@ class Arm:
 
 @dataclass(frozen=True, eq=False)
 class Pose:
-    """`joints` are a row of `Bodies`, `arms` may have their wrists in view, and `region` is where to look next."""
+    """`joints` are a row of `Bodies`, `arms` may be in view, and `region` is where to look next."""
 
     nose: Float[np.ndarray, "2"]
     joints: Float[np.ndarray, "6 3"]
