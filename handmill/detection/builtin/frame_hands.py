@@ -39,6 +39,7 @@ _MAX_REUSE_S = 0.9
 # A hand whose quality falls under the first, and by the second, gets a fresh crop from the palm network.
 DOUBTFUL, _HOPELESS, _MUCH_BETTER = 0.5, 0.1, 0.2
 _ARM_EVIDENCE, _ON_THE_WRIST, _NEAR_THE_WRIST = 2.0, 0.4, 0.75
+_SLOW_MOVE = 0.2  # of the fastest joint, in hand sizes
 _AUGMENTED_TURNS = (0.0, -0.3, 0.3)
 
 
@@ -66,6 +67,22 @@ class FrameHands:
             for source in sources
             if not (here := source.links.setdefault(direction, None)) or _is_worse(here, source)
         ]
+
+    def between(self, earlier: Observation, later: Observation) -> Observation | None:
+        """Add the hand of two nearby frames: by interpolation if it is slow, and else from one crop."""
+        now_s, ends = self.frame.timestamp, (earlier.detection, later.detection)
+        detection = ends[0].towards(
+            ends[1], (now_s - earlier.timestamp) / (later.timestamp - earlier.timestamp)
+        )
+        moves = (ends[1].keypoints - ends[0].keypoints) / detection.size_px
+        if np.linalg.norm(moves, axis=1).max() > _SLOW_MOVE:
+            detection = Detection(tuple(self._estimate([_opposite(detection.region, ends[0].estimates[-1])])))
+            if not _is_present(detection) or any(
+                _is_same_hand(detection, each.detection) for each in self.found
+            ):
+                return None
+        self.found.append(Observation(detection, earlier.patch, now_s, earlier.measured_s))
+        return self.found[-1]
 
     def search_palms(self, windows: Sequence[Window], *, thorough: bool = False) -> None:
         """Find new hands in the windows. Faint palms are tried if `thorough`, or in a grey frame."""

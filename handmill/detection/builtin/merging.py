@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -66,6 +67,14 @@ class Detection:
     @cached_property
     def quality(self) -> float:
         return float(self.hand.confidence.mean())
+
+    def towards(self, other: "Detection", share: float) -> "Detection":
+        """The hand at that share of the way to the other."""
+        names = ("keypoints", "depth", "world", "spread", "visibility", "presence", "left_logit")
+        mixed: dict[str, Any] = {
+            name: (1 - share) * self._mean(name) + share * other._mean(name) for name in names
+        }
+        return Detection((Estimate(self.region, **mixed),))
 
     def _mean(self, name: str) -> np.ndarray:
         first, *others = (getattr(estimate, name) for estimate in self.estimates)

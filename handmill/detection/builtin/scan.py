@@ -19,7 +19,7 @@ from handmill.detection.builtin.schedule import GLOVED, TINTED, TURNED, SearchSc
 
 Run = list[FrameHands]
 
-_KEY_FPS = 5
+_KEY_FPS, _FOLLOWED_FPS = 5, 15
 _BRIDGED_KEY_FRAMES = 2
 _HELD_S, _HELD_BYTES, _HELD_FRAMES = 3.0, 300e6, (4, 200)
 # A hand's size as a share of the frame, from which the finest tiles, and then all, are left out.
@@ -33,7 +33,7 @@ def scan(frames: Iterator[FrameHands], people: People | None = None) -> Iterator
     schedule = SearchSchedule(before.frame)
     for *between, key in _scan_key_frames(before, _runs(frames, capacity // 2), schedule, capacity, people):
         if between:
-            _fill([before, *between, key], schedule)
+            (_fill_sparsely if people else _fill)([before, *between, key], schedule)
         yield from (before, *between)
         before = key
     yield before
@@ -115,10 +115,11 @@ def _search_people(hands: FrameHands, before: FrameHands | None, people: People)
 
 def _search(hands: FrameHands, before: FrameHands, schedule: SearchSchedule, people: People | None) -> None:
     lost = hands.follow(before, FORWARDS)
-    known = [each.detection.region for each in hands.found]
-    hands.search_palms(windows := schedule.next_windows(hands.frame, known, [each.region for each in lost]))
     if people:
         _search_people(hands, before, people)
+        lost = [] if hands.poses and len(hands.found) >= len(before.found) else lost
+    known = [each.detection.region for each in hands.found]
+    hands.search_palms(windows := schedule.next_windows(hands.frame, known, [each.region for each in lost]))
     if (is_body_turn := schedule.wants_bodies(hands.frame)) and not hands.poses:
         hands.search_arms()
     link_nearest(before.found, hands.found)
@@ -152,7 +153,10 @@ def _fill(frames: Run, schedule: SearchSchedule) -> None:
         each.links.pop(BACKWARDS, None)
     for direction in (FORWARDS, BACKWARDS):
         for known, following in itertools.pairwise(frames[::direction]):
-            _follow(following, known, direction, schedule)
+            if frames[0].poses:
+                following.follow(known, direction)
+            else:
+                _follow(following, known, direction, schedule)
     if frames[0].poses:
         _fill_from_arms(frames)
     # Where the frames between miss a hand, its two ends are still one track.
@@ -161,6 +165,20 @@ def _fill(frames: Run, schedule: SearchSchedule) -> None:
             end, start = earlier.track(FORWARDS)[-1], later.track(BACKWARDS)[-1]
             if end.timestamp < start.timestamp:
                 end.link(start)
+
+
+def _fill_sparsely(frames: Run, schedule: SearchSchedule) -> None:
+    """Follow the hands at `_FOLLOWED_FPS`. In the other frames their places are then known from both sides."""
+    step_s = (frames[-1].frame.timestamp - frames[0].frame.timestamp) / (len(frames) - 1)
+    followed = [*range(0, len(frames) - 1, max(round(1 / (step_s * _FOLLOWED_FPS)), 1)), len(frames) - 1]
+    if len(followed) > 2:
+        _fill([frames[place] for place in followed], schedule)
+    for start, stop in itertools.pairwise(followed):
+        for earlier in frames[start].found:
+            if (later := earlier.links.get(FORWARDS)) and later in frames[stop].found:
+                found = filter(None, (hands.between(earlier, later) for hands in frames[start + 1 : stop]))
+                for one, following in itertools.pairwise([earlier, *found, later]):
+                    one.link(following)
 
 
 def _fill_from_arms(frames: Run) -> None:
