@@ -21,7 +21,7 @@ import harness
 import imageio_ffmpeg
 import numpy as np
 import pipeline
-from labels_sets import Columns, Source, load_set
+from labels_sets import Columns, Source, compare, counting_labels, load_set
 from labels_stages import run_peer
 from motion_scores import TUNED_ON, Arrays, accuracy, as_hands, cameras, disagreement
 from pipeline_footage import build_footage
@@ -85,9 +85,12 @@ def egodex(options: argparse.Namespace) -> harness.Rows:
         sequences = sequences_of(options, own)
         rows[f"handmill, {name}"] = accuracy("egodex", own, as_hands(sequences))
         rows[f"handmill, {name}"]["sequences_a_clip"] = sum(map(len, sequences)) / len(own)
-    if options.peer_python:  # it has no metric 3D
-        figures = accuracy("egodex", sources, holistic(options, "egodex", sources))
-        rows["Holistic, all"] = {name: figures[name] for name in ("present_and_right_%", "PA-MPJPE_mm")}
+    if options.peer_python:  # it starts from a body, and has no metric 3D
+        found = compare("egodex", sources, holistic(options, "egodex", sources))
+        is_right = found["right"] & found["counts"]
+        rows["Holistic, all"] = {
+            "present_and_right_%": 100 * int(is_right.sum()) / len(counting_labels(sources, EVERY_FRAME))
+        }
     return rows
 
 

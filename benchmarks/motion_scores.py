@@ -40,6 +40,9 @@ def accuracy(name: str, sources: list[Source], hands: Columns) -> dict[str, floa
     rows = np.flatnonzero(hands["counts"] & hands["side_right"])
     true_mm = np.array([label.joints_mm for label in hands["label"][rows]])
     errors_mm = 1000 * hands["joints_3d"][rows] - true_mm
+    ratios = np.nanmean(true_mm[..., 2] / (true_mm + errors_mm)[..., 2], axis=1)
+    scales = np.array([np.median(ratios[hands["source"][rows] == each]) for each in range(len(sources))])
+    scaled_mm = scales[hands["source"][rows], None, None] * (true_mm + errors_mm) - true_mm
     places = zip(*(hands[key][rows] for key in ("source", "is_left", "frame_index")), strict=True)
     errors_at = dict(zip(places, errors_mm, strict=True))
     second_differences = [
@@ -53,6 +56,7 @@ def accuracy(name: str, sources: list[Source], hands: Columns) -> dict[str, floa
         "acceleration_error_mm": float(np.nanmean(np.linalg.norm(second_differences, axis=-1))),
         "PA-MPJPE_mm": float(np.nanmean(hands["error_mm"][hands["counts"]])),
         "camera_space_mm": float(np.nanmean(np.linalg.norm(errors_mm, axis=-1))),
+        "at_each_clip's_own_scale_mm": float(np.nanmean(np.linalg.norm(scaled_mm, axis=-1))),
     }
 
 

@@ -32,7 +32,7 @@ from handmill.storage.tables import (
 )
 
 D = TypeVar("D", bound=Draft)
-_JUDGED = [*(name for name in OUTCOMES.names if name in HANDS.names), "valid", "joints_3d"]
+_JUDGED = [*(name for name in OUTCOMES.names if name in HANDS.names), "valid"]
 
 
 def filter_batch(dataset: Dataset, given: D) -> D:
@@ -167,10 +167,17 @@ def _prune(dataset: Dataset, draft: Draft) -> None:
 
 def _outcomes(dataset: Dataset, draft: Draft, review: Review) -> pa.Table:
     """Judge every hand, and count the result into its source's record."""
-    stage = Filter(**draft.batch.filtered_with.settings) if draft.batch.filtered_with else Filter()
-    stored = read_table(dataset.folder, draft.checked(dataset.folder, "hands"), _JUDGED)
-    hands = stage(corrected(stored, review.corrections))
-    verdicts = pa.array(map(review.verdicts.get, hands["sample_id"].to_pylist()), pa.string())
+    settings = draft.batch.filtered_with.settings if draft.batch.filtered_with else {}
+    stage = Filter(every_frame=bool(draft.batch.followed_with), **settings)
+    folder, name = dataset.folder, draft.checked(dataset.folder, "hands")
+
+    def joints_of(rows: np.ndarray) -> np.ndarray:
+        tables = take_rows(folder, name, rows.tolist(), ["sample_id", "joints_3d"])
+        return to_numpy(corrected(pa.concat_tables(tables), review.corrections), "joints_3d")
+
+    hands = stage.judged(corrected(read_table(folder, name, _JUDGED), review.corrections), joints_of)
+    given = pa.array(review.verdicts.values(), pa.string())
+    verdicts = given.take(pc.index_in(hands["sample_id"], pa.array(review.verdicts.keys(), pa.string())))
     reasons = to_codes(hands["reason"], REASON_CODES)
     sources, spans = {source.id: source for source in draft.batch.sources}, list(runs_of(hands, "source_id"))
     for source_id, start, stop in spans:

@@ -58,6 +58,10 @@ class Summary:
         return sum(source.kept for source, _ in self.collected.values())
 
     @property
+    def sequences(self) -> int:
+        return sum(source.sequences for source, _ in self.collected.values() if source.has_sequences)
+
+    @property
     def seconds(self) -> dict[str, float]:
         """By stage, summed over workers and runs."""
         return _total(batch.seconds for batch in self.batches)
@@ -78,6 +82,7 @@ class Summary:
         ]
         counts += [f"{len(self.problems):,} unusable"] if self.problems else []
         totals = f"{self.frames:,} frames, {self.found:,} hands found, {self.kept:,} kept"
+        totals += f", {counted(self.sequences, 'sequence')}" if self.sequences else ""
         text = f"Sources: {', '.join(counts) or 'none'}. "
         text += f"The dataset has {counted(len(self.collected), 'source')}: {totals}."
         if not self.changes:
@@ -91,9 +96,10 @@ class Summary:
 
     def as_json(self) -> dict[str, Any]:
         totals = {
-            name: getattr(self, name) for name in ("out", "frames", "found", "dropped", "kept", "seconds")
+            name: getattr(self, name)
+            for name in ("out", "frames", "found", "dropped", "kept", "sequences", "seconds")
         }
-        hidden = {"fingerprint", "failure_key", "path_key", "modified_ns", "subtitles_key"}
+        hidden = {"fingerprint", "failure_key", "path_key", "modified_ns", "subtitles_key", "motion_key"}
         sources = [
             each.model_dump(exclude=hidden) | {"settings": self.settings_of(each)} for each in self.sources
         ]

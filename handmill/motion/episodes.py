@@ -19,7 +19,7 @@ def episodes(
 
     `places` are the wrists as seen from the camera, along axes that do not turn with it; NaN where unseen.
     """
-    has_hand = is_present.any(axis=1)
+    has_hand = is_present[:, 0] | is_present[:, 1]
     starts = has_hand & ~np.r_[False, has_hand[:-1]]
     if len(time_s) > 2:
         frame_s = max(np.median(np.diff(time_s)), 1e-3)

@@ -20,8 +20,9 @@ from handmill.motion.gaps import ABSENT, interpolated, states, steps_s, unseen_f
 _HAND_LEVER_M, _FINGER_LEVER_M = 0.05, 0.03  # how far a radian of each moves a typical joint
 _USUAL_ERROR_MM = 10.0
 _FILLED_TRUST, _CORRECTED_TRUST = 0.2, 1e4
-_STRAY = 3.0  # in standard deviations from the neighbours' median: such a frame counts half
-_NEIGHBOURS_S = 0.3
+# A frame counts half if it is this far from its neighbours' median: by 9% of its distance, or by 30 degrees.
+_STRAY_DISTANCE, _STRAY_TURN = 0.09, 0.75
+_DISTANCE_REACH_S, _TURN_REACH_S = 0.3, 0.11  # the median must not flatten a wrist that twists to and fro
 _DRIFT_MM_S = 60.0  # how quickly the pose of an unseen hand becomes unknown
 
 
@@ -100,7 +101,8 @@ def steadied(
         return smooth(values, each, step_s, np.broadcast_to(held[:, None], each.shape), units)
 
     log_distance = np.log(np.linalg.norm(seen.centre, axis=1))
-    agreement = _agreement(log_distance / 0.03, seen_s) * _agreement(seen.turn / 0.25, seen_s)
+    agreement = _agreement(log_distance / _STRAY_DISTANCE, seen_s, _DISTANCE_REACH_S)
+    agreement *= _agreement(seen.turn / _STRAY_TURN, seen_s, _TURN_REACH_S)
     weights = interpolated(trust * agreement, seen_s, time_s[is_present]) * filled / noise.distance**2
     along = interpolated(log_distance, seen_s, time_s[is_present])[:, None, None]
     always, half_metre = np.ones((len(step_s), 1), bool), np.full((len(step_s), 1), 0.5)
@@ -119,12 +121,14 @@ def steadied(
     )
 
 
-def _agreement(values: Float[np.ndarray, "seen *value"], seen_s: np.ndarray) -> Float[np.ndarray, " seen"]:
-    """One where a value, in standard deviations, is its neighbours' median, as all along a quick move."""
+def _agreement(
+    values: Float[np.ndarray, "seen *value"], seen_s: np.ndarray, reach_s: float
+) -> Float[np.ndarray, " seen"]:
+    """One where a value is its neighbours' median, as all along a quick move, and a half one unit from it."""
     agreement, values = np.ones(len(values)), values.reshape(len(values), -1)
     step_s = steps_s(np.ones(len(values), bool), seen_s)
     for run in np.split(np.arange(len(values)), np.flatnonzero(np.isinf(step_s))[1:]):
-        if len(run) > 2 and (reach := int(_NEIGHBOURS_S / np.median(step_s[run[1:]]))):
+        if len(run) > 2 and (reach := int(reach_s / np.median(step_s[run[1:]]))):
             usual = median_filter(values[run], (2 * min(reach, len(run) // 2) + 1, 1), mode="mirror")
-            agreement[run] = 1 / (1 + (np.linalg.norm(values[run] - usual, axis=1) / _STRAY) ** 4)
+            agreement[run] = 1 / (1 + np.linalg.norm(values[run] - usual, axis=1) ** 4)
     return np.maximum(agreement, 1e-3)

@@ -37,6 +37,8 @@ handmill restore path/to/this/folder --out dataset
 ```
 
 Add `--videos FOLDER` for the sources that are files and not links."""
+_MOTION = """`sequences/` holds {} of both hands of one person in one shot, a frame a row. \
+`handmill export path/to/this/folder --format npz --out OUT` writes each as a NumPy file."""
 _LABELLED_BY = {
     "collect": "fitted automatically to a detector's keypoints",
     "restore": "restored from published labels",
@@ -59,7 +61,8 @@ def write_card(dataset: Dataset) -> None:
 def card(info: Info, batches: Sequence[Batch], has_images: bool) -> bytes:
     summary = Summary("", list(batches))
     kept = sorted(
-        (source for source, _ in summary.collected.values() if source.kept), key=lambda each: -each.kept
+        (source for source, _ in summary.collected.values() if source.kept or source.has_sequences),
+        key=lambda each: -each.kept,
     )
     origins = sorted({_LABELLED_BY[batch.origin] for batch in batches if batch.found})
     blocks = [
@@ -68,6 +71,7 @@ def card(info: Info, batches: Sequence[Batch], has_images: bool) -> bytes:
         f"{summary.kept:,} hands from {counted(len(kept), 'source')}, made with handmill."
         + (f" The labels were {' or '.join(origins)}." if origins else ""),
         _USE if has_images else _RESTORE,
+        *([_MOTION.format(counted(summary.sequences, "sequence"))] if summary.sequences else []),
         *_counts(summary, kept),
         *_terms(info, batches, kept),
         *_sources(summary, kept, "`handmill status`" if has_images else "`labels.json`"),
@@ -92,7 +96,7 @@ def _front_matter(sources: Sequence[SourceRecord]) -> str:
         files = [{"split": split, "path": f"{SHARDS}/*.parquet"}]
         return f"- {json.dumps({'config_name': name, 'data_files': files, **more})}"
 
-    used = [split for split in get_args(Split) if any(source.split == split for source in sources)]
+    used = [split for split in get_args(Split) if any(each.kept and each.split == split for each in sources)]
     lines = [
         "license: other",
         "task_categories: [keypoint-detection, image-to-3d]",

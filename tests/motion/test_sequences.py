@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
 
 from handmill.collection import extract
 from handmill.hand.camera import project
@@ -105,6 +106,16 @@ def test_a_stray_distance_goes_and_a_fast_sign_stays(tmp_path):
     x, _, z = centres(arrays)[:, 1].T
     assert np.ptp(z) < 0.04
     assert x.std() > 0.92 * 0.06 / np.sqrt(2)
+
+
+def test_a_wrist_that_twists_to_and_fro_keeps_its_swing(tmp_path):
+    def twisting(t):
+        turn = Rotation.from_rotvec([0, 0, 0.5 * np.sin(2 * np.pi * 2.5 * t)])
+        return [(False, turn.apply(hand(False, 0, z=0)[1]) + np.array([0, 0, 0.7]))]
+
+    [arrays] = sequences_of(tmp_path, twisting, 2)
+    x, y, _ = (arrays["joints_3d"][:, 1, 9] - arrays["joints_3d"][:, 1, 0]).T
+    assert np.arctan2(x, -y).std() > 0.9 * 0.5 / np.sqrt(2)
 
 
 @pytest.mark.parametrize(("x", "size", "touches"), [(0.1, 1.07, True), (0.02, 1, True), (0.02, 1.5, False)])
