@@ -23,12 +23,13 @@ import numpy as np
 import pipeline
 from labels_sets import Columns, Source, compare, counting_labels, load_set
 from labels_stages import run_peer
-from motion_scores import TUNED_ON, Arrays, accuracy, as_hands, cameras, disagreement
+from motion_scores import TUNED_ON, Arrays, accuracy, as_hands, cameras, disagreement, record_at
 from pipeline_footage import build_footage
 
 from handmill.hand.model import load_model
 from handmill.media.probing import probe
 from handmill.motion.contact import clearance_m
+from handmill.storage.dataset import Dataset
 
 EVERY_FRAME = 1000
 HARD_CLIPS = ("faults/crossing.mp4", "videos/object_cups.mp4", "videos/wide_small_hands_juggle.mp4")
@@ -62,9 +63,8 @@ def _collected(out: Path) -> dict[str, list[Arrays]]:
     ):
         subprocess.run([*harness.HANDMILL, *map(str, command)], check=True, stdout=subprocess.DEVNULL)
     sequences = [dict(np.load(file)) for file in sorted((SCRATCH / "npz").rglob("*.npz"))]
-    return {
-        str(path): [each for each in sequences if path.match(str(each["source_uri"]))] for path, _ in rows
-    }
+    ids = {path: record_at(Dataset.open(out), path).id for path, _ in rows}
+    return {str(path): [each for each in sequences if each["source_id"] == ids[path]] for path in ids}
 
 
 def sequences_of(options: argparse.Namespace, sources: list[Source]) -> list[list[Arrays]]:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from itertools import combinations
+from pathlib import Path
 
 import harness
 import numpy as np
@@ -10,6 +11,9 @@ from labels_sets import Columns, Source, compare
 
 from handmill.hand.metrics import mpjpe, pa_mpjpe
 from handmill.hand.rotations import align_rigidly
+from handmill.local_paths import key_of
+from handmill.storage.dataset import Dataset
+from handmill.storage.ledger import SourceRecord
 
 Arrays = Mapping[str, np.ndarray]
 # The smoothing was tuned on these clips of `egodex`, and on no other.
@@ -18,6 +22,11 @@ TUNED_ON = ("add_remove_lid_0.mp4", "insert_remove_2.mp4")
 
 def cameras(name: str) -> dict[str, dict]:
     return json.loads((harness.data() / "truth" / name / "cameras.json").read_text())
+
+
+def record_at(dataset: Dataset, path: Path) -> SourceRecord:
+    """Two sets have files of one name."""
+    return next(source for source in dataset.ledger if source.path_key == key_of(path.resolve()))
 
 
 def as_hands(sequences: Sequence[Sequence[Arrays]]) -> Columns:

@@ -23,7 +23,7 @@ from handmill.storage.tables import open_rows
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks"))
 from labels_sets import Source, load_set
-from motion_scores import TUNED_ON, Arrays, accuracy, as_hands
+from motion_scores import TUNED_ON, Arrays, accuracy, as_hands, record_at
 
 STEPS_M = (0.001, 0.002, 0.003, 0.005, 0.01, 0.02)
 CHOICES = {"across_m": STEPS_M, "turn_m": STEPS_M, "fingers_m": STEPS_M, "distance": (0.03, 0.05, 0.1, 0.2)}
@@ -31,7 +31,7 @@ ERRORS = ("acceleration_error_mm", "PA-MPJPE_mm", "camera_space_mm")
 
 
 def shot_of(dataset: Dataset, clip: Source, stack: ExitStack) -> Shot:
-    [source] = [each for each in dataset.ledger if clip.path.match(each.uri)]
+    source = record_at(dataset, clip.path)
     batch = dataset.ledger.batch_of(source.id)
     frames, hands = (
         dict(stack.enter_context(open_rows(dataset.folder, batch.file(kind))).runs("source_id"))[source.id]

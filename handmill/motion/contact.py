@@ -39,14 +39,17 @@ def slides(
     clearance = np.full((len(joints), len(_SLIDES_M)), _NEAR_M)
     clearance[is_near] = _clearances(along_bones @ joints[is_near], radii, _SLIDES_M, _NEAR_M)
     error_m = np.fmax(_DISTANCE_ERROR * distances.mean(axis=1), _LEAST_ERROR_M)
-    costs = (_SLIDES_M / error_m[:, None]) ** 2 + (np.minimum(clearance, 0) / _SKIN_GIVES_M) ** 2
+    costs = (_SLIDES_M / error_m[:, None]) ** 2 + (np.minimum(clearance, 0) / _SKIN_GIVES_M) ** 4
     costs -= _TOUCH_GAIN * np.exp(-((np.maximum(clearance, 0) / _TOUCH_M) ** 2))
     step_s = np.maximum(np.diff(time_s, prepend=-np.inf), 1e-3)
     chosen = _cheapest_path(costs, _SLIDES_M, _SLIDE_SPEED_M_S * step_s)
     is_touching = clearance[np.arange(len(chosen)), chosen] < _TOUCH_M / 2
     weights = np.where(is_touching, 1, 0.05)[:, None] / _GRID_NOISE_M**2
     ones = np.ones_like(weights)
-    slide_m = smooth(_SLIDES_M[chosen, None, None], weights, step_s, ones > 0, ones)
+    slide_m = smooth(_SLIDES_M[chosen, None, None], weights, step_s, ones < 0, ones)
+    nearest = np.abs(slide_m[:, 0] - _SLIDES_M).argmin(axis=1)
+    overlaps = clearance[np.arange(len(chosen)), nearest] < -2 * _SKIN_GIVES_M
+    slide_m[overlaps, 0, 0] = _SLIDES_M[chosen[overlaps]]
     moves_m = (slide_m * [[-0.5], [0.5]]).clip(min=-distances[..., None] / 2)
     return np.nan_to_num(moves_m * centres / distances[..., None]), is_touching
 

@@ -33,10 +33,10 @@ class Noise:
     As printed by tools/tune_motion.py.
     """
 
-    across_m: float = 0.004
-    distance: float = 0.1
-    turn_m: float = 0.01
-    fingers_m: float = 0.01
+    across_m: float = 0.002
+    distance: float = 0.03
+    turn_m: float = 0.005
+    fingers_m: float = 0.003
 
 
 class Path(NamedTuple):

@@ -1,3 +1,4 @@
+import io
 import os
 import signal
 import subprocess
@@ -8,14 +9,19 @@ from contextvars import copy_context
 
 import boto3
 import dask
+import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from moto.server import ThreadedMotoServer
 
 import handmill
 from handmill.collection.summary import Summary
+from handmill.sharing.export import export
 from handmill.storage.dataset import Dataset
+from handmill.storage.folder import Folder
+from tests.collecting import collect
 from tests.flows.runs import ffmpegs, samples, wait_for
+from tests.motion.scenes import exported
 
 pytestmark = pytest.mark.usefixtures("prefect_url")
 
@@ -49,6 +55,16 @@ def cluster(s3):
         with Client(scheduler, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=120)
         yield scheduler.scheduler_address, workers
+
+
+def test_workers_writing_to_s3_give_the_sequences_of_one_process(cluster, s3, clips, tmp_path):
+    collect([clips / "a.mp4"], tmp_path / "here", motion=True)
+    summary = handmill.collect(clips / "a.mp4", f"{s3}/motion", motion=True, scheduler=cluster[0])
+    export(f"{s3}/motion", "npz", f"{s3}/npz")
+    [file] = (folder := Folder.at(f"{s3}/npz")).entries("sequences")
+    arrays = dict(np.load(io.BytesIO(folder.read(f"sequences/{file.base_name}"))))
+    np.testing.assert_equal([arrays], exported(tmp_path / "here"))
+    assert summary.sequences == 1
 
 
 def test_two_workers_writing_to_s3_give_the_rows_of_one_process_even_if_one_dies(cluster, s3, site, tmp_path):
