@@ -47,7 +47,7 @@ BUILTIN = DetectorInfo(
         spread_factors=(1, 1.5),
         grasps=True,
         # As printed by tools/calibrate_uncertainty.py.
-        error_model=ErrorModel(base_mm=4.03, spread=0.21, occlusion=0.41, smallness=0.08, revision=0.21),
+        error_model=ErrorModel(base_mm=4.16, spread=0.2, occlusion=0.29, smallness=0.09, revision=0.23),
     ),
     thresholds={
         "min_size_px": 24,
@@ -56,7 +56,7 @@ BUILTIN = DetectorInfo(
         "min_confidence": 0.5,
         "min_joint_confidence": 0.02,
         "max_reprojection_error": 8,
-        "max_uncertainty_mm": 11.9,
+        "max_uncertainty_mm": 12,
     },
 )
 CALIBRATIONS = {None: UNCALIBRATED, "builtin": BUILTIN.calibration, "openpose": OPENPOSE.calibration}
