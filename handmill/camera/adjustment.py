@@ -16,6 +16,7 @@ from handmill.camera.views import View, precision
 
 NOISE_PX = 0.5
 _INLIER_PX = 1.5
+_DRIFT_PX = 30  # a feature that is followed this far drifts by as much as its noise
 _INVERSE_DEPTH_SIGMA = 0.3
 _SPEED_SIGMA = 0.05  # scene depths a second
 _STEPS = 25
@@ -41,9 +42,9 @@ class Tracks:
         ids, first, feature = np.unique(seen["id"], return_index=True, return_inverse=True)
         xy, later = seen["xy"] - (np.array(size) - 1) / 2, view > view[first][feature]
         times = np.array([view.timestamp for view in views])
-        return cls(
-            times, ids, view[first], xy[first], view[later], feature[later], xy[later], precision(seen[later])
-        )
+        drift = np.hypot(1, np.hypot(*(xy - xy[first][feature]).T) / _DRIFT_PX)
+        weights = precision(seen) / drift[:, None, None]
+        return cls(times, ids, view[first], xy[first], view[later], feature[later], xy[later], weights[later])
 
     def only(self, kept: np.ndarray) -> "Tracks":
         """With these sightings alone."""

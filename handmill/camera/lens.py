@@ -3,6 +3,7 @@
 import heapq
 import math
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -38,14 +39,10 @@ def _liveliness(tracks: Tracks) -> float:
 
 def _focal(tracks: Tracks, guess_px: float) -> float | None:
     """The value must not hang on the prior that holds the camera back, nor on one half of the features."""
-    free, sigma = adjust(
-        tracks, replace(simplest_scene(tracks, guess_px), reach=REACHES[-1]), free_focal=True
-    )
+    simplest = simplest_scene(tracks, guess_px, free_focal=True)
+    free, sigma = adjust(tracks, replace(simplest, reach=REACHES[-1]), free_focal=True)
     if sigma > _MAX_SIGMA or explained_views(tracks, free).mean() < 0.8:
         return None
-    simplest = simplest_scene(tracks, free.focal_px)
-    is_left = tracks.first_xy[tracks.feature, 0] < np.median(tracks.first_xy[tracks.feature, 0])
-    for some, start in ((tracks, simplest), (tracks.only(is_left), free), (tracks.only(~is_left), free)):
-        if abs(math.log(adjust(some, start, free_focal=True)[0].focal_px / free.focal_px)) > _AGREEMENT:
-            return None
-    return free.focal_px
+    halves = (adjust(tracks.only(tracks.feature % 2 == half), simplest, free_focal=True)[0] for half in (0, 1))
+    agree = all(abs(math.log(each.focal_px / free.focal_px)) < _AGREEMENT for each in chain([simplest], halves))
+    return free.focal_px if agree else None

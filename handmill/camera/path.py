@@ -13,9 +13,9 @@ from scipy.spatial.transform import Rotation, RotationSpline
 from handmill.camera.adjustment import Scene, Tracks
 from handmill.camera.scale import metres_per_unit
 from handmill.camera.views import Packed, tracked_size, windows
-from handmill.camera.window import REACHES, explained_views, is_still, simplest_scene
+from handmill.camera.window import REACHES, explained_views, is_still, simplest_scene, sway_px
 
-_STILL_DEG = 0.15
+_STILL_PX = 2.0
 _MIN_FIXED_SHARE = 0.5
 
 
@@ -53,20 +53,15 @@ def camera_path(
         if is_still(tracks):
             continue
         scene = simplest_scene(tracks, float(K[0, 0]) * size[0] / width)
-        if _has_moved(scene):
+        if moves := sway_px(tracks, scene) > _STILL_PX:
             step[:] = _steps(tracks, scene, palms[own])
         step[~explained_views(tracks, scene)] = np.nan
-        has_moved |= _has_moved(scene) and bool(np.isfinite(step).any())
+        has_moved |= moves and bool(np.isfinite(step).any())
     poses = _poses(times, np.concatenate(rows), np.concatenate(steps))
     if has_moved:
         return CameraPath("moving", poses)
     is_fixed = np.isfinite(poses[:, 0, 0]).sum() > _MIN_FIXED_SHARE * len(poses)
     return CameraPath("fixed" if is_fixed else "unknown", poses)
-
-
-def _has_moved(scene: Scene) -> bool:
-    turn_deg = np.degrees(Rotation.from_matrix(scene.world_from_camera).magnitude().max())
-    return bool(turn_deg > _STILL_DEG or np.abs(scene.centres).max() > np.radians(_STILL_DEG))
 
 
 def _steps(tracks: Tracks, scene: Scene, palms: np.ndarray) -> Float[np.ndarray, "steps 4 4"]:

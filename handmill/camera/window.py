@@ -11,35 +11,47 @@ from handmill.camera.adjustment import Scene, Tracks, adjust, turning_scene
 REACHES = (0.0003, 0.003, 0.01, 1.0)
 _MIN_GAIN = 0.2
 _STILL_PX = 0.75
-_MIN_STILL_SHARE = 0.3
+_MIN_STILL_SHARE = 0.45
+_OLD_VIEWS = 10
 _MIN_EXPLAINED_SHARE = 0.5
 _MIN_FEATURES = 8
 
 
 def is_still(tracks: Tracks) -> bool:
-    """Whether a good share of each view's features last and never move. The rest may be anything's."""
-    count = len(tracks.ids)
+    """Whether most features stay where they were found, nearly throughout and at the end.
+
+    One that has only just been found proves nothing, and counts against it.
+    """
     along = tracks.precision[:, 0] / np.linalg.norm(tracks.precision[:, 0], axis=1, keepdims=True)
     moved_px = np.abs(np.einsum("ni,ni->n", along, tracks.xy - tracks.first_xy[tracks.feature]))
-    moves = np.bincount(tracks.feature, moved_px > _STILL_PX, count) > 0
-    lasts = np.bincount(tracks.feature, minlength=count) >= (len(tracks.timestamps) - 1) / 2
-    return bool(_enough(tracks, (lasts & ~moves)[tracks.feature], _MIN_STILL_SHARE).mean() > 0.9)
+    is_old = tracks.first_view[tracks.feature] <= (tracks.view - _OLD_VIEWS).clip(0)
+    still = _enough(tracks, is_old & (moved_px < _STILL_PX), _MIN_STILL_SHARE)
+    return bool(still[-1] and still.mean() > 0.8)
 
 
-def simplest_scene(tracks: Tracks, focal_px: float) -> Scene:
+def simplest_scene(tracks: Tracks, focal_px: float, free_focal: bool = False) -> Scene:
     """The camera gets more reach only while that fits much better.
 
     A free camera would explain the drift of faint features, and things that are moved, by a travel and a turn
     that cancel.
     """
-    scene = adjust(tracks, replace(turning_scene(tracks, focal_px), reach=REACHES[0]))[0]
+    scene = adjust(tracks, replace(turning_scene(tracks, focal_px), reach=REACHES[0]), free_focal)[0]
     for reach in REACHES[1:]:
-        freer = adjust(tracks, replace(scene, reach=reach))[0]
+        freer = adjust(tracks, replace(scene, reach=reach), free_focal)[0]
         gains = freer.misfit(tracks) < (1 - _MIN_GAIN) * scene.misfit(tracks)
         if not gains and explained_views(tracks, scene).all():
             break
         scene = freer
     return scene
+
+
+def sway_px(tracks: Tracks, scene: Scene) -> float:
+    """How far the scene's motion moves the picture, at most."""
+    rays, centres = scene.rays(tracks), scene.centres
+    points = rays + scene.inverse_depths[:, None] * (centres[tracks.first_view] - centres[:, None])
+    points = points @ scene.world_from_camera
+    pixels = scene.focal_px * points[..., :2] / points[..., 2:].clip(0.05)
+    return float(np.median(np.linalg.norm(pixels - pixels[0], axis=-1), axis=1).max())
 
 
 def explained_views(tracks: Tracks, scene: Scene) -> Bool[np.ndarray, " steps"]:
@@ -50,5 +62,7 @@ def explained_views(tracks: Tracks, scene: Scene) -> Bool[np.ndarray, " steps"]:
 def _enough(
     tracks: Tracks, chosen: Bool[np.ndarray, " sightings"], share: float
 ) -> Bool[np.ndarray, " steps"]:
-    some, every = (np.bincount(tracks.view, each, len(tracks.timestamps))[1:] for each in (chosen, None))
-    return some >= np.maximum(share * every, _MIN_FEATURES)
+    """Whether the chosen have this share of each view, in which faint features count for less."""
+    weights, views = np.linalg.norm(tracks.precision[:, 0], axis=1), len(tracks.timestamps)
+    count, some, every = (np.bincount(tracks.view, each, views)[1:] for each in (chosen, chosen * weights, weights))
+    return (count >= _MIN_FEATURES) & (some >= share * every)
