@@ -10,10 +10,12 @@ from pydantic import BaseModel, model_validator
 
 from handmill.sharing.card import CARD, card
 from handmill.sharing.fingerprint import COLUMN, with_fingerprints
+from handmill.sharing.motion import MOTION_KINDS, motion_tables
 from handmill.sharing.public import public_batch, public_info
 from handmill.sharing.shards import samples_by_source
 from handmill.storage import version1
 from handmill.storage.dataset import Dataset, Info
+from handmill.storage.draft import ROW_GROUPS
 from handmill.storage.folder import Folder
 from handmill.storage.layout import FACES, MANIFEST, SHARDS
 from handmill.storage.ledger import FORMAT_VERSION, Batch, StoredFile
@@ -21,7 +23,7 @@ from handmill.storage.records import read_description, write_record
 from handmill.storage.schema import to_table, types_of
 from handmill.storage.tables import read_schema, write_tables
 
-NAMES = (MANIFEST, SHARDS, FACES, CARD)
+NAMES = (MANIFEST, SHARDS, FACES, CARD, *MOTION_KINDS)
 
 
 class Manifest(BaseModel):
@@ -55,11 +57,15 @@ def write_labels(dataset: Dataset, out: Folder) -> None:
     """The manifest comes last, so a copy that has one is whole."""
     published = [public for public in map(public_batch, dataset.ledger.batches) if public.sources]
     for batch in published:
-        shard, stored = batch.file("samples"), dataset.ledger.batch_of(batch.sources[0].id)
-        columns = types_of(read_schema(dataset.folder, shard))
-        schema = pa.schema([*((name, kind) for name, kind in columns.items() if name != "image"), COLUMN])
-        write_tables(out, shard, schema, _labels(dataset, stored, schema))
-        batch.files = {"samples": StoredFile.of(out, shard)}
+        stored = dataset.ledger.batch_of(batch.sources[0].id)
+        if any(source.kept for source in batch.sources):
+            columns = types_of(read_schema(dataset.folder, shard := batch.file("samples")))
+            schema = pa.schema([*((name, kind) for name, kind in columns.items() if name != "image"), COLUMN])
+            write_tables(out, shard, schema, _labels(dataset, stored, schema))
+            batch.files["samples"] = StoredFile.of(out, shard)
+        for kind, schema, tables in motion_tables(dataset.folder, stored, batch.sources):
+            write_tables(out, batch.file(kind), schema, tables, ROW_GROUPS[kind])
+            batch.files[kind] = StoredFile.of(out, batch.file(kind))
     out.write(FACES, dataset.folder.read(FACES))
     out.write(CARD, card(public_info(dataset.info), dataset.ledger.batches, has_images=False))
     write_record(out, MANIFEST, Manifest(info=public_info(dataset.info), batches=published))

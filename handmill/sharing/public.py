@@ -9,7 +9,9 @@ from handmill.storage.ledger import FORMAT_VERSION, Batch, Provenance
 def public_batch(batch: Batch) -> Batch:
     """The ledger's fingerprint is made of thumbnails."""
     private = dict.fromkeys(("fingerprint", "path_key", "modified_ns", "subtitles_key", "cause", "group"))
-    sources = [source.model_copy(update=private) for source in batch.sources if source.kept]
+    sources = [
+        source.model_copy(update=private) for source in batch.sources if source.kept or source.has_sequences
+    ]
     facts = {"format_version": FORMAT_VERSION, "seconds": {}, "files": {}, "sources": sources}
     detected_with = batch.detected_with and _public_stage(batch.detected_with)
     stages = list(map(_public_stage, batch.stages))

@@ -19,6 +19,7 @@ from handmill.sharing.card import write_card
 from handmill.sharing.labels import Manifest
 from handmill.sharing.locator import FootageLocator, Report
 from handmill.sharing.matching import Match
+from handmill.sharing.motion import Copy, motion_tables
 from handmill.sharing.options import Fetching
 from handmill.sharing.public import public_info
 from handmill.sharing.shards import as_hands, hands_schema, samples_by_source
@@ -75,6 +76,7 @@ class _Restorer:
             on_source,
         )
         self._has_model = load_model().sha256 == dataset.info.model.sha256
+        self._copies: dict[str, Copy] = {}
         self.reports: list[Report] = []
 
     def restore(self, published: Batch) -> None:
@@ -85,17 +87,27 @@ class _Restorer:
         dataset.require_origin(published.origin)
         facts = {"number": dataset.ledger.next_number, "sources": [], "origin": origin, "files": {}}
         draft = Draft(published.model_copy(update=facts | {"filtered_with": None}))
-        try:
-            require_sound(self._published, published, "samples")
-        except DamageError:
-            shard = f"{self._published.uri}/{published.file('samples')}"
-            raise UsageError(f"{shard} is missing or damaged; get the copy again") from None
-        schema = hands_schema(
-            self._published, published, with_meshes=origin == "predict" or not self._has_model
-        )
-        draft.write(dataset.folder, "hands", schema, self._hands(published, draft.batch, schema))
+        for kind in published.files:
+            try:
+                require_sound(self._published, published, kind)
+            except DamageError:
+                name = f"{self._published.uri}/{published.file(kind)}"
+                raise UsageError(f"{name} is missing or damaged; get the copy again") from None
+        if "samples" in published.files:
+            with_meshes = origin == "predict" or not self._has_model
+            schema = hands_schema(self._published, published, with_meshes=with_meshes)
+            draft.write(dataset.folder, "hands", schema, self._hands(published, draft.batch, schema))
         if not draft.batch.found:
             draft.drop("hands")
+        for source in published.sources:  # with no sample, nothing needs the video or could check it
+            if not source.kept and self._is_wanted(source):
+                draft.batch.sources.append(own := source.model_copy(update={"found": 0, "dropped": {}}))
+                self._report(Report(own))
+        for kind, schema, tables in motion_tables(
+            self._published, published, draft.batch.sources, self._copies
+        ):
+            draft.write(dataset.folder, kind, schema, tables)
+        self._copies.clear()
         write_batch(dataset, filter_batch(dataset, draft))
 
     def _is_wanted(self, source: SourceRecord) -> bool:
@@ -117,9 +129,14 @@ class _Restorer:
                         report.source.found += len(table)
                         yield table
                     self._note_lost(report)
+                    if source.sequences:
+                        self._copies[source.id] = Copy.of(found)
             batch.sources.append(report.source)
-            self.reports.append(report)
-            self._on_source(report)
+            self._report(report)
+
+    def _report(self, report: Report) -> None:
+        self.reports.append(report)
+        self._on_source(report)
 
     def _note_lost(self, report: Report) -> None:
         if report.lost:
@@ -142,7 +159,7 @@ def _as_found(source: SourceRecord, found: Match) -> SourceRecord:
 def _failed(source: SourceRecord, error: SourceError) -> SourceRecord:
     """It keeps its split, for when it is restored after all."""
     state = "postponed" if isinstance(error, BotCheckError | RateLimitError) else "failed"
-    counts: dict[str, Any] = {"frames": 0, "found": 0, "kept": 0, "dropped": {}}
+    counts: dict[str, Any] = {"frames": 0, "found": 0, "kept": 0, "dropped": {}, "sequences": 0}
     return source.model_copy(
         update=counts | {"state": state, "cause": local_paths.without_folders(str(error))}
     )

@@ -23,6 +23,9 @@ Fault = Literal["missing", "damaged", "foreign", "unfinished"]
 _REBUILD = "`handmill verify --repair` rebuilds it"
 _BACKUP = "copy it back from a backup"
 _SALVAGE = f"{_BACKUP}, or `handmill verify --repair` keeps the samples that its shard has"
+_DO_WITHOUT = (
+    f"{_BACKUP}, or `handmill verify --repair` does without it until its sources are collected again"
+)
 _UNREADABLE = (pa.ArrowException, OSError, KeyError)
 
 
@@ -53,12 +56,19 @@ def verify(dataset: Dataset) -> Iterator[Finding]:
     for batch in batches:
         faults = {} if batch.number in changing else faults_of(dataset.folder, batch)
         for kind, fault in faults.items():
-            yield Finding(batch.file(kind), fault, _SALVAGE if "hands" in faults else _REBUILD)
+            yield Finding(batch.file(kind), fault, _remedy(batch, kind, faults))
         if batch.number in behind:
             yield Finding(
                 batch.file("samples"), "unfinished", "run the stopped command again, or add --repair"
             )
     yield from _check_strangers(dataset, changing)
+
+
+def _remedy(batch: Batch, kind: Kind, faults: dict[Kind, Fault]) -> str:
+    is_derived = {"hands", "frames"} <= batch.files.keys() - faults.keys()
+    if kind in ("frames", "texts") or (kind == "sequences" and not is_derived):
+        return _DO_WITHOUT
+    return _SALVAGE if "hands" in faults else _REBUILD
 
 
 def faults_of(folder: Folder, batch: Batch) -> dict[Kind, Fault]:
