@@ -16,7 +16,7 @@ from handmill.camera.views import View, precision
 
 NOISE_PX = 0.5
 _INLIER_PX = 1.5
-_DRIFT_PX = 30  # a feature that is followed this far drifts by as much as its noise
+_DRIFT_PX = 50  # a feature that is followed this far drifts by as much as its noise
 _INVERSE_DEPTH_SIGMA = 0.3
 _SPEED_SIGMA = 0.05  # scene depths a second
 _STEPS = 25
@@ -85,11 +85,15 @@ class Scene:
         return tracks.errors_px(self.focal_px * points[:, :2] / points[:, 2:])
 
     def misfit(self, tracks: Tracks) -> float:
-        """Cauchy's loss, summed."""
-        return float(np.log1p(np.square(self.errors_px(tracks) / NOISE_PX).sum(1)).sum())
+        return float(losses(self.errors_px(tracks)).sum())
 
     def explains(self, tracks: Tracks) -> Bool[np.ndarray, " sightings"]:
         return np.hypot(*self.errors_px(tracks).T) < _INLIER_PX
+
+
+def losses(errors_px: Float[np.ndarray, "sightings 2"]) -> Float[np.ndarray, " sightings"]:
+    """Cauchy's loss."""
+    return np.log1p(np.square(errors_px / NOISE_PX).sum(1))
 
 
 def turning_scene(tracks: Tracks, focal_px: float) -> Scene:

@@ -17,7 +17,6 @@ _WINDOW_PX = 15
 _MIN_GRADIENT = 0.35  # in grey levels a pixel: fainter texture is the codec's, and sticks to the screen
 _SEARCH_EVERY_VIEWS = 3
 _BLACK_LEVEL = 20
-_SHADING_PX, _GAIN = 21, 2
 
 
 class FeatureTracker:
@@ -26,7 +25,7 @@ class FeatureTracker:
     def __init__(self) -> None:
         self._packed: list[bytes | None] = []
         self._features = np.zeros(0, FEATURE)
-        self._texture: Grey | None = None
+        self._grey: Grey | None = None
         self._skipped: tuple[Frame, list[Points], list[Points]] | None = None
         self._view_s = self._tracked_s = self._speed_px_per_s = 0.0
         self._views = self._next_id = 0
@@ -47,7 +46,7 @@ class FeatureTracker:
         """Each frame's view, if it has one. The first and last hold pictures, which join stretches."""
         self._close()
         if self._packed:
-            self._packed[-1] = pack(self._features, self._texture)
+            self._packed[-1] = pack(self._features, self._grey)
         return self._packed
 
     def _close(self) -> None:
@@ -58,25 +57,25 @@ class FeatureTracker:
     def _view(self, with_picture: bool = False) -> None:
         assert self._skipped
         (frame, hands, bodies), self._skipped = self._skipped, None
-        grey, texture = self._track(frame)
+        grey = self._track(frame)
         scale = grey.shape[1] / frame.bgr.shape[1]
         people = _people(grey.shape, [each * scale for each in hands], [each * scale for each in bodies])
         x, y = self._features["xy"].round().astype(int).T
         self._features = self._features[people[y, x] == 0]
         if self._views % _SEARCH_EVERY_VIEWS == 0 or self._speed_px_per_s > _FAST_PX_PER_S:
-            found = _find(texture, people | _bars(grey), self._features["xy"])
+            found = _find(grey, people | _bars(grey), self._features["xy"])
             found["id"] = self._next_id + np.arange(len(found))
             self._features, self._next_id = np.append(self._features, found), self._next_id + len(found)
         self._views, self._view_s = self._views + 1, frame.timestamp
-        self._packed[-1] = pack(self._features, texture if with_picture else None)
+        self._packed[-1] = pack(self._features, grey if with_picture else None)
 
-    def _track(self, frame: Frame) -> tuple[Grey, Grey]:
-        texture = _texture(grey := _grey(frame))
-        if self._texture is not None and frame.timestamp > self._tracked_s:
-            self._features, moved_px = follow(self._features, self._texture, texture)
+    def _track(self, frame: Frame) -> Grey:
+        grey = _grey(frame)
+        if self._grey is not None and frame.timestamp > self._tracked_s:
+            self._features, moved_px = follow(self._features, self._grey, grey)
             self._speed_px_per_s = moved_px / (frame.timestamp - self._tracked_s)
-        self._texture, self._tracked_s = texture, frame.timestamp
-        return grey, texture
+        self._grey, self._tracked_s = grey, frame.timestamp
+        return grey
 
 
 def _grey(frame: Frame) -> Grey:
@@ -87,11 +86,6 @@ def _grey(frame: Frame) -> Grey:
     halves = bgr.shape[1] == 2 * columns
     grey = cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY)
     return cv2.resize(grey, (columns, rows), interpolation=cv2.INTER_AREA if halves else cv2.INTER_LINEAR)
-
-
-def _texture(grey: Grey) -> Grey:
-    """Without its smooth shading, which shadows and the exposure change."""
-    return cv2.addWeighted(grey, _GAIN, cv2.blur(grey, (_SHADING_PX, _SHADING_PX)), -_GAIN, 128)
 
 
 def _people(shape: tuple[int, ...], hands: list[Points], bodies: list[Points]) -> Grey:
@@ -129,10 +123,10 @@ def _bars(grey: Grey) -> Grey:
     return rows[:, None] | columns
 
 
-def _find(texture: Grey, masked: Grey, taken: Points) -> np.ndarray:
+def _find(grey: Grey, masked: Grey, taken: Points) -> np.ndarray:
     """The best place in each free cell: a corner, or else an edge, which fixes one direction."""
-    half = cv2.pyrDown(texture.astype(np.float32))
-    dx, dy = (cv2.Sobel(half, cv2.CV_32F, *order, scale=1 / 16 / _GAIN) for order in ((1, 0), (0, 1)))
+    half = cv2.pyrDown(grey.astype(np.float32))
+    dx, dy = (cv2.Sobel(half, cv2.CV_32F, *order, scale=1 / 16) for order in ((1, 0), (0, 1)))
     xx, xy, yy = (cv2.blur(product, (7, 7)) for product in (dx * dx, dx * dy, dy * dy))
     mean, apart = (xx + yy) / 2, cv2.magnitude((xx - yy) / 2, xy)
     score = np.where((mean + apart > _MIN_GRADIENT**2) & (masked[::2, ::2] == 0), mean - 0.95 * apart, 0)

@@ -13,9 +13,9 @@ from scipy.spatial.transform import Rotation, RotationSpline
 from handmill.camera.adjustment import Scene, Tracks
 from handmill.camera.scale import metres_per_unit
 from handmill.camera.views import Packed, tracked_size, windows
-from handmill.camera.window import REACHES, explained_views, is_still, simplest_scene, sway_px
+from handmill.camera.window import REACHES, explained_views, gain_over_rest, is_still, simplest_scene
 
-_STILL_PX = 2.0
+_MIN_GAIN = 1.0  # less is a tremor or a change of light
 _MIN_FIXED_SHARE = 0.5
 
 
@@ -53,7 +53,7 @@ def camera_path(
         if is_still(tracks):
             continue
         scene = simplest_scene(tracks, float(K[0, 0]) * size[0] / width)
-        if moves := sway_px(tracks, scene) > _STILL_PX:
+        if moves := gain_over_rest(tracks, scene) > _MIN_GAIN:
             step[:] = _steps(tracks, scene, palms[own])
         step[~explained_views(tracks, scene)] = np.nan
         has_moved |= moves and bool(np.isfinite(step).any())

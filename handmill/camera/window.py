@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Bool
 
-from handmill.camera.adjustment import Scene, Tracks, adjust, turning_scene
+from handmill.camera.adjustment import Scene, Tracks, adjust, losses, turning_scene
 
 # How far the camera may stray, in scene depths: on a tripod, on a still head, on a busy one, and anywhere.
 REACHES = (0.0003, 0.003, 0.01, 1.0)
@@ -29,15 +29,15 @@ def is_still(tracks: Tracks) -> bool:
     return bool(still[-1] and still.mean() > 0.8)
 
 
-def simplest_scene(tracks: Tracks, focal_px: float, free_focal: bool = False) -> Scene:
+def simplest_scene(tracks: Tracks, focal_px: float) -> Scene:
     """The camera gets more reach only while that fits much better.
 
     A free camera would explain the drift of faint features, and things that are moved, by a travel and a turn
     that cancel.
     """
-    scene = adjust(tracks, replace(turning_scene(tracks, focal_px), reach=REACHES[0]), free_focal)[0]
+    scene = adjust(tracks, replace(turning_scene(tracks, focal_px), reach=REACHES[0]))[0]
     for reach in REACHES[1:]:
-        freer = adjust(tracks, replace(scene, reach=reach), free_focal)[0]
+        freer = adjust(tracks, replace(scene, reach=reach))[0]
         gains = freer.misfit(tracks) < (1 - _MIN_GAIN) * scene.misfit(tracks)
         if not gains and explained_views(tracks, scene).all():
             break
@@ -45,13 +45,10 @@ def simplest_scene(tracks: Tracks, focal_px: float, free_focal: bool = False) ->
     return scene
 
 
-def sway_px(tracks: Tracks, scene: Scene) -> float:
-    """How far the scene's motion moves the picture, at most."""
-    rays, centres = scene.rays(tracks), scene.centres
-    points = rays + scene.inverse_depths[:, None] * (centres[tracks.first_view] - centres[:, None])
-    points = points @ scene.world_from_camera
-    pixels = scene.focal_px * points[..., :2] / points[..., 2:].clip(0.05)
-    return float(np.median(np.linalg.norm(pixels - pixels[0], axis=-1), axis=1).max())
+def gain_over_rest(tracks: Tracks, scene: Scene) -> float:
+    """How much less a sighting's loss is than for a camera at rest, in the view where that is most."""
+    gains = losses(tracks.errors_px(tracks.first_xy[tracks.feature])) - losses(scene.errors_px(tracks))
+    return float((np.bincount(tracks.view, gains)[1:] / np.bincount(tracks.view)[1:]).max())
 
 
 def explained_views(tracks: Tracks, scene: Scene) -> Bool[np.ndarray, " steps"]:
