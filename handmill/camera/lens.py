@@ -39,7 +39,9 @@ def _liveliness(tracks: Tracks) -> float:
 
 def _focal(tracks: Tracks, side_px: int) -> float | None:
     """The value must not hang on where the search starts, nor on one half of the features."""
-    starts = (replace(turning_scene(tracks, focal_of_view(fov, side_px)), reach=REACHES[2]) for fov in _STARTS_DEG)
+    starts = (
+        replace(turning_scene(tracks, focal_of_view(fov, side_px)), reach=REACHES[2]) for fov in _STARTS_DEG
+    )
     held = (adjust(tracks, adjust(tracks, start)[0], free_focal=True)[0] for start in starts)
     ends = [adjust(tracks, replace(each, reach=REACHES[-1]), free_focal=True) for each in held]
     (best, sigma), (other, _) = sorted(ends, key=lambda end: end[0].misfit(tracks))

@@ -61,5 +61,7 @@ def _enough(
 ) -> Bool[np.ndarray, " steps"]:
     """Whether the chosen have this share of each view, in which faint features count for less."""
     weights, views = np.linalg.norm(tracks.precision[:, 0], axis=1), len(tracks.timestamps)
-    count, some, every = (np.bincount(tracks.view, each, views)[1:] for each in (chosen, chosen * weights, weights))
+    count, some, every = (
+        np.bincount(tracks.view, each, views)[1:] for each in (chosen, chosen * weights, weights)
+    )
     return (count >= _MIN_FEATURES) & (some >= share * every)

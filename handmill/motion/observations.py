@@ -16,6 +16,8 @@ OBSERVATION = np.dtype(
 )
 Observations = Shaped[np.ndarray, " hands"]
 LEFT, RIGHT = 0, 1
+# The `left_probability` of a hand that a person has corrected, which no other evidence overrules.
+SURELY_LEFT, SURELY_RIGHT = 2.0, -1.0
 _FOREARM_M = 0.27
 _MIDDLE_FINGER = [0, 9, 10, 11, 12]
 

@@ -91,7 +91,6 @@ def _tracks(hands: Observations) -> Iterator[Int[np.ndarray, " rows"]]:
 
 
 def _side_costs(track: Observations) -> Float[np.ndarray, "2"]:
-    """A probability outside 0 to 1 is a person's word."""
     left = track["left_probability"].mean()
     chances = np.array([left, 1 - left])
     return np.where(chances < 0, np.inf, -np.log(chances.clip(_LEAST_DOUBT, 1)))

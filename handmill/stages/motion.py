@@ -18,7 +18,15 @@ from handmill.hand.camera import project
 from handmill.motion import bodies, contact, paths
 from handmill.motion.episodes import episodes
 from handmill.motion.gaps import ABSENT, SEEN, states
-from handmill.motion.observations import LEFT, OBSERVATION, RIGHT, Observations, observed
+from handmill.motion.observations import (
+    LEFT,
+    OBSERVATION,
+    RIGHT,
+    SURELY_LEFT,
+    SURELY_RIGHT,
+    Observations,
+    observed,
+)
 from handmill.motion.people import Person, find_people, length_of, shape_of
 from handmill.stages import versions
 from handmill.stages.fit import HINTS
@@ -26,11 +34,12 @@ from handmill.stages.stage import Declaration
 from handmill.storage.ledger import SourceRecord
 from handmill.storage.reviews import CORRECTED, PROPAGATED
 from handmill.storage.schema import SEQUENCES, to_numpy, to_table, types_of
-from handmill.storage.tables import Span
+from handmill.storage.tables import ROW_GROUP, Span
 
 WINDOW_FRAMES = 1024
 _MARGIN_S = 2.0  # on each side of a window, which is smoothed with it and thrown away
 _PEOPLE_FOR_SCALE = 2
+_USUAL_DOUBT = 0.02  # about the side, of a detector that states none
 _REVIEWED = ["sample_id", "valid", "origin", "is_left", "confidence", "joints_3d"]
 _OBSERVED = [*_REVIEWED, "frame_index", "track_id", "left_probability", "joints_2d", "betas"]
 _REFITTED = list(dict.fromkeys([*_REVIEWED, "keypoints", "K", *HINTS]))
@@ -62,6 +71,8 @@ class FollowPeople(Declaration):
 
 @dataclass
 class Shot:
+    """`frames` and `hands` are the rows of one shot, whose people are found at once."""
+
     source: SourceRecord
     number: int
     frames: Span
@@ -80,15 +91,14 @@ class Shot:
     def sequences(self) -> Iterator[pa.Table]:
         for number, person in enumerate(self._people):
             span, betas, episode = person.span, self._shape(person), self._episodes(person)
+            own_bodies = [self._bodies[at] for at in sorted(person.bodies)]
             for start in range(span.start, span.stop, WINDOW_FRAMES):
                 rows = slice(start, min(start + WINDOW_FRAMES, span.stop))
                 columns = self._both_hands(person, betas, rows) | {
                     "frame_index": self._indices[rows],
                     "timestamp": self._time_s[rows],
                     "episode": episode[rows],
-                    "arms_2d": bodies.arms_of(
-                        (self._bodies[at] for at in sorted(person.bodies)), self._time_s[rows]
-                    ),
+                    "arms_2d": bodies.arms_of(own_bodies, self._time_s[rows]),
                     "world_from_camera": self._camera.world_from_camera[rows],
                 }
                 columns["joints_2d"] = project(columns["joints_3d"], self._lens["K"])
@@ -113,17 +123,16 @@ class Shot:
             frame = np.searchsorted(self._indices, hands["frame_index"])
             is_usable = hands["valid"] & (self._indices[frame] == hands["frame_index"])
             is_left, said = hands["is_left"], hands["left_probability"].astype(float)
-            chance = np.where(np.isnan(said), np.where(is_left, 0.98, 0.02), said)
+            chance = np.where(np.isnan(said), np.where(is_left, 1 - _USUAL_DOUBT, _USUAL_DOUBT), said)
+            is_corrected = _is_corrected(hands["origin"])
             own = observed(
                 hands["joints_3d"],
                 hands["joints_2d"],
                 row=np.arange(start, start := start + len(stored)),
                 frame=frame,
                 track=2 * hands["track_id"] + is_left,
-                left_probability=np.where(_is_corrected(hands["origin"]), np.where(is_left, 2, -1), chance),
-                confidence=np.where(
-                    _is_corrected(hands["origin"]), 1, hands["confidence"].clip(0, 1).mean(axis=1)
-                ),
+                left_probability=np.where(is_corrected, np.where(is_left, SURELY_LEFT, SURELY_RIGHT), chance),
+                confidence=np.where(is_corrected, 1, hands["confidence"].clip(0, 1).mean(axis=1)),
                 betas=hands["betas"],
             )[is_usable]
             seen[count : (count := count + len(own))] = own
@@ -131,8 +140,10 @@ class Shot:
 
     @cached_property
     def _lens(self) -> dict:
-        first = self.hands[:1].table(["width", "height", "K", "focal_origin"])
-        return {name: to_numpy(first, name)[0] for name in first.column_names}
+        """That of most hands: one that a person reviewed before the last detection may have another."""
+        first = self.hands[:ROW_GROUP].table(["width", "height", "K", "focal_origin"])
+        usual = to_numpy(first, "K")[:, 0, 0].argsort()[len(first) // 2]
+        return {name: to_numpy(first, name)[usual] for name in first.column_names}
 
     @cached_property
     def _camera(self) -> CameraPath:
@@ -167,9 +178,8 @@ class Shot:
         columns = {name: np.full((len(time_s), *_shape_of_column(name)), np.nan) for name in _EACH_HAND}
         columns |= {"state": np.zeros(own.T.shape, np.uint8), "sample_id": np.full(own.T.shape, None)}
         stored = self._seen["row"][own[own >= 0]]
-        table = self.hands[(first := stored.min(initial=len(self.hands))) : stored.max(initial=0) + 1].table(
-            _REFITTED
-        )
+        first, last = stored.min(initial=len(self.hands)), stored.max(initial=-1)
+        table = self.hands[first : last + 1].table(_REFITTED)
         for side in (LEFT, RIGHT):
             if (is_seen := own[side] >= 0).any():
                 hands = self.reviewed(table.take(self._seen["row"][own[side, is_seen]] - first))

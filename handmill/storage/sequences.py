@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from collections.abc import Sequence as Names
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -42,16 +43,21 @@ class Sequence:
     def name(self) -> str:
         return f"{self.source.id}-{self.shot:04d}-{self.person}"
 
-    def tables(self, columns: Names[str] | None = None) -> Iterator[pa.Table]:
+    @contextmanager
+    def opened(self) -> Iterator[Span]:
         with open_rows(self.folder, self.batch.file("sequences")) as rows:
-            yield from self._own(rows).tables(columns)
+            yield rows[self.first_row : self.first_row + self.frames]
+
+    def tables(self, columns: Names[str] | None = None) -> Iterator[pa.Table]:
+        with self.opened() as rows:
+            yield from rows.tables(columns)
 
     def arrays(
         self, start: int = 0, stop: int | None = None, columns: Names[str] | None = None
     ) -> dict[str, np.ndarray]:
         """The columns of some of its frames, or of all."""
-        with open_rows(self.folder, self.batch.file("sequences")) as rows:
-            table = self._own(rows)[start:stop].table(columns)
+        with self.opened() as rows:
+            table = rows[start:stop].table(columns)
         return {name: to_numpy(table, name) for name in table.column_names}
 
     def texts(self) -> pa.Table:
@@ -84,9 +90,6 @@ class Sequence:
             return (
                 rows.table().filter(overlaps & (pc.field("source_id") == self.source.id)).sort_by("start_s")
             )
-
-    def _own(self, rows: Span) -> Span:
-        return rows[self.first_row : self.first_row + self.frames]
 
 
 def list_sequences(folder: Folder, batches: Iterable[Batch]) -> Iterator[Sequence]:

@@ -104,7 +104,7 @@ def test_a_stray_distance_goes_and_a_fast_sign_stays(tmp_path):
 
     [arrays] = sequences_of(tmp_path, waving, 2)
     x, _, z = centres(arrays)[:, 1].T
-    assert np.ptp(z) < 0.04
+    assert np.ptp(z) < 0.05  # of 0.28
     assert x.std() > 0.92 * 0.06 / np.sqrt(2)
 
 

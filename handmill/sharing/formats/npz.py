@@ -23,12 +23,13 @@ def write(sequences: Iterable[Sequence], out: Folder) -> None:
         with (
             out.writing(f"sequences/{sequence.name}.npz", durable=False) as stream,
             ZipFile(stream, "w") as archive,
+            sequence.opened() as rows,
         ):
             for name, value in _short_arrays(sequence).items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     npy.write_array(member, np.asarray(value), allow_pickle=False)
             for name in _EACH_FRAME:
-                first = next(pieces := (to_numpy(table, name) for table in sequence.tables([name])))
+                first = next(pieces := (to_numpy(table, name) for table in rows.tables([name])))
                 header = {"descr": first.dtype.str, "fortran_order": False}
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     npy.write_array_header_1_0(
