@@ -31,6 +31,7 @@ _WORTH_REFRAMING, _PRESENT, _STILL_PRESENT, _SURELY_PRESENT = 0.3, 0.5, 0.7, 0.8
 _FRAMED = 0.18
 _MAX_REFRAMINGS = 2
 _SURE_PALM = 0.38
+_PLAINLY_A_HAND = 0.9  # in mean confidence: the face network can take a hand for a face too
 # Limits on a patch's match.
 _LIKE_THE_HAND, _SAME_POSE = 0.45, 0.75
 _RETRY_ZOOM = 1.25
@@ -97,7 +98,8 @@ class FrameHands:
         """Both hand networks can take a face for a hand. A new hand that is truly before one has an arm."""
         for each in [each for each in self.found if not each.links.get(BACKWARDS)]:
             is_on_face = any(body.face_holds(each.detection.keypoints) for body in self._bodies)
-            if is_on_face and not any(_is_on(each, arm.wrist) for arm in self._arms):
+            is_plain = each.detection.quality >= _PLAINLY_A_HAND
+            if is_on_face and not is_plain and not any(_is_on(each, arm.wrist) for arm in self._arms):
                 self.found.remove(each)
 
     def augment(self) -> None:
