@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from itertools import combinations
+from pathlib import Path
 
 import harness
 import numpy as np
@@ -10,6 +11,9 @@ from labels_sets import Columns, Source, compare
 
 from handmill.hand.metrics import mpjpe, pa_mpjpe
 from handmill.hand.rotations import align_rigidly
+from handmill.local_paths import key_of
+from handmill.storage.dataset import Dataset
+from handmill.storage.ledger import SourceRecord
 
 Arrays = Mapping[str, np.ndarray]
 # The smoothing was tuned on these clips of `egodex`, and on no other.
@@ -18,6 +22,11 @@ TUNED_ON = ("add_remove_lid_0.mp4", "insert_remove_2.mp4")
 
 def cameras(name: str) -> dict[str, dict]:
     return json.loads((harness.data() / "truth" / name / "cameras.json").read_text())
+
+
+def record_at(dataset: Dataset, path: Path) -> SourceRecord:
+    """Two sets have files of one name."""
+    return next(source for source in dataset.ledger if source.path_key == key_of(path.resolve()))
 
 
 def as_hands(sequences: Sequence[Sequence[Arrays]]) -> Columns:
@@ -40,6 +49,9 @@ def accuracy(name: str, sources: list[Source], hands: Columns) -> dict[str, floa
     rows = np.flatnonzero(hands["counts"] & hands["side_right"])
     true_mm = np.array([label.joints_mm for label in hands["label"][rows]])
     errors_mm = 1000 * hands["joints_3d"][rows] - true_mm
+    ratios = np.nanmean(true_mm[..., 2] / (true_mm + errors_mm)[..., 2], axis=1)
+    scales = np.array([np.median(ratios[hands["source"][rows] == each]) for each in range(len(sources))])
+    scaled_mm = scales[hands["source"][rows], None, None] * (true_mm + errors_mm) - true_mm
     places = zip(*(hands[key][rows] for key in ("source", "is_left", "frame_index")), strict=True)
     errors_at = dict(zip(places, errors_mm, strict=True))
     second_differences = [
@@ -53,6 +65,7 @@ def accuracy(name: str, sources: list[Source], hands: Columns) -> dict[str, floa
         "acceleration_error_mm": float(np.nanmean(np.linalg.norm(second_differences, axis=-1))),
         "PA-MPJPE_mm": float(np.nanmean(hands["error_mm"][hands["counts"]])),
         "camera_space_mm": float(np.nanmean(np.linalg.norm(errors_mm, axis=-1))),
+        "at_each_clip's_own_scale_mm": float(np.nanmean(np.linalg.norm(scaled_mm, axis=-1))),
     }
 
 

@@ -101,14 +101,17 @@ def _people(shape: tuple[int, ...], hands: list[Points], bodies: list[Points]) -
         size_px, centre = np.ptp(keypoints, axis=0).max(), keypoints.mean(0)
         limb(centre, centre, 1.6 * size_px)
         forearm = (keypoints[0] - centre) * size_px / max(np.linalg.norm(keypoints[0] - centre), 1)
+        if any((np.linalg.norm(body[4:] - centre, axis=1) < size_px).any() for body in bodies):
+            continue
         for length, width in ((1.5, 1.1), (3, 1.6), (5, 2.2)):  # it widens, as its direction is rough
             limb(centre + forearm * length / 2, centre + forearm * length, width * size_px)
     for body in bodies:
         neck, across = body[:2].mean(0), float(np.linalg.norm(body[0] - body[1]))
         down = np.array([0, across])
-        limb(neck - 0.5 * down, neck + 4 * down, 1.3 * across)
+        limb(neck - 0.8 * down, neck, 0.8 * across)
+        limb(neck + 0.4 * down, neck + 4 * down, 1.2 * across)
         for joint in range(4):
-            limb(body[joint], body[joint + 2], 0.45 * across)
+            limb(body[joint], body[joint + 2], 0.4 * across)
     return mask
 
 

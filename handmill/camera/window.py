@@ -5,25 +5,28 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Bool
 
-from handmill.camera.adjustment import Scene, Tracks, adjust, turning_scene
+from handmill.camera.adjustment import Scene, Tracks, adjust, losses, turning_scene
 
 # How far the camera may stray, in scene depths: on a tripod, on a still head, on a busy one, and anywhere.
 REACHES = (0.0003, 0.003, 0.01, 1.0)
 _MIN_GAIN = 0.2
 _STILL_PX = 0.75
-_MIN_STILL_SHARE = 0.3
+_MIN_STILL_SHARE = 0.45
+_OLD_VIEWS = 10
 _MIN_EXPLAINED_SHARE = 0.5
 _MIN_FEATURES = 8
 
 
 def is_still(tracks: Tracks) -> bool:
-    """Whether a good share of each view's features last and never move. The rest may be anything's."""
-    count = len(tracks.ids)
+    """Whether most features stay where they were found, nearly throughout and at the end.
+
+    One that has only just been found proves nothing, and counts against it.
+    """
     along = tracks.precision[:, 0] / np.linalg.norm(tracks.precision[:, 0], axis=1, keepdims=True)
     moved_px = np.abs(np.einsum("ni,ni->n", along, tracks.xy - tracks.first_xy[tracks.feature]))
-    moves = np.bincount(tracks.feature, moved_px > _STILL_PX, count) > 0
-    lasts = np.bincount(tracks.feature, minlength=count) >= (len(tracks.timestamps) - 1) / 2
-    return bool(_enough(tracks, (lasts & ~moves)[tracks.feature], _MIN_STILL_SHARE).mean() > 0.9)
+    is_old = tracks.first_view[tracks.feature] <= (tracks.view - _OLD_VIEWS).clip(0)
+    still = _enough(tracks, is_old & (moved_px < _STILL_PX), _MIN_STILL_SHARE)
+    return bool(still[-1] and still.mean() > 0.8)
 
 
 def simplest_scene(tracks: Tracks, focal_px: float) -> Scene:
@@ -42,6 +45,12 @@ def simplest_scene(tracks: Tracks, focal_px: float) -> Scene:
     return scene
 
 
+def gain_over_rest(tracks: Tracks, scene: Scene) -> float:
+    """How much less a sighting's loss is than for a camera at rest, in the view where that is most."""
+    gains = losses(tracks.errors_px(tracks.first_xy[tracks.feature])) - losses(scene.errors_px(tracks))
+    return float((np.bincount(tracks.view, gains)[1:] / np.bincount(tracks.view)[1:]).max())
+
+
 def explained_views(tracks: Tracks, scene: Scene) -> Bool[np.ndarray, " steps"]:
     """For each view but the first, whether most of its features are where the scene puts them."""
     return _enough(tracks, scene.explains(tracks), _MIN_EXPLAINED_SHARE)
@@ -50,5 +59,9 @@ def explained_views(tracks: Tracks, scene: Scene) -> Bool[np.ndarray, " steps"]:
 def _enough(
     tracks: Tracks, chosen: Bool[np.ndarray, " sightings"], share: float
 ) -> Bool[np.ndarray, " steps"]:
-    some, every = (np.bincount(tracks.view, each, len(tracks.timestamps))[1:] for each in (chosen, None))
-    return some >= np.maximum(share * every, _MIN_FEATURES)
+    """Whether the chosen have this share of each view, in which faint features count for less."""
+    weights, views = np.linalg.norm(tracks.precision[:, 0], axis=1), len(tracks.timestamps)
+    count, some, every = (
+        np.bincount(tracks.view, each, views)[1:] for each in (chosen, chosen * weights, weights)
+    )
+    return (count >= _MIN_FEATURES) & (some >= share * every)
