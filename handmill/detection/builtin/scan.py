@@ -168,7 +168,7 @@ def _fill(frames: Run, schedule: SearchSchedule) -> None:
 
 
 def _fill_sparsely(frames: Run, schedule: SearchSchedule) -> None:
-    """Follow the hands at `_FOLLOWED_FPS`. In the other frames their places are then known from both sides."""
+    """Follow the hands at `_FOLLOWED_FPS`. In the other frames, both sides then tell where they are."""
     step_s = (frames[-1].frame.timestamp - frames[0].frame.timestamp) / (len(frames) - 1)
     followed = [*range(0, len(frames) - 1, max(round(1 / (step_s * _FOLLOWED_FPS)), 1)), len(frames) - 1]
     if len(followed) > 2:
