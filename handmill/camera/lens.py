@@ -6,16 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from handmill.camera.adjustment import Tracks, adjust, turning_scene
+from handmill.camera.adjustment import Scene, Tracks, adjust, turning_scene
 from handmill.camera.views import Packed, tracked_size, windows
-from handmill.camera.window import REACHES, explained_views, is_still
+from handmill.camera.window import MOSTLY, REACHES, explained_views, is_still
 from handmill.hand.camera import focal_of_view
 
 _WINDOWS_TRIED = 5
 _MAX_SIGMA = 0.025  # of the log, were the sightings' errors independent; the real error is a few times this
 _AGREEMENT = 0.15
-_STARTS_DEG = (100, 60)
-_CLEARLY_WORSE = 1.05
+# A field of view, a reach, and whether the travel is found before the focal length is let go.
+_STARTS = ((100, REACHES[2], True), (75, REACHES[1], False), (50, REACHES[2], True))
+_CLEARLY_WORSE = 1.1
 _NARROWEST_DEG, _WIDEST_DEG = 15, 130
 
 
@@ -39,14 +40,25 @@ def _liveliness(tracks: Tracks) -> float:
 
 def _focal(tracks: Tracks, side_px: int) -> float | None:
     """The value must not hang on where the search starts, nor on one half of the features."""
-    starts = (replace(turning_scene(tracks, focal_of_view(fov, side_px)), reach=REACHES[2]) for fov in _STARTS_DEG)
-    held = (adjust(tracks, adjust(tracks, start)[0], free_focal=True)[0] for start in starts)
-    ends = [adjust(tracks, replace(each, reach=REACHES[-1]), free_focal=True) for each in held]
-    (best, sigma), (other, _) = sorted(ends, key=lambda end: end[0].misfit(tracks))
-    if sigma > _MAX_SIGMA or explained_views(tracks, best).mean() < 0.8:
+    ends = sorted(
+        (_search(tracks, side_px, *start) for start in _STARTS), key=lambda end: end[0].misfit(tracks)
+    )
+    (best, sigma), others = ends[0], [scene for scene, _ in ends[1:]]
+
+    def agrees(other: Scene) -> bool:
+        return abs(math.log(other.focal_px / best.focal_px)) < _AGREEMENT
+
+    if sigma > _MAX_SIGMA or explained_views(tracks, best).mean() < MOSTLY:
         return None
-    rivals = [adjust(tracks.only(tracks.feature % 2 == half), best, free_focal=True)[0] for half in (0, 1)]
-    if other.misfit(tracks) < _CLEARLY_WORSE * best.misfit(tracks):
-        rivals.append(other)
-    agree = all(abs(math.log(each.focal_px / best.focal_px)) < _AGREEMENT for each in rivals)
-    return best.focal_px if agree else None
+    if not any(map(agrees, others)) and others[0].misfit(tracks) < _CLEARLY_WORSE * best.misfit(tracks):
+        return None
+    halves = (adjust(tracks.only(tracks.feature % 2 == half), best, free_focal=True)[0] for half in (0, 1))
+    return best.focal_px if all(map(agrees, halves)) else None
+
+
+def _search(
+    tracks: Tracks, side_px: int, fov_deg: float, reach: float, travel_first: bool
+) -> tuple[Scene, float]:
+    scene = replace(turning_scene(tracks, focal_of_view(fov_deg, side_px)), reach=reach)
+    scene = adjust(tracks, scene, free_focal=not travel_first)[0]
+    return adjust(tracks, replace(scene, reach=REACHES[-1]), free_focal=True)

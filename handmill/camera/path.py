@@ -13,10 +13,10 @@ from scipy.spatial.transform import Rotation, RotationSpline
 from handmill.camera.adjustment import Scene, Tracks
 from handmill.camera.scale import metres_per_unit
 from handmill.camera.views import Packed, tracked_size, windows
-from handmill.camera.window import REACHES, explained_views, gain_over_rest, is_still, simplest_scene
+from handmill.camera.window import MOSTLY, REACHES, explained_views, gain_over_rest, is_still, simplest_scene
 
 _MIN_GAIN = 1.0  # less is a tremor or a change of light
-_MIN_FIXED_SHARE = 0.5
+_MIN_KNOWN_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,16 @@ def camera_path(
         scene = simplest_scene(tracks, float(K[0, 0]) * size[0] / width)
         if moves := gain_over_rest(tracks, scene) > _MIN_GAIN:
             step[:] = _steps(tracks, scene, palms[own])
-        step[~explained_views(tracks, scene)] = np.nan
-        has_moved |= moves and bool(np.isfinite(step).any())
+        is_known = explained_views(tracks, scene)
+        if is_known.mean() > MOSTLY:  # features bridge the few bad views between good ones
+            is_known[: np.flatnonzero(is_known)[-1]] = True
+        is_known &= is_known.mean() > _MIN_KNOWN_SHARE
+        step[~is_known] = np.nan
+        has_moved |= moves and bool(is_known.any())
     poses = _poses(times, np.concatenate(rows), np.concatenate(steps))
     if has_moved:
         return CameraPath("moving", poses)
-    is_fixed = np.isfinite(poses[:, 0, 0]).sum() > _MIN_FIXED_SHARE * len(poses)
+    is_fixed = np.isfinite(poses[:, 0, 0]).sum() > _MIN_KNOWN_SHARE * len(poses)
     return CameraPath("fixed" if is_fixed else "unknown", poses)
 
 

@@ -9,12 +9,14 @@ from handmill.camera.adjustment import Scene, Tracks, adjust, losses, turning_sc
 
 # How far the camera may stray, in scene depths: on a tripod, on a still head, on a busy one, and anywhere.
 REACHES = (0.0003, 0.003, 0.01, 1.0)
+MOSTLY = 0.8  # of a window's views
 _MIN_GAIN = 0.2
 _STILL_PX = 0.75
 _MIN_STILL_SHARE = 0.45
 _OLD_VIEWS = 10
 _MIN_EXPLAINED_SHARE = 0.5
-_MIN_FEATURES = 8
+_MIN_STILL, _MIN_EXPLAINED = 8, 16
+_REGION_PX = 107
 
 
 def is_still(tracks: Tracks) -> bool:
@@ -25,8 +27,8 @@ def is_still(tracks: Tracks) -> bool:
     along = tracks.precision[:, 0] / np.linalg.norm(tracks.precision[:, 0], axis=1, keepdims=True)
     moved_px = np.abs(np.einsum("ni,ni->n", along, tracks.xy - tracks.first_xy[tracks.feature]))
     is_old = tracks.first_view[tracks.feature] <= (tracks.view - _OLD_VIEWS).clip(0)
-    still = _enough(tracks, is_old & (moved_px < _STILL_PX), _MIN_STILL_SHARE)
-    return bool(still[-1] and still.mean() > 0.8)
+    still = _enough(tracks, is_old & (moved_px < _STILL_PX), _MIN_STILL_SHARE, _MIN_STILL)
+    return bool(still[-1] and still.mean() > MOSTLY)
 
 
 def simplest_scene(tracks: Tracks, focal_px: float) -> Scene:
@@ -39,7 +41,7 @@ def simplest_scene(tracks: Tracks, focal_px: float) -> Scene:
     for reach in REACHES[1:]:
         freer = adjust(tracks, replace(scene, reach=reach))[0]
         gains = freer.misfit(tracks) < (1 - _MIN_GAIN) * scene.misfit(tracks)
-        if not gains and explained_views(tracks, scene).all():
+        if not gains and explained_views(tracks, scene).mean() > MOSTLY:
             break
         scene = freer
     return scene
@@ -53,13 +55,18 @@ def gain_over_rest(tracks: Tracks, scene: Scene) -> float:
 
 def explained_views(tracks: Tracks, scene: Scene) -> Bool[np.ndarray, " steps"]:
     """For each view but the first, whether most of its features are where the scene puts them."""
-    return _enough(tracks, scene.explains(tracks), _MIN_EXPLAINED_SHARE)
+    return _enough(tracks, scene.explains(tracks), _MIN_EXPLAINED_SHARE, _MIN_EXPLAINED)
 
 
 def _enough(
-    tracks: Tracks, chosen: Bool[np.ndarray, " sightings"], share: float
+    tracks: Tracks, chosen: Bool[np.ndarray, " sightings"], share: float, least: int
 ) -> Bool[np.ndarray, " steps"]:
-    """Whether the chosen have this share of each view, in which faint features count for less."""
+    """Whether the chosen have this share of each view. Faint features count for less, and so do crowded ones."""
     weights, views = np.linalg.norm(tracks.precision[:, 0], axis=1), len(tracks.timestamps)
-    count, some, every = (np.bincount(tracks.view, each, views)[1:] for each in (chosen, chosen * weights, weights))
-    return (count >= _MIN_FEATURES) & (some >= share * every)
+    column, row = (tracks.xy // _REGION_PX).astype(int).T % 8
+    region = (tracks.view * 8 + row) * 8 + column
+    weights /= np.bincount(region, weights)[region] + 1
+    count, some, every = (
+        np.bincount(tracks.view, each, views)[1:] for each in (chosen, chosen * weights, weights)
+    )
+    return (count >= least) & (some >= share * every)

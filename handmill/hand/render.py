@@ -12,6 +12,7 @@ from handmill.hand.topology import Faces
 Vertices = Float[np.ndarray, "vertices 3"]
 
 RIGHT_BGR, LEFT_BGR = (255, 185, 70), (255, 135, 205)  # as in the browser; neither may look like skin
+FILLED_BGR = (98, 189, 237)
 MESH_OPACITY = 0.88
 
 _LIGHT = np.array([-0.35, -0.5, -0.79])  # towards the light: above the camera's left shoulder
@@ -19,8 +20,8 @@ _SUPERSAMPLE_BELOW_PX = 400
 _NEAR_M = 1e-3
 
 
-def draw_mesh(bgr: Picture, vertices: Vertices, faces: Faces, is_left: bool) -> None:
-    """Blend a shaded mesh into `bgr`: blue for a right hand, violet for a left one.
+def draw_mesh(bgr: Picture, vertices: Vertices, faces: Faces, is_left: bool, is_filled: bool = False) -> None:
+    """Blend a shaded mesh into `bgr`: blue for a right hand, violet for a left one, amber if filled in.
 
     `vertices` are in the picture's pixels, as from `image_vertices`; `faces` are the model's on both sides.
     """
@@ -29,7 +30,11 @@ def draw_mesh(bgr: Picture, vertices: Vertices, faces: Faces, is_left: bool) -> 
     normals = vertex_normals(vertices, faces) * (-1 if is_left else 1)
     lit = (normals @ _LIGHT).clip(0, 1)[:, None]
     facing = np.abs(normals[:, 2:])
-    colours = np.array(LEFT_BGR if is_left else RIGHT_BGR) * (0.3 + 0.5 * lit + 0.22 * facing) + 35 * lit**12
+    colours = (
+        np.array(FILLED_BGR if is_filled else LEFT_BGR if is_left else RIGHT_BGR)
+        * (0.3 + 0.5 * lit + 0.22 * facing)
+        + 35 * lit**12
+    )
     paint(bgr, vertices, faces, colours, MESH_OPACITY)
 
 

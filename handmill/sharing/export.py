@@ -8,7 +8,7 @@ from handmill.collection.curate import settle, unsettled
 from handmill.errors import UsageError
 from handmill.media.own_files import MARKER, marker
 from handmill.sharing import labels
-from handmill.sharing.formats import coco, npz, obj, video, youtube3dhands
+from handmill.sharing.formats import coco, npz, obj, sequence_video, video, youtube3dhands
 from handmill.sharing.frames import frames_by_source
 from handmill.sharing.locator import FootageLocator, Report
 from handmill.sharing.options import Fetching, Format
@@ -45,11 +45,14 @@ def export(
         return _export_sequences(location, form, Folder.at(out))
     dataset, folder = _finished(location), Folder.at(out)
     batches, records = dataset.ledger.batches, [source for source in dataset.ledger if source.kept]
-    if not records and not (form == "labels" and any(source.has_sequences for source in dataset.ledger)):
+    followed = [source for source in dataset.ledger if source.has_sequences]
+    if not records and not (form in ("labels", "video") and followed):
         raise UsageError(f"{dataset.folder.uri} has no samples")
     sources = samples_by_source(dataset.folder, batches)
     with _filling(folder, _NAMES[form]) as scratch:
-        locator = FootageLocator(records, copies, options, scratch)
+        locator = FootageLocator(
+            {each.id: each for each in records + followed}.values(), copies, options, scratch
+        )
         if form == "labels":
             labels.write_labels(dataset, folder)
         elif form == "coco":
@@ -59,8 +62,13 @@ def export(
         elif form == "youtube3dhands":
             youtube3dhands.write(frames_by_source(dataset.folder, sources, locator, on_source), folder)
         else:
-            moving = (samples for samples in sources if samples.source.kind != "photo")
+            moving = (
+                samples
+                for samples in sources
+                if samples.source.kind != "photo" and not samples.source.sequences
+            )
             video.write(frames_by_source(dataset.folder, moving, locator, on_source), folder, dataset.faces)
+            sequence_video.write(dataset, locator, folder, on_source)
             if any(record.kind == "photo" for record in records):
                 again = samples_by_source(dataset.folder, batches)
                 video.write_photos(

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from handmill.collection.downloads import kept_videos
 from handmill.errors import SourceError
+from handmill.hand.arrays import Picture
 from handmill.local_paths import recall
 from handmill.media.frame import Frame
 from handmill.sharing.locator import FootageLocator, Report
@@ -31,7 +32,7 @@ def frames_by_source(
     kept = kept_videos(folder)
     for samples in sources:
         source = samples.source
-        with _own_copies(folder, source, kept.get(source.id)) as own, locator.find(samples, own) as found:
+        with own_copies(folder, source, kept.get(source.id)) as own, locator.find(samples, own) as found:
             if isinstance(found, SourceError):
                 yield source, _from_crops(samples)
                 on_source(Report(source, error=found))
@@ -41,7 +42,7 @@ def frames_by_source(
 
 
 @contextmanager
-def _own_copies(folder: Folder, source: SourceRecord, kept: str | None) -> Iterator[list[Path]]:
+def own_copies(folder: Folder, source: SourceRecord, kept: str | None) -> Iterator[list[Path]]:
     if kept is None:
         yield [path] if (path := recall(source.path_key)) else []
     else:
@@ -50,12 +51,15 @@ def _own_copies(folder: Folder, source: SourceRecord, kept: str | None) -> Itera
 
 
 def _from_crops(samples: Samples) -> LabelledFrames:
-    """Black frames with each crop where it was cut from. Where two overlap, the finer one wins."""
     for index, hands in by_frame(samples.tables()):
-        size = (hands["width"][0].as_py(), hands["height"][0].as_py())
-        bgr = np.zeros((*size[::-1], 3), np.uint8)
-        pieces = zip(to_numpy(hands, "image"), to_numpy(hands, "crop"), strict=True)
-        for jpeg, crop in sorted(pieces, key=lambda piece: piece[1][0, 0]):
-            flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-            cv2.warpAffine(crops.decode(jpeg), crop, size, bgr, flags, cv2.BORDER_TRANSPARENT)
+        bgr = crops_in_place(hands, hands["width"][0].as_py(), hands["height"][0].as_py())
         yield Frame(index, hands["timestamp"][0].as_py(), bgr), hands
+
+
+def crops_in_place(hands: pa.Table, width: int, height: int) -> Picture:
+    """A black frame with each crop where it was cut from. Where two overlap, the finer one wins."""
+    bgr, flags = np.zeros((height, width, 3), np.uint8), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    pieces = zip(to_numpy(hands, "image"), to_numpy(hands, "crop"), strict=True)
+    for jpeg, crop in sorted(pieces, key=lambda piece: piece[1][0, 0]):
+        cv2.warpAffine(crops.decode(jpeg), crop, (width, height), bgr, flags, cv2.BORDER_TRANSPARENT)
+    return bgr

@@ -19,7 +19,7 @@ from handmill.web.index import Index
 
 _FACTS = ["sample_id", "frame_index", "timestamp", "track_id", "is_left", "origin", "valid", *SCORES]
 _ARRAYS = ("image", "crop", "K", "keypoints", "confidence", "joints_2d", "joints_3d")
-_OF_SOURCE = {"id", "title", "uri", "uploader", "licence", "split"}
+_OF_SOURCE = {"id", "title", "uri", "uploader", "licence", "split", "sequences"}
 
 
 def read_hands(index: Index, rows: np.ndarray) -> Iterator[tuple[np.ndarray, pa.Table]]:
@@ -51,13 +51,15 @@ def described(
             "verdict": VERDICT_CODES[index.verdict[row]],
             "can_correct": bool(jpeg and model) and source.kind != "depth",
             "edit": correction.edit if correction else Edit(),
-            "image": jpeg and f"data:image/jpeg;base64,{_base64(jpeg)}",
+            "image": jpeg and jpeg_address(jpeg),
             "to_crop": crop,
             "camera": crop @ K,
             "keypoints": moved(np.where(confidence[:, None] > 0, keypoints, np.nan), crop),
             "joints": moved(joints, crop),
             "joints_3d": joints_3d,
-            "vertices": None if vertices is None else _base64(moved(vertices, crop).astype("<f4").tobytes()),
+            "vertices": None
+            if vertices is None
+            else as_base64(moved(vertices, crop).astype("<f4").tobytes()),
         }
 
 
@@ -72,5 +74,9 @@ def _meshes(model: HandModel | None, hands: pa.Table) -> list[np.ndarray | None]
     return [mesh if np.isfinite(mesh).all() else None for mesh in meshes]
 
 
-def _base64(content: bytes) -> str:
+def as_base64(content: bytes) -> str:
     return base64.b64encode(content).decode()
+
+
+def jpeg_address(jpeg: bytes) -> str:
+    return f"data:image/jpeg;base64,{as_base64(jpeg)}"

@@ -16,6 +16,7 @@ from handmill.storage.reviews import Edit, Review, Verdict, review_of
 from handmill.web.hands import described, read_hands
 from handmill.web.index import ORIGIN, Index
 from handmill.web.library import Library
+from handmill.web.player import Player
 from handmill.web.search import Query, Selection
 from handmill.web.server import route
 
@@ -73,6 +74,7 @@ class Viewer:
             route("/api/track", self.track, One),
             route("/api/verdicts", self.judge, Verdicts),
             route("/api/correction", self.correct, Correcting),
+            *Player(self._library, self._model).routes(),
         ]
 
     def dataset(self) -> dict[str, Any]:
@@ -91,6 +93,7 @@ class Viewer:
             "uri": dataset.folder.uri,
             "found": len(search.index),
             "frames": sum(source.frames for source in dataset.ledger),
+            "sequences": sum(source.sequences for source in dataset.ledger if source.has_sequences),
             "faces": dataset.faces.ravel(),
             "reasons": REASONS,
             "scores": scores,

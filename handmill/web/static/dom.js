@@ -49,6 +49,21 @@ export async function api(path, body) {
   throw new Error(answer.error);
 }
 
+export function floatsOf(base64) {
+  const bytes =
+    Uint8Array.fromBase64?.(base64) ?? Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
+  return new Float32Array(bytes.buffer);
+}
+
+/** Resolves to the decoded image, or to null if it is damaged. */
+export function pictureOf(src) {
+  const picture = Object.assign(new Image(), { src });
+  return picture.decode().then(
+    () => picture,
+    () => null,
+  );
+}
+
 /** Wrap an async function so that one call runs at a time, and of those that wait only the last. */
 export function latest(work) {
   let waiting = null;

@@ -6,33 +6,30 @@ import { PARENTS } from "./skeleton.js";
 export const FINGER_COLOURS = ["#f0645a", "#fabe32", "#5ad76e", "#3cb4f0", "#c878eb"];
 export const jointColour = (joint) => (joint ? FINGER_COLOURS[(joint - 1) >> 2] : "#e8eaee");
 
-const RIGHT = [70, 185, 255];
-const LEFT = [205, 135, 255]; // neither side may look like skin
+export const RIGHT = [70, 185, 255];
+export const LEFT = [205, 135, 255]; // neither side may look like skin
 const LIGHT = [-0.35, -0.5, -0.79];
 const layer = document.createElement("canvas");
 
-/** `faces` is flat too, and wound for a right hand. */
-export function paintMesh(context, vertices, faces, { isLeft = false, opacity = 1 } = {}) {
-  const { width, height } = context.canvas;
-  if (!width || !height || !vertices.every(Number.isFinite)) return;
+/** `faces` is flat too, and wound for a right hand. Only the mesh's bounding box is touched. */
+export function paintMesh(context, vertices, faces, { isLeft = false, opacity = 1, colour } = {}) {
+  if (!vertices.every(Number.isFinite)) return;
+  const [[left, width], [top, height]] = [context.canvas.width, context.canvas.height].map((side, axis) => {
+    const values = vertices.filter((_, at) => at % 3 === axis);
+    const start = Math.max(0, Math.floor(Math.min(...values)));
+    return [start, Math.min(side, Math.ceil(Math.max(...values))) - start];
+  });
+  if (width < 1 || height < 1) return;
   const image = new ImageData(width, height);
   const nearest = new Float32Array(width * height).fill(Infinity);
-  const shades = shade(vertices, faces, isLeft);
-  for (let face = 0; face < faces.length; face += 3) {
-    fillTriangle(
-      image,
-      nearest,
-      vertices,
-      shades,
-      isLeft ? LEFT : RIGHT,
-      faces[face],
-      faces[face + 1],
-      faces[face + 2],
-    );
-  }
+  const [shades, corner] = [shade(vertices, faces, isLeft), [left, top, 0]];
+  const inBox = vertices.map((value, at) => value - corner[at % 3]);
+  colour ??= isLeft ? LEFT : RIGHT;
+  for (let face = 0; face < faces.length; face += 3)
+    fillTriangle(image, nearest, inBox, shades, colour, faces[face], faces[face + 1], faces[face + 2]);
   Object.assign(layer, { width, height }).getContext("2d").putImageData(image, 0, 0);
   context.globalAlpha = opacity;
-  context.drawImage(layer, 0, 0);
+  context.drawImage(layer, left, top);
   context.globalAlpha = 1;
 }
 

@@ -1,4 +1,4 @@
-// A hand in 3D that the user turns by dragging and zooms with the wheel. A double click resets the view.
+// Hands in 3D that the user turns by dragging and zooms with the wheel. A double click resets the view.
 
 import { el } from "./dom.js";
 import { paintMesh, paintSkeleton } from "./paint.js";
@@ -6,7 +6,8 @@ import { paintMesh, paintSkeleton } from "./paint.js";
 const RADIANS_A_PX = 0.012;
 
 export class Turntable {
-  #hand = null;
+  #hands = [];
+  #extent = null;
   #view = { yaw: 0, pitch: 0, zoom: 1 };
 
   /** Fills `parent`, which sets its size. */
@@ -33,13 +34,20 @@ export class Turntable {
    * Points are in camera space, in any unit, as nested lists or flat. The view stays as it was turned.
    */
   show(hand) {
+    const points = hand?.vertices ?? hand?.joints;
+    this.showAll(points ? [hand] : [], points);
+  }
+
+  /** Several hands, each perhaps with a `colour`, in a view that holds the points of `extent`. */
+  showAll(hands, extent) {
     const flat = (values) => (Array.isArray(values) ? values.flat() : values);
-    this.#hand = hand && {
+    this.#extent = flat(extent);
+    this.#hands = hands.map((hand) => ({
       ...hand,
       vertices: flat(hand.vertices),
       faces: flat(hand.faces),
       joints: flat(hand.joints),
-    };
+    }));
     this.#draw();
   }
 
@@ -59,12 +67,13 @@ export class Turntable {
     const density = Math.max(2, devicePixelRatio); // the browser's downscaling smooths the edges
     canvas.width = canvas.clientWidth * density;
     canvas.height = canvas.clientHeight * density;
-    const { vertices, faces, joints, isLeft, selected } = this.#hand ?? {};
-    if (!vertices && !joints) return;
+    if (!this.#hands.length) return;
     const context = canvas.getContext("2d");
-    const place = this.#placer(vertices ?? joints);
-    if (vertices) paintMesh(context, place(vertices), faces, { isLeft, opacity: joints ? 0.6 : 1 });
-    if (joints) {
+    const place = this.#placer(this.#extent);
+    const depth = ({ vertices, joints }) => place(vertices ?? joints).reduce((sum, z, at) => sum + (at % 3 === 2) * z, 0);
+    for (const { vertices, faces, joints, selected, ...look } of this.#hands.toSorted((a, b) => depth(b) - depth(a))) {
+      if (vertices) paintMesh(context, place(vertices), faces, { ...look, opacity: joints ? 0.6 : 1 });
+      if (!joints) continue;
       const placed = place(joints);
       const points = Array.from({ length: 21 }, (_, joint) => placed.subarray(3 * joint, 3 * joint + 2));
       paintSkeleton(context, points, 2.5 * density, selected);

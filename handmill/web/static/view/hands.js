@@ -1,6 +1,6 @@
 // Hands fetched from the server and kept for a while, and their pictures.
 
-import { api, el, fill, set } from "../dom.js";
+import { api, el, fill, floatsOf, pictureOf, set } from "../dom.js";
 import { paintMesh, paintSkeleton } from "../paint.js";
 
 const A_REQUEST = 12;
@@ -45,17 +45,11 @@ function keep(hand) {
 }
 
 export async function decoded(hand) {
-  const bytes = (base64) =>
-    Uint8Array.fromBase64?.(base64) ?? Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
   const points = (list) => list.map((point) => (point.includes(null) ? null : point));
-  const picture = hand.image && Object.assign(new Image(), { src: hand.image });
   return {
     ...hand,
-    picture: await picture?.decode().then(
-      () => picture,
-      () => null,
-    ),
-    vertices: hand.vertices && new Float32Array(bytes(hand.vertices).buffer),
+    picture: hand.image && (await pictureOf(hand.image)),
+    vertices: hand.vertices && floatsOf(hand.vertices),
     keypoints: points(hand.keypoints),
     joints: points(hand.joints),
   };

@@ -29,7 +29,11 @@ overlay.faces = dataset.faces;
 let query = DEFAULTS;
 
 const scores = new Scores(dataset, change);
-const inspector = new Inspector((hand) => scores.locate(hand));
+const inspector = new Inspector((hand) => {
+  scores.locate(hand);
+  const place = hand?.source.sequences && new URLSearchParams({ source: hand.source.id, time: hand.timestamp });
+  $("#sequences").hash = place || "";
+});
 const gallery = new Gallery({ onselect: (id) => inspector.select(id), onsearch: showSummary });
 const recount = latest(async () => {
   const asked = query;
@@ -186,6 +190,7 @@ const name = dataset.uri.split("/").at(-1);
 document.title = `${name} · handmill`;
 fill(set($("#name"), { title: dataset.uri }), name);
 fill($("#totals"), `${counted(dataset.found, "hand")} in ${counted(dataset.frames, "frame")}`);
+$("#sequences").hidden = !dataset.sequences;
 if (dataset.notice) toast(dataset.notice, true);
 bindControls(keysOf(actions), actions, () => !corrector.isOpen);
 bindFields();
