@@ -16,7 +16,7 @@ _MAX_SIGMA = 0.025  # of the log, were the sightings' errors independent; the re
 _AGREEMENT = 0.15
 # A field of view, a reach, and whether the travel is found before the focal length is let go.
 _STARTS = ((100, REACHES[2], True), (75, REACHES[1], False), (50, REACHES[2], True))
-_CLEARLY_WORSE = 1.1
+_CLEARLY_WORSE, _CLEARLY_BETTER = 1.1, 0.95
 _NARROWEST_DEG, _WIDEST_DEG = 15, 130
 
 
@@ -40,17 +40,19 @@ def _liveliness(tracks: Tracks) -> float:
 
 def _focal(tracks: Tracks, side_px: int) -> float | None:
     """The value must not hang on where the search starts, nor on one half of the features."""
-    ends = sorted(
-        (_search(tracks, side_px, *start) for start in _STARTS), key=lambda end: end[0].misfit(tracks)
-    )
-    (best, sigma), others = ends[0], [scene for scene, _ in ends[1:]]
+    ends = [_search(tracks, side_px, *start) for start in _STARTS]
+    if not (sharp := [scene for scene, sigma in ends if sigma < _MAX_SIGMA]):
+        return None
+    best = min(sharp, key=lambda scene: scene.misfit(tracks))
 
     def agrees(other: Scene) -> bool:
         return abs(math.log(other.focal_px / best.focal_px)) < _AGREEMENT
 
-    if sigma > _MAX_SIGMA or explained_views(tracks, best).mean() < MOSTLY:
+    # Another value must fit clearly worse, or at least not clearly better if two searches outvote it.
+    rivals = [scene.misfit(tracks) / best.misfit(tracks) for scene, _ in ends if not agrees(scene)]
+    if min(rivals, default=math.inf) < (_CLEARLY_WORSE if len(rivals) > 1 else _CLEARLY_BETTER):
         return None
-    if not any(map(agrees, others)) and others[0].misfit(tracks) < _CLEARLY_WORSE * best.misfit(tracks):
+    if explained_views(tracks, best).mean() < MOSTLY:
         return None
     halves = (adjust(tracks.only(tracks.feature % 2 == half), best, free_focal=True)[0] for half in (0, 1))
     return best.focal_px if all(map(agrees, halves)) else None

@@ -70,8 +70,11 @@ export class Turntable {
     if (!this.#hands.length) return;
     const context = canvas.getContext("2d");
     const place = this.#placer(this.#extent);
-    const depth = ({ vertices, joints }) => place(vertices ?? joints).reduce((sum, z, at) => sum + (at % 3 === 2) * z, 0);
-    for (const { vertices, faces, joints, selected, ...look } of this.#hands.toSorted((a, b) => depth(b) - depth(a))) {
+    const depth = ({ vertices, joints }) =>
+      place(vertices ?? joints).reduce((sum, z, at) => sum + (at % 3 === 2) * z, 0);
+    for (const { vertices, faces, joints, selected, ...look } of this.#hands.toSorted(
+      (a, b) => depth(b) - depth(a),
+    )) {
       if (vertices) paintMesh(context, place(vertices), faces, { ...look, opacity: joints ? 0.6 : 1 });
       if (!joints) continue;
       const placed = place(joints);

@@ -70,7 +70,12 @@ const open = latest(async (source, shot, person, seconds = 0) => {
 const list = latest(async () => {
   const { sources, more } = await api("/api/motion/sources", { title: $("#title").value });
   const line = (name, isChosen, onclick, text, note) =>
-    el(name, { "aria-pressed": `${isChosen}`, onclick }, el("span.grow.clip", {}, text), el("span.muted", {}, note));
+    el(
+      name,
+      { "aria-pressed": `${isChosen}`, onclick },
+      el("span.grow.clip", {}, text),
+      el("span.muted", {}, note),
+    );
   const ofSequence = ({ shot, person, times_s }) =>
     line(
       "button.sequence",
@@ -95,7 +100,8 @@ function step(rows) {
 
 /** Go to the next frame, in one direction, at which a hand stops being seen. */
 function toGap(direction) {
-  const starts = (at) => reel.state[at].some((state, side) => state !== 1 && (reel.state[at - 1]?.[side] ?? 1) === 1);
+  const starts = (at) =>
+    reel.state[at].some((state, side) => state !== 1 && (reel.state[at - 1]?.[side] ?? 1) === 1);
   for (let at = row + direction; reel?.state[at]; at += direction) if (starts(at)) return step(at - row);
   toast("No further gap.");
 }
@@ -137,6 +143,8 @@ set($("#title"), { oninput: () => list() });
 addEventListener("resize", () => show());
 if (dataset.notice) toast(dataset.notice, true);
 const address = new URLSearchParams(location.hash.slice(1));
-const numbers = ["shot", "person", "time"].map((name) => (address.has(name) ? Number(address.get(name)) : undefined));
+const numbers = ["shot", "person", "time"].map((name) =>
+  address.has(name) ? Number(address.get(name)) : undefined,
+);
 if (address.has("source")) open(address.get("source"), ...numbers);
 list();

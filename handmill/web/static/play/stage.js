@@ -29,7 +29,9 @@ export class Stage {
         colour: states[side] === FILLED ? AMBER : undefined,
         faces: this.faces,
         depth: frame.joints[side][9][2],
-        ...(frame.meshes && this.showsMesh ? { vertices: frame.meshes[side] } : { joints: frame.joints[side] }),
+        ...(frame.meshes && this.showsMesh
+          ? { vertices: frame.meshes[side] }
+          : { joints: frame.joints[side] }),
       }));
     this.#paintFrame(reel, frame.picture, hands);
     this.turntable.showAll(hands, reel.extent);
@@ -67,7 +69,8 @@ export class Stage {
     const canvas = $("#timeline");
     const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((side) => side * devicePixelRatio);
     if (!width) return;
-    if (this.#laned !== reel || this.#lanes.width !== Math.floor(width)) this.#paintLanes(reel, width, height);
+    if (this.#laned !== reel || this.#lanes.width !== Math.floor(width))
+      this.#paintLanes(reel, width, height);
     const context = Object.assign(canvas, { width, height }).getContext("2d");
     context.drawImage(this.#lanes, 0, 0);
     context.fillStyle = "#fff";
@@ -80,12 +83,18 @@ export class Stage {
     const x = (row) => Math.floor((row / reel.length) * width);
     const bar = (lane, start, stop, colour, inset = 0) => {
       context.fillStyle = colour;
-      context.fillRect(x(start), (lane * height) / 3 + 2, Math.max(1, x(stop) - x(start) - inset), height / 3 - 4);
+      context.fillRect(
+        x(start),
+        (lane * height) / 3 + 2,
+        Math.max(1, x(stop) - x(start) - inset),
+        height / 3 - 4,
+      );
     };
     [LEFT, RIGHT].forEach((colour, side) => {
       bar(side, 0, reel.length, `rgb(${colour})`);
       reel.state.forEach((states, row) => {
-        if (states[side] !== SEEN) bar(side, row, row + 1, states[side] === FILLED ? `rgb(${AMBER})` : "#101216");
+        if (states[side] !== SEEN)
+          bar(side, row, row + 1, states[side] === FILLED ? `rgb(${AMBER})` : "#101216");
       });
     });
     for (const { start, stop, text } of reel.episodes) bar(2, start, stop, text ? "#6b7488" : "#3a4250", 2);

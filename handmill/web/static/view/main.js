@@ -31,7 +31,8 @@ let query = DEFAULTS;
 const scores = new Scores(dataset, change);
 const inspector = new Inspector((hand) => {
   scores.locate(hand);
-  const place = hand?.source.sequences && new URLSearchParams({ source: hand.source.id, time: hand.timestamp });
+  const place =
+    hand?.source.sequences && new URLSearchParams({ source: hand.source.id, time: hand.timestamp });
   $("#sequences").hash = place || "";
 });
 const gallery = new Gallery({ onselect: (id) => inspector.select(id), onsearch: showSummary });
