@@ -4,7 +4,7 @@
     python tools/tune_motion.py DATASET
 
 It uses `block` and two of the four clips of `egodex`. Smoothing also flattens fast signs, which these sets do
-not show, so each value is the least whose errors come within 1% of the best.
+not show, so each value is the least whose errors come within 0.5% of the best.
 """
 
 import sys
@@ -63,7 +63,7 @@ def main(location: str) -> None:
         for name, values in CHOICES.items():
             errors = np.array([log_error(replace(noise, **{name: value})) for value in values])
             print(name, dict(zip(values, np.exp(errors - errors.min()).round(3).tolist(), strict=True)))
-            noise = replace(noise, **{name: values[np.argmax(errors < errors.min() + 0.01)]})
+            noise = replace(noise, **{name: values[np.argmax(errors < errors.min() + 0.005)]})
     print(noise)
 
 

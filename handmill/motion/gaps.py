@@ -20,9 +20,9 @@ def unseen_for(is_seen: Bool[np.ndarray, " frames"], time_s: np.ndarray) -> Floa
     return np.array([time_s - last_s, next_s - time_s])
 
 
-def steps_s(is_present: Bool[np.ndarray, " frames"], time_s: np.ndarray) -> Float[np.ndarray, " present"]:
-    """For each frame with a hand, the time since the one before: infinite across a long gap."""
-    step_s = np.diff(time_s[is_present], prepend=-np.inf)
+def steps_s(time_s: Float[np.ndarray, " frames"]) -> Float[np.ndarray, " frames"]:
+    """The time since the frame before, which is infinite across a long gap."""
+    step_s = np.diff(time_s, prepend=-np.inf)
     return np.where((step_s > 1e-4) & (step_s <= LONGEST_GAP_S + 1e-6), step_s, np.inf)
 
 

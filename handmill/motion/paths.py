@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
 from scipy.ndimage import median_filter
 from scipy.spatial.transform import Rotation
 
@@ -17,8 +18,10 @@ from handmill.hand.rotations import best_rotation
 from handmill.hand.skinning import pose_joints
 from handmill.motion.gaps import ABSENT, interpolated, states, steps_s, unseen_for
 
-_HAND_LEVER_M, _FINGER_LEVER_M = 0.05, 0.03  # how far a radian of each moves a typical joint
-_USUAL_ERROR_MM = 10.0
+# How far a typical joint moves with a unit of the turn's matrix, of a hinge, and of the distance's logarithm.
+_HAND_LEVER_M, _FINGER_LEVER_M, _ARM_M = 0.035, 0.03, 0.5
+_USUAL_ERROR_MM, _DOUBTFUL_MM = 10.0, 16.0
+_USUAL_REACH_S, _USUAL_DISTANCE_ERROR = 1.5, 0.2
 _FILLED_TRUST, _CORRECTED_TRUST = 0.2, 1e4
 # A frame counts half if it is this far from its neighbours' median: by 9% of its distance, or by 30 degrees.
 _STRAY_DISTANCE, _STRAY_TURN = 0.09, 0.75
@@ -36,7 +39,7 @@ class Noise:
     across_m: float = 0.002
     distance: float = 0.03
     turn_m: float = 0.005
-    fingers_m: float = 0.003
+    fingers_m: float = 0.005
 
 
 class Path(NamedTuple):
@@ -61,7 +64,7 @@ class Path(NamedTuple):
 @np.errstate(all="ignore")  # a hand that overflows is left out
 def fitted(solver: FastSolver, hands: Hands, betas: np.ndarray) -> tuple[Path, Bool[np.ndarray, " hands"]]:
     """The track fit of consecutive hands of one side, and which of them it has."""
-    shapes, step_s = np.tile(betas, (len(hands), 1)), steps_s(np.ones(len(hands), bool), hands.timestamp)
+    shapes, step_s = np.tile(betas, (len(hands), 1)), steps_s(hands.timestamp)
     right, uncertainty_mm = solver.fit(cleaned(hands), shapes, step_s)
     joints = pose_joints(solver.model, *(values.astype(float) for values in right))
     is_valid = (joints[..., 2] > 0).all(axis=1) & np.isfinite(joints.sum(axis=(1, 2)) + uncertainty_mm)
@@ -82,53 +85,80 @@ def steadied(
     seen: Path, corrected: Bool[np.ndarray, " seen"], is_seen: np.ndarray, time_s: np.ndarray, noise: Noise
 ) -> Path:
     """The hand in every frame in which it is not absent. A corrected frame keeps all but its distance."""
-    is_present = states(is_seen, time_s) != ABSENT
-    seen_s, step_s = time_s[is_seen], steps_s(is_present, time_s)
+    frames, distance = _Frames(is_seen, time_s), np.linalg.norm(seen.centre, axis=1)
     trust = (_USUAL_ERROR_MM / np.maximum(seen.uncertainty_mm, _USUAL_ERROR_MM / 2)) ** 2
-    filled = np.where(is_seen[is_present], 1, _FILLED_TRUST)
-    held = np.zeros(len(step_s), bool)
-    held[is_seen[is_present]] = corrected
-
-    def steady(
-        values: np.ndarray, trust: np.ndarray, noise_m: float, unit_m: np.ndarray | float
-    ) -> np.ndarray:
-        """`values` are (seen, points, axes). A frame without trust follows its neighbours."""
-        weights = interpolated(trust, seen_s, time_s[is_present]) * filled / noise_m**2
-        weights = np.where(held, _CORRECTED_TRUST / noise_m**2, weights)
-        values = interpolated(values, seen_s, time_s[is_present])
-        each = np.broadcast_to(weights[:, None], values.shape[:2])
-        units = np.broadcast_to(unit_m, step_s.shape)[:, None]
-        return smooth(values, each, step_s, np.broadcast_to(held[:, None], each.shape), units)
-
-    log_distance = np.log(np.linalg.norm(seen.centre, axis=1))
-    agreement = _agreement(log_distance / _STRAY_DISTANCE, seen_s, _DISTANCE_REACH_S)
-    agreement *= _agreement(seen.turn / _STRAY_TURN, seen_s, _TURN_REACH_S)
-    weights = interpolated(trust * agreement, seen_s, time_s[is_present]) * filled / noise.distance**2
-    along = interpolated(log_distance, seen_s, time_s[is_present])[:, None, None]
-    always, half_metre = np.ones((len(step_s), 1), bool), np.full((len(step_s), 1), 0.5)
-    distance = np.exp(smooth(along, weights[:, None] / 0.5**2, step_s, always, half_metre))[:, 0]
-    rays = steady(
-        (seen.centre / np.exp(log_distance)[:, None])[:, None], trust, noise.across_m, distance[:, 0]
+    agreement = frames.agreement(np.log(distance) / _STRAY_DISTANCE, _DISTANCE_REACH_S)
+    agreement *= frames.agreement(seen.turn / _STRAY_TURN, _TURN_REACH_S)
+    along = _steady_distance(frames, distance, np.minimum(trust, 1) ** 3 * agreement / noise.distance**2)
+    across_trust, pose_trust = (
+        np.where(corrected, _CORRECTED_TRUST, each) for each in (trust, trust * agreement)
     )
-    turn = steady(seen.turn.reshape(-1, 1, 9), trust * agreement, noise.turn_m, _HAND_LEVER_M / np.sqrt(2))
-    angles = steady(seen.angles.reshape(-1, 5, 6), trust * agreement, noise.fingers_m, _FINGER_LEVER_M)
-    drift_mm = _DRIFT_MM_S * unseen_for(is_seen, time_s).min(axis=0)[is_present]
+    rays = (seen.centre / distance[:, None])[:, None]
+    rays = frames.smoothed(rays, across_trust / noise.across_m**2, corrected, along)[:, 0]
+    may_flip = corrected | (seen.uncertainty_mm > _DOUBTFUL_MM)
+    turn = frames.smoothed(seen.turn.reshape(-1, 1, 9), pose_trust / noise.turn_m**2, may_flip, _HAND_LEVER_M)
+    angles = seen.angles.reshape(-1, 5, 6)
+    angles = frames.smoothed(angles, pose_trust / noise.fingers_m**2, corrected, _FINGER_LEVER_M)
     return Path(
-        distance * rays[:, 0] / np.linalg.norm(rays, axis=2),
+        rays * (along / np.linalg.norm(rays, axis=1))[:, None],
         best_rotation(turn.reshape(-1, 3, 3)),
         angles.reshape(-1, 30),
-        interpolated(seen.uncertainty_mm, seen_s, time_s[is_present]) + drift_mm,
+        frames.filled(seen.uncertainty_mm) + _DRIFT_MM_S * frames.unseen_s,
     )
 
 
-def _agreement(
-    values: Float[np.ndarray, "seen *value"], seen_s: np.ndarray, reach_s: float
-) -> Float[np.ndarray, " seen"]:
-    """One where a value is its neighbours' median, as all along a quick move, and a half one unit from it."""
-    agreement, values = np.ones(len(values)), values.reshape(len(values), -1)
-    step_s = steps_s(np.ones(len(values), bool), seen_s)
-    for run in np.split(np.arange(len(values)), np.flatnonzero(np.isinf(step_s))[1:]):
-        if len(run) > 2 and (reach := int(reach_s / np.median(step_s[run[1:]]))):
-            usual = median_filter(values[run], (2 * min(reach, len(run) // 2) + 1, 1), mode="mirror")
-            agreement[run] = 1 / (1 + np.linalg.norm(values[run] - usual, axis=1) ** 4)
-    return np.maximum(agreement, 1e-3)
+class _Frames:
+    """Takes values of the frames in which a hand is seen, and gives them where it is not absent."""
+
+    def __init__(self, is_seen: Bool[np.ndarray, " frames"], time_s: np.ndarray) -> None:
+        is_present = states(is_seen, time_s) != ABSENT
+        self.seen_s, self._present_s = time_s[is_seen], time_s[is_present]
+        self._step_s = steps_s(self._present_s)
+        self.unseen_s = unseen_for(is_seen, time_s).min(axis=0)[is_present]
+
+    def filled(self, values: np.ndarray) -> np.ndarray:
+        return interpolated(values, self.seen_s, self._present_s)
+
+    def smoothed(
+        self,
+        values: Float[np.ndarray, "seen points axes"],
+        weights: np.ndarray,
+        held: np.ndarray,
+        unit_m: ArrayLike,
+    ) -> Float[np.ndarray, "present points axes"]:
+        """No sudden move is let through beside a frame that is `held`."""
+        values, weights = (
+            self.filled(values),
+            self.filled(weights) * np.where(self.unseen_s, _FILLED_TRUST, 1),
+        )
+        weights, held = (
+            np.broadcast_to(each[:, None], values.shape[:2]) for each in (weights, self.filled(held) > 0)
+        )
+        return smooth(values, weights, self._step_s, held, np.broadcast_to(unit_m, len(values))[:, None])
+
+    def agreement(
+        self, values: Float[np.ndarray, "seen *value"], reach_s: float
+    ) -> Float[np.ndarray, " seen"]:
+        """One where a value is its neighbours' median, as all along a quick move, and a half one unit away."""
+        agreement, values, step_s = (
+            np.ones(len(values)),
+            values.reshape(len(values), -1),
+            steps_s(self.seen_s),
+        )
+        for run in np.split(np.arange(len(values)), np.flatnonzero(np.isinf(step_s))[1:]):
+            if len(run) > 2 and (reach := int(reach_s / np.median(step_s[run[1:]]))):
+                usual = median_filter(values[run], (2 * min(reach, len(run) // 2) + 1, 1), mode="mirror")
+                agreement[run] = 1 / (1 + np.linalg.norm(values[run] - usual, axis=1) ** 4)
+        return np.maximum(agreement, 1e-3)
+
+
+def _steady_distance(
+    frames: _Frames, distance: np.ndarray, weights: np.ndarray
+) -> Float[np.ndarray, " present"]:
+    """A doubtful hand's size says little, so it is drawn to where the hand is in the surer frames around."""
+    logs, near = np.log(distance), 1 - np.abs(frames.seen_s[:, None] - frames.seen_s) / _USUAL_REACH_S
+    usual = (near := near.clip(0)) @ (weights * logs) / (near @ weights)
+    total = weights + _USUAL_DISTANCE_ERROR**-2
+    logs = usual + weights / total * (logs - usual)
+    always = np.ones(len(logs), bool)
+    return np.exp(frames.smoothed(logs[:, None, None], total / _ARM_M**2, always, _ARM_M))[:, 0, 0]

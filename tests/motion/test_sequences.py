@@ -13,6 +13,7 @@ from handmill.hand.skinning import pose_joints
 from handmill.motion.contact import clearance_m
 from handmill.motion.gaps import ABSENT, FILLED, LONGEST_GAP_S, SEEN, states
 from handmill.motion.observations import hand_length_m
+from handmill.motion.paths import Noise, Path, steadied
 from handmill.stages import motion
 from tests.collecting import collect
 from tests.motion.scenes import FPS, MOTION, K, exported, film, hand, pair, sequences_of
@@ -106,6 +107,14 @@ def test_a_stray_distance_goes_and_a_fast_sign_stays(tmp_path):
     x, _, z = centres(arrays)[:, 1].T
     assert np.ptp(z) < 0.05  # of 0.28
     assert x.std() > 0.92 * 0.06 / np.sqrt(2)
+
+
+def test_a_doubtful_hand_is_no_further_than_the_sure_ones_around_it():
+    time_s, is_doubtful = np.arange(60) / 30, np.arange(60) < 12
+    centre = np.column_stack([0 * time_s, 0 * time_s, np.where(is_doubtful, 2, 1)])
+    seen = Path(centre, np.tile(np.eye(3), (60, 1, 1)), np.zeros((60, 30)), np.where(is_doubtful, 24.0, 9))
+    path = steadied(seen, np.zeros(60, bool), np.ones(60, bool), time_s, Noise())
+    assert path.centre[:, 2].max() < 1.3 and np.abs(np.diff(path.centre[:, 2])).max() < 0.03
 
 
 def test_a_wrist_that_twists_to_and_fro_keeps_its_swing(tmp_path):
