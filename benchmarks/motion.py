@@ -207,7 +207,7 @@ if __name__ == "__main__":
     parser = harness.parser(__doc__)
     parser.add_argument("--peer-python", type=Path, help="a Python with mediapipe==0.10.14")
     parser.add_argument("--dataset", type=Path, help="keep the dataset here, so that a rerun detects nothing")
-    parser.add_argument("--minutes", type=float, default=3, help="of footage for `speed`")
+    parser.add_argument("--minutes", type=float, default=4, help="of footage for `speed`")
     parser.add_argument(
         "--memory-fps", type=float, default=5, help="the frame rate of the video for `memory`"
     )

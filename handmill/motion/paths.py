@@ -38,7 +38,7 @@ class Noise:
 
     across_m: float = 0.002
     distance: float = 0.03
-    turn_m: float = 0.005
+    turn_m: float = 0.003
     fingers_m: float = 0.005
 
 
@@ -139,7 +139,7 @@ class _Frames:
     def agreement(
         self, values: Float[np.ndarray, "seen *value"], reach_s: float
     ) -> Float[np.ndarray, " seen"]:
-        """One where a value is its neighbours' median, as all along a quick move, and a half one unit away."""
+        """One where a value is its neighbours' median, as along a quick move, and a half one unit away."""
         agreement, values, step_s = (
             np.ones(len(values)),
             values.reshape(len(values), -1),
