@@ -11,6 +11,7 @@ from handmill.media.frame import Frame
 Points = Float[np.ndarray, "points 2"]
 
 _VIEW_EVERY_S = 0.095
+_STILL_PX_PER_S = 1  # below this, views are twice as far apart
 _FAST_PX_PER_S = 100  # above this, the frames between two views are tracked too
 _CELL_PX = 32  # one feature to a cell, so that one busy object cannot outvote the room
 _WINDOW_PX = 15
@@ -20,7 +21,7 @@ _BLACK_LEVEL = 20
 
 
 class FeatureTracker:
-    """Takes the frames of one stretch of a video, and keeps about ten views of the scene a second."""
+    """Takes the frames of one stretch of a video, and keeps five to ten views of the scene a second."""
 
     def __init__(self) -> None:
         self._packed: list[bytes | None] = []
@@ -37,7 +38,8 @@ class FeatureTracker:
             self._views = 0
         self._packed.append(None)
         self._skipped = frame, hands, bodies
-        if not self._views or frame.timestamp - self._view_s >= _VIEW_EVERY_S:
+        every_s = _VIEW_EVERY_S * (2 if self._views > 1 and self._speed_px_per_s < _STILL_PX_PER_S else 1)
+        if not self._views or frame.timestamp - self._view_s >= every_s:
             self._view(with_picture=len(self._packed) == 1)
         elif self._speed_px_per_s > _FAST_PX_PER_S:
             self._track(frame)

@@ -13,6 +13,7 @@ from handmill.hand.camera import focal_of_view
 
 _WINDOWS_TRIED = 5
 _MAX_SIGMA = 0.025  # of the log, were the sightings' errors independent; the real error is a few times this
+_MIN_MOVED_PX = 2
 _AGREEMENT = 0.15
 # A field of view, a reach, and whether the travel is found before the focal length is let go.
 _STARTS = ((100, REACHES[2], True), (75, REACHES[1], False), (50, REACHES[2], True))
@@ -35,11 +36,17 @@ def focal_from_motion(packed: Packed, width: int, height: int) -> float | None:
 
 def _liveliness(tracks: Tracks) -> float:
     """High where many features are followed far."""
-    return float(np.sqrt(np.hypot(*tracks.errors_px(tracks.first_xy[tracks.feature]).T)).sum())
+    return float(np.sqrt(_moved_px(tracks)).sum())
+
+
+def _moved_px(tracks: Tracks) -> np.ndarray:
+    return np.hypot(*tracks.errors_px(tracks.first_xy[tracks.feature]).T)
 
 
 def _focal(tracks: Tracks, side_px: int) -> float | None:
     """The value must not hang on where the search starts, nor on one half of the features."""
+    if np.quantile(_moved_px(tracks), 0.75) < _MIN_MOVED_PX:
+        return None
     ends = [_search(tracks, side_px, *start) for start in _STARTS]
     if not (sharp := [scene for scene, sigma in ends if sigma < _MAX_SIGMA]):
         return None

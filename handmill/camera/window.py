@@ -61,7 +61,7 @@ def explained_views(tracks: Tracks, scene: Scene) -> Bool[np.ndarray, " steps"]:
 def _enough(
     tracks: Tracks, chosen: Bool[np.ndarray, " sightings"], share: float, least: int
 ) -> Bool[np.ndarray, " steps"]:
-    """Whether the chosen have this share of each view. Faint features count for less, and so do crowded ones."""
+    """Whether the chosen have this share of each view. Faint or crowded features count for less."""
     weights, views = np.linalg.norm(tracks.precision[:, 0], axis=1), len(tracks.timestamps)
     column, row = (tracks.xy // _REGION_PX).astype(int).T % 8
     region = (tracks.view * 8 + row) * 8 + column

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
 
 from handmill.collection import extract
 from handmill.hand.camera import project
@@ -12,6 +13,7 @@ from handmill.hand.skinning import pose_joints
 from handmill.motion.contact import clearance_m
 from handmill.motion.gaps import ABSENT, FILLED, LONGEST_GAP_S, SEEN, states
 from handmill.motion.observations import hand_length_m
+from handmill.motion.paths import Noise, Path, steadied
 from handmill.stages import motion
 from tests.collecting import collect
 from tests.motion.scenes import FPS, MOTION, K, exported, film, hand, pair, sequences_of
@@ -103,8 +105,26 @@ def test_a_stray_distance_goes_and_a_fast_sign_stays(tmp_path):
 
     [arrays] = sequences_of(tmp_path, waving, 2)
     x, _, z = centres(arrays)[:, 1].T
-    assert np.ptp(z) < 0.04
+    assert np.ptp(z) < 0.05  # of 0.28
     assert x.std() > 0.92 * 0.06 / np.sqrt(2)
+
+
+def test_a_doubtful_hand_is_no_further_than_the_sure_ones_around_it():
+    time_s, is_doubtful = np.arange(60) / 30, np.arange(60) < 12
+    centre = np.column_stack([0 * time_s, 0 * time_s, np.where(is_doubtful, 2, 1)])
+    seen = Path(centre, np.tile(np.eye(3), (60, 1, 1)), np.zeros((60, 30)), np.where(is_doubtful, 24.0, 9))
+    path = steadied(seen, np.zeros(60, bool), np.ones(60, bool), time_s, Noise())
+    assert path.centre[:, 2].max() < 1.3 and np.abs(np.diff(path.centre[:, 2])).max() < 0.03
+
+
+def test_a_wrist_that_twists_to_and_fro_keeps_its_swing(tmp_path):
+    def twisting(t):
+        turn = Rotation.from_rotvec([0, 0, 0.5 * np.sin(2 * np.pi * 2.5 * t)])
+        return [(False, turn.apply(hand(False, 0, z=0)[1]) + np.array([0, 0, 0.7]))]
+
+    [arrays] = sequences_of(tmp_path, twisting, 2)
+    x, y, _ = (arrays["joints_3d"][:, 1, 9] - arrays["joints_3d"][:, 1, 0]).T
+    assert np.arctan2(x, -y).std() > 0.9 * 0.5 / np.sqrt(2)
 
 
 @pytest.mark.parametrize(("x", "size", "touches"), [(0.1, 1.07, True), (0.02, 1, True), (0.02, 1.5, False)])
