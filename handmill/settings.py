@@ -78,7 +78,7 @@ def overridden(settings: Mapping[str, Any], later: Mapping[str, Any]) -> dict[st
 
 
 Names = Annotated[str, BeforeValidator(_listed)]
-Time = Annotated[float, Field(ge=0), BeforeValidator(seconds, json_schema_input_type=str)]
+Time = Annotated[float, Field(ge=0), BeforeValidator(seconds, json_schema_input_type=str | float)]
 
 
 class Section(BaseModel):

@@ -200,15 +200,11 @@ class Run:
         batch, amended = pending.batch, self._worklist.identities.amended
         before = batch.sources
         after = [source.model_copy(update=amended.pop(source.id, {})) for source in before]
-        if any(
-            old.found and measures_of(old) != measures_of(new) for old, new in zip(before, after, strict=True)
-        ):
+        pairs = [(old, new) for old, new in zip(before, after, strict=True) if old.found]
+        if any(measures_of(old) != measures_of(new) for old, new in pairs):
             batch.stages = []  # so that they all run again
-        changed = (
-            new.id for old, new in zip(before, after, strict=True) if old.subtitles_key != new.subtitles_key
-        )
-        if videos := {each: Path(self._worklist.listed[each].uri) for each in changed}:
-            read_again(self.dataset.folder, pending, videos)
+        if ids := [new.id for old, new in pairs if old.subtitles_key != new.subtitles_key]:
+            read_again(self.dataset.folder, pending, {i: Path(self._worklist.listed[i].uri) for i in ids})
         gone = {each.id for each in after if each.state == "replaced" and not each.found}
         self.dataset.ledger.forget(gone)
         batch.sources = [source for source in after if source.id not in gone]

@@ -148,10 +148,7 @@ class Worklist:
             return False
         if source.kind in ("video", "photo") and self.identities.is_edited(source, record):
             return False
-        if record.state == "done" and (source.spans, source.folder_fps) != (
-            record.spans,
-            record.folder_fps,
-        ):
+        if record.state == "done" and self._is_taken_otherwise(source, record):
             return False
         if record.state == "duplicate":
             is_judged_again = self._general.upgrade and was_matched_by_pictures_alone(
@@ -166,6 +163,12 @@ class Worklist:
         # With openpose-json, the fault may lie in the folder beside the video, which can have been mended.
         may_pass = self._general.retry_failed or self._general.detector == "openpose-json"
         return record.permanent and not may_pass and record.failure_key == self.failure_key(source)
+
+    def _is_taken_otherwise(self, source: Source, record: SourceRecord) -> bool:
+        """Hands that came from a labels-only copy cannot be fitted again for new measures."""
+        is_refittable = self._dataset.ledger.batch_of(record.id).origin == "collect"
+        has_other_frames = (source.spans, source.folder_fps) != (record.spans, record.folder_fps)
+        return has_other_frames or not (is_refittable or source.measures == measures_of(record))
 
     def _state_of(self, source_id: str) -> str | None:
         record = self._dataset.ledger.get(source_id)

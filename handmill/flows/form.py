@@ -33,9 +33,10 @@ _UNITS = {"px": "(px)", "mm": "(mm)", "s": "(s)", "deg": "(degrees)", "fov": "fi
 
 
 def _blank(schema: dict[str, Any]) -> None:
-    """A field's schema without its default and without None as a second type."""
+    """A field's schema without its default and without None as a further type."""
     schema.pop("default", None)
-    schema |= schema.pop("anyOf", [{}])[0]
+    types = [each for each in schema.pop("anyOf", [{}]) if each.get("type") != "null"]
+    schema |= types[0] if len(types) == 1 else {"anyOf": types}
 
 
 class _Group(BaseModel):

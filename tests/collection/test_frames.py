@@ -124,3 +124,4 @@ def test_each_source_keeps_its_focal_length_and_a_new_one_only_refits(video, tmp
     assert not collect([video, other], out).changes and not SEEN
     [batch] = Dataset.open(out).ledger.batches
     assert [(each.focal_px, each.fov_deg) for each in batch.sources] == [(100, None), (None, 90)]
+    assert [K[0][0] for K in stored(out, "samples")["K"]] == pytest.approx([100] * 15 + [32] * 5)

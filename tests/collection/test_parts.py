@@ -8,8 +8,9 @@ import pytest
 from handmill.errors import UsageError
 from handmill.media.probing import probe
 from handmill.media.video import read_frames
-from handmill.sharing.footage import Footage
+from handmill.sharing.export import export
 from handmill.sharing.remove import remove
+from handmill.sharing.restore import restore
 from handmill.storage.dataset import Dataset
 from tests.collecting import collect
 from tests.collection.test_frames import QUICK, SEEN, stored, write_shots
@@ -95,7 +96,10 @@ def test_a_folder_of_frames_is_a_video_on_request_and_stays_one(folder, tmp_path
     assert (source.kind, source.uri, source.fps, source.frames) == ("video", "take", 10, 11)
     assert stored(out, "frames")["timestamp"][-4:] == pytest.approx([0.7, 0.9, 1, 1.1])
     assert set(stored(out, "samples")["source_id"]) == {source.id}
-    assert len(list(Footage.open(folder, False, 10).frames([0, 10]))) == 2
+
+    export(out, "labels", tmp_path / "labels")
+    restore(tmp_path / "labels", tmp_path / "copy", copies=[str(folder)])
+    assert stored(tmp_path / "copy", "samples")["image"] == stored(out, "samples")["image"]
 
     SEEN.clear()
     moved = folder.rename(tmp_path / "moved")
