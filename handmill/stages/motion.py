@@ -185,7 +185,9 @@ class Shot:
                 hands = self.reviewed(table.take(self._seen["row"][own[side, is_seen]] - first))
                 for name, (frames, values) in self._hand(hands, side, betas, is_seen, time_s).items():
                     columns[name][frames, side] = values
-        moves, columns["touching"] = contact.slides(self.solver.model, columns["joints_3d"], time_s)
+        moves, columns["touching"] = contact.slides(
+            self.solver.model, columns["joints_3d"], columns["uncertainty_mm"], time_s
+        )
         columns["translation"] += moves
         columns["joints_3d"] += moves[:, :, None]
         return {
