@@ -1,7 +1,7 @@
 """The camera's turn, travel and focal length against the truth: on real clips, and on rendered rooms.
 
 A turn's error is the worst over a clip's frames. The real clips served to choose the method and its
-thresholds. Of the rooms, only seed 0 did, and it is left out here.
+thresholds. Of the rooms, only those with seeds under 5 did, and they are left out here.
 """
 
 import csv
@@ -89,7 +89,7 @@ def rooms() -> harness.Rows:
     """The worst of four lenses; the shares and times are means. Half of the films have a hand at rest."""
     rows = {}
     for name, settings in ROOMS.items():
-        films = [Film(seed, fov, **settings) for seed, fov in enumerate(FIELDS_OF_VIEW_DEG, 1)]
+        films = [Film(seed, fov, **settings) for seed, fov in enumerate(FIELDS_OF_VIEW_DEG, 5)]
         each = [_room(film) for film in films]
         means = {name: value for name, value in _each_column(np.mean, each).items() if "error" not in name}
         rows[name] = _each_column(np.max, each) | means

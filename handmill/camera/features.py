@@ -14,6 +14,7 @@ _VIEW_EVERY_S = 0.095
 _STILL_PX_PER_S = 1  # below this, views are twice as far apart
 _FAST_PX_PER_S = 100  # above this, the frames between two views are tracked too
 _CELL_PX = 32  # one feature to a cell, so that one busy object cannot outvote the room
+_MOST_FEATURES = 250
 _WINDOW_PX = 15
 _MIN_GRADIENT = 0.35  # in grey levels a pixel: fainter texture is the codec's, and sticks to the screen
 _SEARCH_EVERY_VIEWS = 3
@@ -66,6 +67,8 @@ class FeatureTracker:
         self._features = self._features[people[y, x] == 0]
         if self._views % _SEARCH_EVERY_VIEWS == 0 or self._speed_px_per_s > _FAST_PX_PER_S:
             found = _find(grey, people | _bars(grey), self._features["xy"])
+            room = min(len(found), max(_MOST_FEATURES - len(self._features), 0))
+            found = found[np.linspace(0, len(found) - 1, room).astype(int)]
             found["id"] = self._next_id + np.arange(len(found))
             self._features, self._next_id = np.append(self._features, found), self._next_id + len(found)
         self._views, self._view_s = self._views + 1, frame.timestamp

@@ -8,12 +8,13 @@ import numpy as np
 
 from handmill.camera.adjustment import Scene, Tracks, adjust, turning_scene
 from handmill.camera.views import Packed, tracked_size, windows
-from handmill.camera.window import MOSTLY, REACHES, explained_views, is_still
+from handmill.camera.window import REACHES, is_still
 from handmill.hand.camera import focal_of_view
 
 _WINDOWS_TRIED = 5
 _MAX_SIGMA = 0.025  # of the log, were the sightings' errors independent; the real error is a few times this
 _MIN_MOVED_PX = 2
+_MAX_LOSS = 0.8  # a sighting; with more, much of the picture does not move as one scene
 _AGREEMENT = 0.15
 # A field of view, a reach, and whether the travel is found before the focal length is let go.
 _STARTS = ((100, REACHES[2], True), (75, REACHES[1], False), (50, REACHES[2], True))
@@ -59,7 +60,7 @@ def _focal(tracks: Tracks, side_px: int) -> float | None:
     rivals = [scene.misfit(tracks) / best.misfit(tracks) for scene, _ in ends if not agrees(scene)]
     if min(rivals, default=math.inf) < (_CLEARLY_WORSE if len(rivals) > 1 else _CLEARLY_BETTER):
         return None
-    if explained_views(tracks, best).mean() < MOSTLY:
+    if best.misfit(tracks) > _MAX_LOSS * len(tracks.view):
         return None
     halves = (adjust(tracks.only(tracks.feature % 2 == half), best, free_focal=True)[0] for half in (0, 1))
     return best.focal_px if all(map(agrees, halves)) else None

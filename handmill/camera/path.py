@@ -55,7 +55,7 @@ def camera_path(
         scene = simplest_scene(tracks, float(K[0, 0]) * size[0] / width)
         if moves := gain_over_rest(tracks, scene) > _MIN_GAIN:
             step[:] = _steps(tracks, scene, palms[own])
-        is_known = explained_views(tracks, scene)
+        is_known = explained_views(tracks, scene, loosely=not moves)
         if is_known.mean() > MOSTLY:  # features bridge the few bad views between good ones
             is_known[: np.flatnonzero(is_known)[-1]] = True
         is_known &= is_known.mean() > _MIN_KNOWN_SHARE
