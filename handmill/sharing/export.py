@@ -65,7 +65,7 @@ def export(
             moving = (
                 samples
                 for samples in sources
-                if samples.source.kind != "photo" and not samples.source.sequences
+                if samples.source.kind != "photo" and not samples.source.has_sequences
             )
             video.write(frames_by_source(dataset.folder, moving, locator, on_source), folder, dataset.faces)
             sequence_video.write(dataset, locator, folder, on_source)

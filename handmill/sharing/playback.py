@@ -47,7 +47,10 @@ class Playback:
                 return own.start, to_numpy(own.table([name]), name)
 
         sequences = list(list_sequences(folder, [batch.model_copy(update={"sources": [source]})]))
-        indices, timestamps = (column("frames", name)[1] for name in ("frame_index", "timestamp"))
+        # A restored dataset knows only the frames that are in a sequence.
+        timed: Kind = "frames" if "frames" in batch.files else "sequences"
+        indices, rows = np.unique(column(timed, "frame_index")[1], return_index=True)
+        timestamps = column(timed, "timestamp")[1][rows]
         firsts = [each.arrays(0, 1, ["frame_index"])["frame_index"][0] for each in sequences]
         first_hand, frame_of_hand = column("hands", "frame_index")
         hand_rows = first_hand + np.searchsorted(frame_of_hand, np.append(indices, indices[-1] + 1))

@@ -2,6 +2,7 @@
 
 import shutil
 
+import cv2
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -11,8 +12,10 @@ from handmill.media.encoding import write_video
 from handmill.media.probing import probe
 from handmill.media.video import read_frames
 from handmill.sharing.export import export
+from handmill.sharing.options import Fetching
+from handmill.sharing.restore import restore
 from tests.collecting import collect
-from tests.motion.scenes import FPS, HEIGHT, MOTION, SCRIPTS, WIDTH, exported, pair
+from tests.motion.scenes import FPS, HEIGHT, MOTION, SCRIPTS, WIDTH, exported, film, pair
 
 FILLED_FRAME = 10
 GREY = 100
@@ -91,3 +94,19 @@ def test_the_video_has_the_real_speed_with_the_footage_or_without(tmp_path, sett
                 assert colour_name(frames[index][left[1], left[0]]) == (
                     "filled" if index in (10, 11) else "left"
                 )
+
+
+def test_a_restored_dataset_plays_over_a_copy_of_another_size(tmp_path):
+    collect([video := film(tmp_path, "restored", 1)], out := tmp_path / "out", **MOTION)
+    larger = [cv2.resize(each.bgr, None, fx=2, fy=2) for each in read_frames(probe(video), range(FPS))]
+    video.unlink()
+    write_video(copy := tmp_path / "larger.mp4", larger, FPS)
+    export(out, "labels", tmp_path / "labels")
+    restore(tmp_path / "labels", tmp_path / "back", [str(copy)], Fetching(download=False))
+    for dataset in (out, tmp_path / "back"):
+        export(dataset, "video", shown := tmp_path / f"{dataset.name}-video", [str(copy)])
+        [drawn] = map(probe, (shown / "overlays").iterdir())
+        assert (drawn.width, len(drawn.pts)) == (2 * WIDTH, FPS)
+        [last] = read_frames(drawn, [FPS - 1])
+        x, y = 2 * palms_px(out)[-1, 1]
+        assert colour_name(last.bgr[y, x]) == "right"
