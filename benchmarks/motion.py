@@ -97,7 +97,8 @@ def egodex(options: argparse.Namespace) -> harness.Rows:
 def camera(_: argparse.Namespace) -> harness.Rows:
     """the turn and the focal length on egodex"""
     script = Path(__file__).with_name("motion_camera.py")
-    return json.loads(subprocess.check_output([sys.executable, script, "--json"]).splitlines()[-1])
+    printed = subprocess.check_output([sys.executable, script, "--only", "egodex", "--json"])
+    return json.loads(printed.splitlines()[-1])
 
 
 def views(options: argparse.Namespace) -> harness.Rows:

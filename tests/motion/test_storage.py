@@ -2,12 +2,17 @@
 
 import shutil
 
+import cv2
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 from handmill.errors import UsageError
+from handmill.hand.camera import project
 from handmill.hand.model import load_model
+from handmill.media.encoding import write_video
+from handmill.media.probing import probe
+from handmill.media.video import read_frames
 from handmill.reviewing.corrections import correct
 from handmill.sharing.export import export
 from handmill.sharing.options import Fetching
@@ -116,6 +121,37 @@ def test_a_labels_copy_restores_the_sequences_and_holds_no_features(made, out, t
     assert not list(verify(Dataset.open(tmp_path / "back")))
     remove(tmp_path / "back", source_id(out, "a.mp4"))
     assert list(by_uri(tmp_path / "back")) == ["b.mp4"]
+
+
+def test_sequences_follow_a_video_that_comes_back_at_another_size(made, out, tmp_path):
+    frames = read_frames(probe(made[0][0]), range(20))
+    write_video(tmp_path / "a.mp4", [cv2.resize(frame.bgr, None, fx=2, fy=2) for frame in frames], 20)
+    export(out, "labels", tmp_path / "labels")
+    restore(tmp_path / "labels", tmp_path / "back", [str(tmp_path / "a.mp4")], Fetching(download=False))
+    [after], before = exported(tmp_path / "back"), made[2]["a.mp4"]
+    np.testing.assert_equal(after["joints_3d"], before["joints_3d"])
+    np.testing.assert_allclose(after["joints_2d"], 2 * before["joints_2d"] + 0.5, atol=1e-3)
+    np.testing.assert_allclose(after["joints_2d"], project(after["joints_3d"], after["K"]), atol=1e-2)
+
+
+def test_sequences_without_samples_are_published_and_restored(made, out, tmp_path):
+    collect(made[0], out, min_size_px=1000)
+    export(out, "labels", tmp_path / "labels")
+    restore(tmp_path / "labels", tmp_path / "back", [], Fetching(download=False))
+    remove(tmp_path / "back", source_id(out, "b.mp4"))
+    np.testing.assert_equal(by_uri(tmp_path / "back"), {"a.mp4": made[2]["a.mp4"]})
+
+
+def test_photos_single_frames_and_empty_videos_share_a_run(tmp_path):
+    cv2.imwrite(photo := tmp_path / "photo.png", np.zeros((240, 320, 3), np.uint8))
+    videos = [
+        film(tmp_path, "one", 0.05),
+        film(tmp_path, "slow", 3),
+        film(tmp_path, "no", 1, script=lambda _: []),
+    ]
+    assert collect([photo, *videos], tmp_path / "out", fps=1, **MOTION).ok
+    states = {uri: arrays["state"].tolist() for uri, arrays in by_uri(tmp_path / "out").items()}
+    assert states == {"one.mp4": [[1, 1]], "slow.mp4": [[1, 1]] * 3}
 
 
 @pytest.mark.parametrize("prefix", ["ledger", "frames", "texts", "sequences"])
