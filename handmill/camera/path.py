@@ -13,7 +13,15 @@ from scipy.spatial.transform import Rotation, RotationSpline
 from handmill.camera.adjustment import Scene, Tracks
 from handmill.camera.scale import metres_per_unit
 from handmill.camera.views import Packed, tracked_size, windows
-from handmill.camera.window import MOSTLY, REACHES, explained_views, gain_over_rest, is_still, simplest_scene
+from handmill.camera.window import (
+    MOSTLY,
+    REACHES,
+    explained_views,
+    gain_over_rest,
+    is_still,
+    is_undisputed,
+    simplest_scene,
+)
 
 _MIN_GAIN = 1.0  # less is a tremor or a change of light
 _MIN_KNOWN_SHARE = 0.5
@@ -55,10 +63,10 @@ def camera_path(
         scene = simplest_scene(tracks, float(K[0, 0]) * size[0] / width)
         if moves := gain_over_rest(tracks, scene) > _MIN_GAIN:
             step[:] = _steps(tracks, scene, palms[own])
-        is_known = explained_views(tracks, scene, loosely=not moves)
+        is_known = explained_views(tracks, scene)
         if is_known.mean() > MOSTLY:  # features bridge the few bad views between good ones
             is_known[: np.flatnonzero(is_known)[-1]] = True
-        is_known &= is_known.mean() > _MIN_KNOWN_SHARE
+        is_known &= is_undisputed(tracks, scene) if moves else is_known.mean() > _MIN_KNOWN_SHARE
         step[~is_known] = np.nan
         has_moved |= moves and bool(is_known.any())
     poses = _poses(times, np.concatenate(rows), np.concatenate(steps))

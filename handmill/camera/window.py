@@ -14,7 +14,7 @@ _MIN_GAIN = 0.2
 _STILL_PX = 0.75
 _MIN_STILL_SHARE = 0.45
 _OLD_VIEWS = 10
-_MIN_EXPLAINED_SHARE = 0.65  # at a bare majority, the scene may be a large thing that is being moved
+_MIN_EXPLAINED_SHARE, _CLEAR_SHARE = 0.45, 0.65
 _MIN_STILL, _MIN_EXPLAINED = 8, 16
 _REGION_PX = 107
 
@@ -41,7 +41,7 @@ def simplest_scene(tracks: Tracks, focal_px: float) -> Scene:
     for reach in REACHES[1:]:
         freer = adjust(tracks, replace(scene, reach=reach))[0]
         gains = freer.misfit(tracks) < (1 - _MIN_GAIN) * scene.misfit(tracks)
-        if not gains and explained_views(tracks, scene, loosely=True).mean() > MOSTLY:
+        if not gains and explained_views(tracks, scene).mean() > MOSTLY:
             break
         scene = freer
     return scene
@@ -53,10 +53,14 @@ def gain_over_rest(tracks: Tracks, scene: Scene) -> float:
     return float((np.bincount(tracks.view, gains)[1:] / np.bincount(tracks.view)[1:]).max())
 
 
-def explained_views(tracks: Tracks, scene: Scene, loosely: bool = False) -> Bool[np.ndarray, " steps"]:
+def explained_views(tracks: Tracks, scene: Scene) -> Bool[np.ndarray, " steps"]:
     """For each view but the first, whether most of its features are where the scene puts them."""
-    share = _MIN_STILL_SHARE if loosely else _MIN_EXPLAINED_SHARE
-    return _enough(tracks, scene.explains(tracks), share, _MIN_EXPLAINED)
+    return _enough(tracks, scene.explains(tracks), _MIN_EXPLAINED_SHARE, _MIN_EXPLAINED)
+
+
+def is_undisputed(tracks: Tracks, scene: Scene) -> bool:
+    """At a bare majority of the features, the scene may be a large thing that is being moved."""
+    return bool(_enough(tracks, scene.explains(tracks), _CLEAR_SHARE, _MIN_EXPLAINED).mean() > 0.6)
 
 
 def _enough(
