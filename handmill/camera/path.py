@@ -13,7 +13,15 @@ from scipy.spatial.transform import Rotation, RotationSpline
 from handmill.camera.adjustment import Scene, Tracks
 from handmill.camera.scale import metres_per_unit
 from handmill.camera.views import Packed, tracked_size, windows
-from handmill.camera.window import MOSTLY, REACHES, explained_views, gain_over_rest, is_still, simplest_scene
+from handmill.camera.window import (
+    MOSTLY,
+    REACHES,
+    explained_views,
+    gain_over_rest,
+    is_still,
+    is_undisputed,
+    simplest_scene,
+)
 
 _MIN_GAIN = 1.0  # less is a tremor or a change of light
 _MIN_KNOWN_SHARE = 0.5
@@ -58,7 +66,7 @@ def camera_path(
         is_known = explained_views(tracks, scene)
         if is_known.mean() > MOSTLY:  # features bridge the few bad views between good ones
             is_known[: np.flatnonzero(is_known)[-1]] = True
-        is_known &= is_known.mean() > _MIN_KNOWN_SHARE
+        is_known &= is_undisputed(tracks, scene) if moves else is_known.mean() > _MIN_KNOWN_SHARE
         step[~is_known] = np.nan
         has_moved |= moves and bool(is_known.any())
     poses = _poses(times, np.concatenate(rows), np.concatenate(steps))

@@ -14,7 +14,7 @@ _MIN_GAIN = 0.2
 _STILL_PX = 0.75
 _MIN_STILL_SHARE = 0.45
 _OLD_VIEWS = 10
-_MIN_EXPLAINED_SHARE = 0.5
+_MIN_EXPLAINED_SHARE, _CLEAR_SHARE = 0.45, 0.65
 _MIN_STILL, _MIN_EXPLAINED = 8, 16
 _REGION_PX = 107
 
@@ -56,6 +56,11 @@ def gain_over_rest(tracks: Tracks, scene: Scene) -> float:
 def explained_views(tracks: Tracks, scene: Scene) -> Bool[np.ndarray, " steps"]:
     """For each view but the first, whether most of its features are where the scene puts them."""
     return _enough(tracks, scene.explains(tracks), _MIN_EXPLAINED_SHARE, _MIN_EXPLAINED)
+
+
+def is_undisputed(tracks: Tracks, scene: Scene) -> bool:
+    """At a bare majority of the features, the scene may be a large thing that is being moved."""
+    return bool(_enough(tracks, scene.explains(tracks), _CLEAR_SHARE, _MIN_EXPLAINED).mean() > 0.6)
 
 
 def _enough(

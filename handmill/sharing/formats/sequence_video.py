@@ -74,10 +74,8 @@ def _write(playback: Playback, found: Match | None, model: HandModel, out: Folde
 
 def _delay_s(playback: Playback, found: Match) -> float:
     """How much later the copy shows the same frames."""
-    rows = np.searchsorted(playback.indices, list(found.indices))
-    return float(
-        np.median(found.footage.timestamps[list(found.indices.values())] - playback.timestamps[rows])
-    )
+    own_s = np.interp(list(found.indices), playback.indices, playback.timestamps)
+    return float(np.median(found.footage.timestamps[list(found.indices.values())] - own_s))
 
 
 def _clock(playback: Playback) -> tuple[float, list[int]]:
