@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import chain, dropwhile
 from pathlib import Path
 
@@ -35,12 +36,14 @@ class Pending(Draft):
     """`stages` are still to run: on the files of `detections`, or on the stored hands if there are none.
 
     With motion, new detections come with files of `frames` and `texts`. `model` is where MANO lies.
+    The `spared` sources keep their stored hands.
     """
 
     detections: list[str] = field(default_factory=list)
     frames: list[str] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)
+    spared: list[str] = field(default_factory=list)
     model: Path | None = None
     made_by: list[str] = field(default_factory=list)
 
@@ -75,6 +78,13 @@ class Recipe:
         if is_new := batch.origin == "collect" and not self._stands(batch.filtered_with, stage):
             batch.filtered_with = stage.provenance
         return bool(batch.found) and any([self._follow(pending), is_new, pending.stages])
+
+    def refit(self, pending: Pending, source_ids: Container[str]) -> None:
+        """After `apply`: run all stages on these sources, and on the others only if they lack some."""
+        if not pending.stages:
+            pending.spared = [each for each in pending.batch.source_ids if each not in source_ids]
+        pending.batch.stages = []
+        self.apply(pending)
 
     def _follow(self, pending: Pending) -> bool:
         """Returns whether the batch's sequences are to be made anew."""
@@ -131,7 +141,16 @@ def run_stages(workspace: Workspace, given: Pending) -> Pending:
             table = _checked(stage, table)
         return table
 
-    first = next(tables := map(staged, _whole_tracks(stored(files))))
+    def staged_unless_spared(table: pa.Table) -> pa.Table:
+        is_spared = np.isin(to_numpy(table, "source_id"), pending.spared)
+        schema = reduce(extended, (stage.columns for stage in pending.stages), DETECTIONS)
+        tables = [to_table(schema, {}, base=table.filter(is_spared))]
+        tables += [] if is_spared.all() else [staged(table.filter(~is_spared))]
+        return pa.concat_tables(tables).take(np.argsort(np.argsort(~is_spared, kind="stable")))
+
+    first = next(
+        tables := map(staged_unless_spared if pending.spared else staged, _whole_tracks(stored(files)))
+    )
     pending.write(folder, "hands", first.schema, pending.labelled(first.schema, chain([first], tables)))
     seconds = batch.seconds["fit"] = time.perf_counter() - started
     names = " and ".join(stage.name for stage in pending.stages)

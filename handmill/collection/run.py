@@ -109,7 +109,12 @@ class Run:
         for number in [batch.number for batch in self.dataset.ledger.batches]:
             if batch := self.dataset.ledger.batch(number):
                 is_amended = self._amend(pending := Pending(batch))
-                if (batch.origin != "predict" and self._recipe.apply(pending)) or is_amended:
+                is_outdated = batch.origin != "predict" and self._recipe.apply(pending)
+                then = {each.id: measures_of(each) for each in batch.sources if is_amended and each.found}
+                now = (each for each in pending.batch.sources if each.id in then)
+                if remeasured := {each.id for each in now if measures_of(each) != then[each.id]}:
+                    self._recipe.refit(pending, remeasured)
+                if is_outdated or is_amended:
                     yield pending
 
     def start(self, job: Job) -> SourceError | None:
@@ -201,8 +206,6 @@ class Run:
         before = batch.sources
         after = [source.model_copy(update=amended.pop(source.id, {})) for source in before]
         pairs = [(old, new) for old, new in zip(before, after, strict=True) if old.found]
-        if any(measures_of(old) != measures_of(new) for old, new in pairs):
-            batch.stages = []  # so that they all run again
         if ids := [new.id for old, new in pairs if old.subtitles_key != new.subtitles_key]:
             read_again(self.dataset.folder, pending, {i: Path(self._worklist.listed[i].uri) for i in ids})
         gone = {each.id for each in after if each.state == "replaced" and not each.found}

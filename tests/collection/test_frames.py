@@ -1,5 +1,7 @@
 """What --motion has detection record of each frame."""
 
+from unittest import mock
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,6 +14,7 @@ from handmill.detection.shots import cuts
 from handmill.media.encoding import write_video
 from handmill.media.probing import probe
 from handmill.media.video import read_frames
+from handmill.stages.fit import FitHands
 from handmill.storage.dataset import Dataset
 from tests.collecting import collect
 from tests.web.datasets import LENIENT, clip
@@ -113,6 +116,18 @@ def test_motion_takes_every_frame_unless_a_rate_was_given(video, tmp_path, first
 def test_the_default_rate_given_by_name_detects_nothing_again(video, tmp_path):
     collect([video], tmp_path / "out", **QUICK)
     assert not collect([video], tmp_path / "out", fps=5).changes
+
+
+def test_a_new_focal_length_leaves_the_rows_of_the_other_sources(tmp_path):
+    videos = [write_shots(tmp_path / f"{n}.mp4", 6, seed=n) for n in (1, 2, 3)]
+    collect(videos, out := tmp_path / "out", **QUICK)
+    before = stored(out, "hands")
+    with mock.patch.object(FitHands, "__call__", autospec=True, side_effect=FitHands.__call__) as fit:
+        collect(videos[1:2], out, focal_px=300)
+    after = stored(out, "hands")
+    assert after["sample_id"] == before["sample_id"] and len(fit.call_args.args[1]) == 3
+    is_same = [old == new for old, new in zip(before["joints_3d"], after["joints_3d"], strict=True)]
+    assert is_same == [True] * 3 + [False] * 3 + [True] * 3
 
 
 def test_each_source_keeps_its_focal_length_and_a_new_one_only_refits(video, tmp_path):
