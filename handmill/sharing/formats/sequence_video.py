@@ -47,7 +47,7 @@ def write(
 def _landmarks(playback: Playback, model: HandModel) -> Iterator[pa.Table]:
     """Hands from all over the source, by which a copy of it is checked. It may have no samples."""
     rows = range(playback.hand_rows[0], playback.hand_rows[-1])
-    chosen = np.array(rows[:: len(rows) // _CHECKED_HANDS + 1])
+    chosen = rows[:: len(rows) // _CHECKED_HANDS + 1]
     hands = pa.concat_tables(take_rows(playback.folder, playback.batch.file("hands"), chosen))
     hands = hands.filter(hands["valid"])
     yield to_table(extended(hands.schema, MESH), {"vertices": label_vertices(model, hands)}, base=hands)
