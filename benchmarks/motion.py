@@ -176,11 +176,7 @@ def speed(options: argparse.Namespace) -> harness.Rows:
 
 def memory(options: argparse.Namespace) -> harness.Rows:
     """the whole command, on one shot of two hands that cross again and again"""
-    clip = ffmpeg.input(harness.data() / "faults/crossing.mp4").video.filter("fps", options.memory_fps)
-    halves = clip.filter("scale", 320, -2).filter_multi_output("split")
-    _run(
-        ffmpeg.concat(halves[0], halves[1].filter("reverse")).output(str(once := SCRATCH / "to_and_fro.mp4"))
-    )
+    once = _to_and_fro(harness.data() / "faults/crossing.mp4", options.memory_fps)
     return {
         f"{minutes} minutes": harness.measured(
             *harness.HANDMILL,
@@ -190,8 +186,16 @@ def memory(options: argparse.Namespace) -> harness.Rows:
             "--out",
             SCRATCH / f"long{minutes}",
         )
-        for minutes in (10, 60)
+        for minutes in (6, 60)
     }
+
+
+def _to_and_fro(video: Path, fps: float) -> Path:
+    """A small copy, forwards and then backwards, slowed down to that rate."""
+    halves = ffmpeg.input(video).video.filter("scale", 320, -2).filter_multi_output("split")
+    slowed = ffmpeg.concat(halves[0], halves[1].filter("reverse")).filter("setpts", f"N/{fps}/TB")
+    _run(slowed.output(str(path := SCRATCH / "to_and_fro.mp4"), r=fps))
+    return path
 
 
 def _looped(video: Path, minutes: float) -> Path:
