@@ -175,8 +175,8 @@ def speed(options: argparse.Namespace) -> harness.Rows:
 
 
 def memory(options: argparse.Namespace) -> harness.Rows:
-    """the whole command, on one shot of two hands that cross again and again"""
-    once = _to_and_fro(harness.data() / "faults/crossing.mp4", options.memory_fps)
+    """the whole command, on one shot of a signer before a fixed camera"""
+    once = _to_and_fro(harness.data() / "videos/asl/sorry.mkv", options.memory_fps)
     return {
         f"{minutes} minutes": harness.measured(
             *harness.HANDMILL,
@@ -191,8 +191,8 @@ def memory(options: argparse.Namespace) -> harness.Rows:
 
 
 def _to_and_fro(video: Path, fps: float) -> Path:
-    """A small copy, forwards and then backwards, slowed down to that rate."""
-    halves = ffmpeg.input(video).video.filter("scale", 320, -2).filter_multi_output("split")
+    """The video forwards and then backwards, slowed down to that rate."""
+    halves = ffmpeg.input(video).video.filter_multi_output("split")
     slowed = ffmpeg.concat(halves[0], halves[1].filter("reverse")).filter("setpts", f"N/{fps}/TB")
     _run(slowed.output(str(path := SCRATCH / "to_and_fro.mp4"), r=fps))
     return path
