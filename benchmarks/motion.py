@@ -214,6 +214,6 @@ if __name__ == "__main__":
     parser.add_argument("--dataset", type=Path, help="keep the dataset here, so that a rerun detects nothing")
     parser.add_argument("--minutes", type=float, default=4, help="of footage for `speed`")
     parser.add_argument(
-        "--memory-fps", type=float, default=5, help="the frame rate of the video for `memory`"
+        "--memory-fps", type=float, default=4, help="the frame rate of the video for `memory`"
     )
     harness.run_parts(parser, egodex, camera, views, signing, steadiness, speed, memory)
