@@ -119,7 +119,7 @@ def test_a_run_from_the_form_with_a_dead_link_shows_its_log_progress_and_graph(s
     page.locator("textarea").nth(1).fill("from-form\n")
     for label, texts in (("Fps", ["7", ""]), ("Detector", ["x", ""]), ("Max per video", ["5"])):
         for text in texts:
-            page.get_by_label(f"{label} (Optional)").fill(text)
+            page.get_by_label(f"{label} (Optional)", exact=True).fill(text)
 
     def submitted():
         with page.expect_response("**/create_flow_run") as response:
