@@ -26,7 +26,7 @@ def main() -> None:
         clip = demo_clip(load_model())
         write_video(video := Path(scratch, "synthetic-demo.mp4"), clip.frames, clip.fps)
         # Four hands are found and three kept, so that the fixture has a dropped one.
-        summary = handmill.collect(video, FIXTURES / "dataset", fps=0.8, max_per_video=3)
+        summary = handmill.collect(video, FIXTURES / "dataset", fps=0.8, max_per_video=3, motion=True)
     export(FIXTURES / "dataset", "labels", FIXTURES / "labels")
     print(f"Wrote {summary.kept} samples to {FIXTURES}")
 
