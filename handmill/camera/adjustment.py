@@ -24,16 +24,16 @@ _STEPS = 25
 
 @dataclass(frozen=True)
 class Tracks:
-    """Each sighting of a feature after its first. Pixels are measured from the principal point."""
+    """Each observation of a feature after its first. Pixels are measured from the principal point."""
 
     timestamps: Float[np.ndarray, " views"]
     ids: Int[np.ndarray, " features"]
     first_view: Int[np.ndarray, " features"]
     first_xy: Float[np.ndarray, "features 2"]
-    view: Int[np.ndarray, " sightings"]
-    feature: Int[np.ndarray, " sightings"]
-    xy: Float[np.ndarray, "sightings 2"]
-    precision: Float[np.ndarray, "sightings 2 2"]
+    view: Int[np.ndarray, " observations"]
+    feature: Int[np.ndarray, " observations"]
+    xy: Float[np.ndarray, "observations 2"]
+    precision: Float[np.ndarray, "observations 2 2"]
 
     @classmethod
     def of(cls, views: list[View], size: tuple[int, int]) -> "Tracks":
@@ -47,12 +47,14 @@ class Tracks:
         return cls(times, ids, view[first], xy[first], view[later], feature[later], xy[later], weights[later])
 
     def only(self, kept: np.ndarray) -> "Tracks":
-        """With these sightings alone."""
+        """With these observations alone."""
         return replace(
             self, **{name: getattr(self, name)[kept] for name in ("view", "feature", "xy", "precision")}
         )
 
-    def errors_px(self, predicted: Float[np.ndarray, "sightings 2"]) -> Float[np.ndarray, "sightings 2"]:
+    def errors_px(
+        self, predicted: Float[np.ndarray, "observations 2"]
+    ) -> Float[np.ndarray, "observations 2"]:
         return np.einsum("nij,nj->ni", self.precision, predicted - self.xy)
 
 
@@ -72,26 +74,26 @@ class Scene:
             "nij,nj->ni", self.world_from_camera[tracks.first_view], _rays(tracks.first_xy, self.focal_px)
         )
 
-    def seen(self, tracks: Tracks) -> Float[np.ndarray, "sightings 3"]:
-        """Each sighting's point in its own view's camera, times its inverse depth."""
+    def seen(self, tracks: Tracks) -> Float[np.ndarray, "observations 3"]:
+        """Each observation's point in its own view's camera, times its inverse depth."""
         baseline = self.centres[tracks.first_view[tracks.feature]] - self.centres[tracks.view]
         points = self.rays(tracks)[tracks.feature] + self.inverse_depths[tracks.feature, None] * baseline
         points = np.einsum("nji,nj->ni", self.world_from_camera[tracks.view], points)
         points[:, 2] = points[:, 2].clip(0.05)
         return points
 
-    def errors_px(self, tracks: Tracks) -> Float[np.ndarray, "sightings 2"]:
+    def errors_px(self, tracks: Tracks) -> Float[np.ndarray, "observations 2"]:
         points = self.seen(tracks)
         return tracks.errors_px(self.focal_px * points[:, :2] / points[:, 2:])
 
     def misfit(self, tracks: Tracks) -> float:
         return float(losses(self.errors_px(tracks)).sum())
 
-    def explains(self, tracks: Tracks) -> Bool[np.ndarray, " sightings"]:
+    def explains(self, tracks: Tracks) -> Bool[np.ndarray, " observations"]:
         return np.hypot(*self.errors_px(tracks).T) < _INLIER_PX
 
 
-def losses(errors_px: Float[np.ndarray, "sightings 2"]) -> Float[np.ndarray, " sightings"]:
+def losses(errors_px: Float[np.ndarray, "observations 2"]) -> Float[np.ndarray, " observations"]:
     """Cauchy's loss."""
     return np.log1p(np.square(errors_px / NOISE_PX).sum(1))
 

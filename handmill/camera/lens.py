@@ -12,9 +12,11 @@ from handmill.camera.window import REACHES, is_still
 from handmill.hand.camera import focal_of_view
 
 _WINDOWS_TRIED = 5
-_MAX_SIGMA = 0.025  # of the log, were the sightings' errors independent; the real error is a few times this
+_MAX_SIGMA = (
+    0.025  # of the log, were the observations' errors independent; the real error is a few times this
+)
 _MIN_MOVED_PX = 2
-_MAX_LOSS = 0.8  # a sighting; with more, much of the picture does not move as one scene
+_MAX_LOSS = 0.8  # a observation; with more, much of the picture does not move as one scene
 _AGREEMENT = 0.15
 # A field of view, a reach, and whether the travel is found before the focal length is let go.
 _STARTS = ((100, REACHES[2], True), (75, REACHES[1], False), (50, REACHES[2], True))

@@ -48,7 +48,7 @@ def simplest_scene(tracks: Tracks, focal_px: float) -> Scene:
 
 
 def gain_over_rest(tracks: Tracks, scene: Scene) -> float:
-    """How much less a sighting's loss is than for a camera at rest, in the view where that is most."""
+    """How much less a observation's loss is than for a camera at rest, in the view where that is most."""
     gains = losses(tracks.errors_px(tracks.first_xy[tracks.feature])) - losses(scene.errors_px(tracks))
     return float((np.bincount(tracks.view, gains)[1:] / np.bincount(tracks.view)[1:]).max())
 
@@ -64,7 +64,7 @@ def is_undisputed(tracks: Tracks, scene: Scene) -> bool:
 
 
 def _enough(
-    tracks: Tracks, chosen: Bool[np.ndarray, " sightings"], share: float, least: int
+    tracks: Tracks, chosen: Bool[np.ndarray, " observations"], share: float, least: int
 ) -> Bool[np.ndarray, " steps"]:
     """Whether the chosen have this share of each view. Faint or crowded features count for less."""
     weights, views = np.linalg.norm(tracks.precision[:, 0], axis=1), len(tracks.timestamps)

@@ -15,7 +15,7 @@ _ADVICE = "Name its --write_json folder with --openpose-json"
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class KeypointFiles:
     """The files that OpenPose wrote for one video, which it knew as `name`. `numbers` ascend."""
 
     folder: Path
@@ -26,7 +26,7 @@ class Run:
         return self.folder / f"{self.name}_{number:012}_keypoints.json"
 
 
-def find_run(video: Path, named: Path | None) -> Run:
+def find_keypoint_files(video: Path, named: Path | None) -> KeypointFiles:
     """The one run that has the video's name or lies alone in a folder meant for it."""
     shared = _shared_folders(video, named)
     own = _own_folders(video, shared)
@@ -67,17 +67,17 @@ def _has_neighbour(video: Path, stem: str) -> bool:
     return any(path.stem == stem and path.is_file() for path in video.parent.iterdir())
 
 
-def _runs(folders: Iterable[Path]) -> list[Run]:
+def _runs(folders: Iterable[Path]) -> list[KeypointFiles]:
     distinct = dict.fromkeys(folder.resolve() for folder in folders if folder.is_dir())
     return [run for folder in distinct for run in _list_runs(folder, folder.stat().st_mtime_ns)]
 
 
 @functools.lru_cache(maxsize=64)
-def _list_runs(folder: Path, modified_ns: int) -> list[Run]:
+def _list_runs(folder: Path, modified_ns: int) -> list[KeypointFiles]:
     """Cached, since each part of a long video asks again."""
     numbers = defaultdict(list)
     for path in folder.iterdir():
         # macOS leaves a hidden twin of each file in archives.
         if (match := _FRAME_FILE.fullmatch(path.name)) and not path.name.startswith("._"):
             numbers[match[1]].append(int(match[2]))
-    return [Run(folder, name, tuple(sorted(numbers[name]))) for name in sorted(numbers)]
+    return [KeypointFiles(folder, name, tuple(sorted(numbers[name]))) for name in sorted(numbers)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from handmill.detection.catalogue import OPENPOSE
 from handmill.detection.openpose.bindings import hands_from
-from handmill.detection.openpose.json_files import Run, find_photo_file, find_run
+from handmill.detection.openpose.json_files import KeypointFiles, find_keypoint_files, find_photo_file
 from handmill.detection.protocol import Bodies, Hand
 from handmill.errors import PermanentError, UsageError
 from handmill.media.frame import Frame
@@ -38,7 +38,7 @@ class OpenPoseJsonDetector:
             _require_hands([file], file)
             yield from ((frame, _read_hands(file, frame)) for frame in frames)
             return
-        run = find_run(path, self._folder)
+        run = find_keypoint_files(path, self._folder)
         _check(run, path, path.stat().st_mtime_ns)
         for frame in frames:
             yield frame, _read_hands(run.file(frame.index), frame) if frame.index >= run.numbers[0] else []
@@ -46,13 +46,13 @@ class OpenPoseJsonDetector:
     def detect_people(
         self, path: Path, frames: Iterable[Frame]
     ) -> Iterator[tuple[Frame, list[Hand], Bodies | None]]:
-        run = find_run(path, self._folder)
+        run = find_keypoint_files(path, self._folder)
         for frame, hands in self.detect(path, frames):
             yield frame, hands, _read_bodies(run.file(frame.index)) if frame.index >= run.numbers[0] else None
 
 
 @functools.lru_cache(maxsize=16)
-def _check(run: Run, video: Path, modified_ns: int) -> None:
+def _check(run: KeypointFiles, video: Path, modified_ns: int) -> None:
     """A file's number is its frame only if the numbers end with the video. Checked once for all parts."""
     _require_hands(map(run.file, run.numbers), run.folder)
     first, last = run.numbers[0], run.numbers[-1]
