@@ -7,8 +7,9 @@ in naming MANO by its path, and becomes version 2 with its first change.
 
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +24,7 @@ from handmill.annotation.depth.crop import Crop, cut, mirror
 from handmill.annotation.depth.locate import Camera, Point
 from handmill.annotation.depth.sequence import Depth, DepthFile
 from handmill.annotation.depth.similarity import Descriptors, describe
+from handmill.annotation.outcome import Outcome
 from handmill.annotation.terms.marks import Marks
 from handmill.errors import UsageError
 from handmill.fitting.solver.rig import Shape
@@ -48,6 +50,14 @@ CREATE TABLE shape (
     solved_for TEXT NOT NULL, betas BLOB NOT NULL, joints_mm BLOB NOT NULL, skin_mm BLOB NOT NULL
 );
 """
+# The first change adds these. `poses.fits` is an `Outcome`, and `earlier_hands` lets a click be undone.
+_LATER_TABLES = (
+    "CREATE TABLE basis (frame INTEGER PRIMARY KEY, digest INTEGER NOT NULL)",
+    "CREATE TABLE written (dataset TEXT NOT NULL)",
+    "CREATE TABLE earlier_hands (frame INTEGER, by_person INTEGER, centre BLOB, descriptor BLOB, crop BLOB)",
+)
+
+Basis = dict[int, int]  # for each frame with a hand, a digest of its crop's place and its confirmed marks
 
 
 class Info(BaseModel):
@@ -70,13 +80,18 @@ class Info(BaseModel):
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """A row for each frame with a hand. Where `fits` is false, the pose does not explain the depth."""
+    """A row for each frame that had a hand. `basis` is what it was solved from, if that is known."""
 
     shape: Shape
     frames: Int[np.ndarray, " rows"]
     poses: Float[np.ndarray, "rows 36"]
     uncertainty_mm: Float[np.ndarray, " rows"]
-    fits: Bool[np.ndarray, " rows"]
+    outcomes: Int[np.ndarray, " rows"]
+    basis: Basis | None = None
+
+    @property
+    def fits(self) -> Bool[np.ndarray, " rows"]:
+        return np.asarray(self.outcomes == Outcome.LABELLED)
 
     def least_certain(self, besides: list[int]) -> int | None:
         is_open = ~np.isin(self.frames, besides)
@@ -123,11 +138,24 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
+        """One that begins within another is part of it."""
         try:
-            with self._lock, self._connection:
+            with self._lock, nullcontext() if self._connection.in_transaction else self._connection:
                 yield self._connection
         except sqlite3.DatabaseError as error:
             raise UsageError(f"cannot use {self._path}: {error}") from None
+
+    @contextmanager
+    def alone(self) -> Iterator[sqlite3.Connection]:
+        """A transaction during which no other process writes, so that what it reads still holds."""
+        with self.transaction() as connection:
+            if not connection.in_transaction:
+                connection.execute("BEGIN IMMEDIATE")
+            yield connection
+
+    @property
+    def has_later_tables(self) -> bool:
+        return bool(self.select("SELECT 1 FROM sqlite_master WHERE name = 'basis'"))
 
     def save_hands(self, hands: Iterable[tuple[int, StoredHand]], by_person: int | None = None) -> None:
         """`by_person` is the frame on which a person has said where the hand is."""
@@ -182,7 +210,19 @@ class Project:
     def for_writing(self) -> Database:
         if self.info.format_version < FORMAT_VERSION:
             self.update()
+        with self.database.alone() as connection:
+            if not self.database.has_later_tables:
+                written = self.written_to()
+                for statement in _LATER_TABLES:
+                    connection.execute(statement)
+                if written:
+                    connection.execute("INSERT INTO written VALUES (?)", (written,))
+                    connection.executemany("INSERT INTO basis VALUES (?, ?)", self.basis().items())
         return self.database
+
+    def reread(self) -> None:
+        """Take in what another process has changed in the description."""
+        self.info = _read_info(self.folder)
 
     def depth(self, frame: int) -> Depth:
         """The whole frame. Only moving a crop needs it; all else works without the original files."""
@@ -204,10 +244,34 @@ class Project:
         return {frame: Marks.model_validate_json(marks) for frame, marks in rows}
 
     def save_marks(self, frame: int, marks: Marks) -> None:
+        self.save_all_marks({frame: marks})
+
+    def save_all_marks(self, marks: Mapping[int, Marks]) -> None:
+        rows = ((int(frame), each.model_dump_json(exclude_none=True)) for frame, each in marks.items())
         with self.for_writing().transaction() as connection:
-            connection.execute(
-                "REPLACE INTO marks VALUES (?, ?)", (frame, marks.model_dump_json(exclude_none=True))
-            )
+            connection.executemany("REPLACE INTO marks VALUES (?, ?)", rows)
+
+    def basis(self, frames: range | None = None) -> Basis:
+        """What a solve would rest on now, in these frames or in all."""
+        frames = frames or range(self.info.frames)
+        rows = self.database.select(
+            "SELECT frame, centre, iif(json_extract(marks, '$.confirmed'), marks, '') FROM hands "
+            "LEFT JOIN marks USING (frame) WHERE centre IS NOT NULL AND frame BETWEEN ? AND ?",
+            frames[0],
+            frames[-1],
+        )
+        return {frame: zlib.crc32(centre + marks.encode()) for frame, centre, marks in rows}
+
+    def written_to(self) -> str | None:
+        """The dataset that has the latest solution. A project from before this was noted used its own."""
+        if not self.database.has_later_tables:
+            return str(self.folder / "dataset") if self.database.select("SELECT 1 FROM shape") else None
+        return next((row[0] for row in self.database.select("SELECT dataset FROM written")), None)
+
+    def note_written(self, dataset: str) -> None:
+        with self.for_writing().transaction() as connection:
+            connection.execute("DELETE FROM written")
+            connection.execute("INSERT INTO written VALUES (?)", (dataset,))
 
     def solution(self) -> Solution | None:
         """The latest solution, unless it was for another hand model or side."""
@@ -216,21 +280,25 @@ class Project:
         )
         if not shapes:
             return None
-        frames, poses, uncertainty, fits = zip(
+        frames, poses, uncertainty, outcomes = zip(
             *self.database.select("SELECT * FROM poses ORDER BY frame"), strict=True
         )
         betas, joints_mm, skin_mm = map(_array, shapes[0])
         shape = Shape(betas, joints_mm.reshape(-1, 3), skin_mm)
         stacked = _array(b"".join(poses)).reshape(len(frames), -1)
-        return Solution(shape, np.array(frames), stacked, np.array(uncertainty), np.array(fits, bool))
+        basis = dict(self.database.select("SELECT * FROM basis")) if self.database.has_later_tables else None
+        return Solution(shape, np.array(frames), stacked, np.array(uncertainty), np.array(outcomes), basis)
 
     def save_solution(self, solution: Solution) -> None:
         shape = self._solved_for, *map(_blob, astuple(solution.shape))
-        scores = solution.uncertainty_mm.tolist(), solution.fits.tolist()
+        scores = solution.uncertainty_mm.tolist(), solution.outcomes.tolist()
         rows = zip(solution.frames.tolist(), map(_blob, solution.poses), *scores, strict=True)
         with self.for_writing().transaction() as connection:
-            connection.execute("DELETE FROM shape")
-            connection.execute("DELETE FROM poses")
+            for table in ("shape", "poses", "basis", "written"):
+                connection.execute(f"DELETE FROM {table}")
+            connection.executemany(
+                "INSERT INTO basis VALUES (?, ?)", (solution.basis or self.basis()).items()
+            )
             connection.execute("INSERT INTO shape VALUES (?, ?, ?, ?)", shape)
             connection.executemany("INSERT INTO poses VALUES (?, ?, ?, ?)", rows)
 
