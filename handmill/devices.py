@@ -7,6 +7,18 @@ from handmill.errors import UsageError
 if TYPE_CHECKING:
     import torch
 
+MOST_PARTS_A_GPU = 16
+_GPU_PARTS_A_CORE = 4
+
+
+def parts_at_once(name: str, cores: int) -> int:
+    """How many parts of videos, or photos, one process should detect side by side.
+
+    With a GPU a part mostly waits for its batch, and brings one or two crops to it. Sixteen fill one batch
+    while another runs; more would only hold frames and queue for the interpreter's lock.
+    """
+    return cores if name == "cpu" else min(_GPU_PARTS_A_CORE * cores, MOST_PARTS_A_GPU)
+
 
 def gpu_index(name: str) -> int:
     """The N of "cuda:N", or else 0."""

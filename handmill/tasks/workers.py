@@ -14,12 +14,13 @@ from urllib.parse import urlsplit
 from prefect.context import hydrated_context, serialize_context
 from prefect.settings import get_current_settings
 
+from handmill.devices import MOST_PARTS_A_GPU, parts_at_once
 from handmill.errors import UsageError
 from handmill.settings import Running
 from handmill.threads import CORES
 
 R = TypeVar("R")
-# Sources in hand beyond one a core: these download while the others are detected.
+# Sources in hand beyond those that are being detected: these download meanwhile.
 _AHEAD = 2
 log = logging.getLogger(__name__)
 
@@ -27,12 +28,12 @@ log = logging.getLogger(__name__)
 class Threads:
     """Functions run in the flow's context, so that the tasks that they call belong to its run."""
 
-    def __init__(self, pool: ThreadPoolExecutor) -> None:
-        self._pool = pool
+    def __init__(self, pool: ThreadPoolExecutor, width: int) -> None:
+        self._pool, self._width = pool, width
 
     def width(self) -> int:
         """How many sources to have in hand at once. This bounds the scratch disk too."""
-        return CORES + _AHEAD
+        return self._width
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """A future with the methods of `concurrent.futures.Future`."""
@@ -43,11 +44,14 @@ class Threads:
 
 
 class Cluster(Threads):
-    """With a CUDA device, tasks go only to workers that were started with a GPU resource."""
+    """With a CUDA device, tasks go only to workers that were started with a GPU resource.
+
+    Each takes a share of it, so that a worker's threads fill its batches from several sources.
+    """
 
     def __init__(self, client: Any, device: str) -> None:
         self._client = client
-        self._resources = {"GPU": 1} if device != "cpu" else None
+        self._resources = {"GPU": 1 / MOST_PARTS_A_GPU} if device != "cpu" else None
         self._workers: set[str] = set()
         if not self._suitable():
             hint = ' with --resources "GPU=1"' if self._resources else ""
@@ -81,8 +85,9 @@ def _in_context(context: dict[str, Any], function: Callable[..., R], *arguments:
 @contextmanager
 def workers_for(settings: Running) -> Iterator[Threads]:
     if settings.scheduler is None:
-        with ThreadPoolExecutor(CORES + _AHEAD) as threads:
-            yield Threads(threads)
+        width = parts_at_once(settings.device, CORES) + _AHEAD
+        with ThreadPoolExecutor(width) as threads:
+            yield Threads(threads, width)
         return
     try:
         from distributed import Client
