@@ -20,9 +20,13 @@ _QUICK = {"preset": "ultrafast", "crf": 25, "threads": 2, "vf": filters.to_bt709
 _BLOCK_BYTES = 1 << 20
 
 
-def write_video(path: Path, frames: Iterable[Picture], fps: float) -> None:
-    """Write frames of one size as an MP4. The same frames give the same bytes."""
-    _encode(path, frames, fps, _MP4 | _FINE | _SAME_BYTES)
+def write_video(path: Path, frames: Iterable[Picture], fps: float, keyframe_every: int | None = None) -> None:
+    """Write frames of one size as an MP4. The same frames give the same bytes.
+
+    `keyframe_every` so many frames, without B-frames, suits readers that take single frames at random.
+    """
+    spacing = {"g": keyframe_every, "bf": 0} if keyframe_every else {}
+    _encode(path, frames, fps, _MP4 | _FINE | _SAME_BYTES | spacing)
 
 
 def write_piece(path: Path, frames: Iterable[Picture], fps: float) -> None:

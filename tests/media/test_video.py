@@ -299,6 +299,12 @@ def test_written_video_reads_back_and_is_reproducible(tmp_path):
         assert np.abs(frame.bgr.astype(int) - picture(frame.index))[:94, :126].mean() < 6
 
 
+def test_keyframes_can_be_spaced_for_random_access(tmp_path):
+    write_video(tmp_path / "a.mp4", map(picture, range(9)), 30, keyframe_every=2)
+    packets = probe(tmp_path / "a.mp4").packets
+    assert packets.is_key[::2].all() and (np.diff(packets.pts) > 0).all()
+
+
 def test_a_failed_write_leaves_no_file(tmp_path):
     with pytest.raises(ValueError, match="expected uint8"):
         write_video(tmp_path / "a.mp4", [picture(0), picture(1)[:50]], 30)
