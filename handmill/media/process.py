@@ -1,9 +1,12 @@
 """Runs ffmpeg so that it can neither hang a run nor outlive it."""
 
 import errno
+import os
 import re
 import shutil
+import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -11,7 +14,6 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import cache
-from io import BufferedReader
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -37,7 +39,7 @@ DECODER_DAMAGE = re.compile(
     re.MULTILINE,
 )
 
-_SCRATCH_BYTES = 1 << 20
+_SCRATCH_BYTES = _CHANNEL_BYTES = 1 << 20
 _INTERRUPTED = 255
 # Formats that hold their own pictures. Playlists (HLS, DASH, concat) would open other files or hosts.
 _CONTAINERS = (
@@ -69,11 +71,14 @@ class Ffmpeg:
         self._stopping = threading.Event()
         command = [*_tied_to_parent(), *ffmpeg.compile(graph, [imageio_ffmpeg.get_ffmpeg_exe(), *_OPTIONS])]
         started: Future[subprocess.Popen[bytes]] = Future()
-        self._guard = threading.Thread(target=self._start_and_guard, args=(command, started), daemon=True)
+        ours, theirs = _channel()
+        self._stdout = os.fdopen(ours, "rb")
+        self._guard = threading.Thread(
+            target=self._start_and_guard, args=(command, theirs, started), daemon=True
+        )
         self._guard.start()
         self._process = started.result()
         self._stdin = cast(IO[bytes], self._process.stdin)
-        self._stdout = cast(BufferedReader, self._process.stdout)
         self._unread_log = log_path.open("rb")
 
     def read_into(self, buffer: memoryview, extra_s: float = 0.0) -> bool:
@@ -153,12 +158,13 @@ class Ffmpeg:
                 f"ffmpeg hung: it made no progress for {STALL_S + extra_s:.0f} s and was stopped"
             )
 
-    def _start_and_guard(self, command: list[str], started: "Future[subprocess.Popen[bytes]]") -> None:
+    def _start_and_guard(self, command: list[str], output: int, started: "Future[subprocess.Popen[bytes]]") -> None:
         # Linux ties a child to the thread that started it, so that must be a thread that outlives it.
         try:
-            with self._log_path.open("wb") as log:
-                process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
+            with os.fdopen(output, "wb") as stdout, self._log_path.open("wb") as log:
+                process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=stdout, stderr=log)
         except OSError as error:
+            self._stdout.close()
             started.set_exception(SourceError(f"ffmpeg could not be started: {error}"))
             return
         started.set_result(process)
@@ -184,6 +190,17 @@ def run(graph: Any, folder: Path) -> Iterator[Ffmpeg]:
         yield process
     finally:
         process.stop()
+
+
+def _channel() -> tuple[int, int]:
+    """The ends to read and to write. On Linux a socket carries pictures for a third of a pipe's cost."""
+    if sys.platform != "linux":
+        return os.pipe()
+    reader, writer = socket.socketpair()
+    writer.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _CHANNEL_BYTES)
+    for end in (reader, writer):
+        end.setblocking(True)  # whatever the process's default timeout is
+    return reader.detach(), writer.detach()
 
 
 @contextmanager
