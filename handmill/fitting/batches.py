@@ -22,7 +22,7 @@ from handmill.hand.model import HandModel
 _CORES = config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]  # by default, all that the process may use
 
 BATCH = 4000
-_CPU_BATCH = 512  # stays in the cache
+_THREAD_BATCH = 512  # stays in the cache
 _SMALLEST_BATCH = 64  # below this, another thread costs more than it saves
 
 Item = TypeVar("Item")
@@ -31,9 +31,9 @@ Result = TypeVar("Result")
 
 def fit_hands(hands: Hands, model: HandModel, solver: str, detector: Calibration, device: str) -> Fit:
     check_device(solver, device)
-    in_threads = solver == "fast" and device == "cpu"
+    in_threads = solver == "fast"  # also with a GPU, which leaves the starts and the meshes to the cores
     threads = _CORES if in_threads else 1
-    size = int(np.clip(-(-len(hands) // threads), _SMALLEST_BATCH, _CPU_BATCH)) if in_threads else BATCH
+    size = int(np.clip(-(-len(hands) // threads), _SMALLEST_BATCH, _THREAD_BATCH)) if in_threads else BATCH
     blocks = [slice(start, start + BATCH) for start in range(0, max(len(hands), 1), BATCH)]
     usable = np.concatenate(_map(lambda rows: can_be_fitted(cleaned(hands[rows])), blocks, threads))
     result = unfilled(hands.is_left)

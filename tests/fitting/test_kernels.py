@@ -35,7 +35,8 @@ np.testing.assert_allclose(on_gpu.joints_3d, on_cpu.joints_3d, atol=1e-4)
 np.testing.assert_allclose(on_gpu.uncertainty_mm, on_cpu.uncertainty_mm, rtol=1e-3)
 """
 
-TO_PTX = """
+# Compiles and links as a first launch would, for a GPU that is only described, and says where from.
+COMPILE = """
 from types import SimpleNamespace
 import numpy as np
 from numba import cuda, typeof
@@ -43,12 +44,16 @@ from handmill.fitting.kernels.descent import DESCEND
 from handmill.fitting.kernels.gpu import for_gpu
 from handmill.fitting.kernels.starts import FIND_STARTS
 
-cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(7, 5))
+device = SimpleNamespace(compute_capability=(7, 5))
+cuda.dispatcher.get_current_device = lambda: device
+cuda.cudadrv.devices.get_context = lambda: SimpleNamespace(device=device)
+cuda.dispatcher._Kernel.bind = lambda kernel: kernel.library.get_cubin()
 line, table, cube, rows = *(np.zeros((1,) * axes, np.float32) for axes in (1, 2, 3)), np.zeros(1, np.intp)
 for kernel, inputs in (FIND_STARTS, (table, rows, table, cube)), (DESCEND, (line, *(table, rows) * 3, 2)):
-    source = for_gpu(kernel.solve, kernel.memory_size).py_func
-    ptx, _ = cuda.compile_ptx(source, (typeof(inputs), typeof(table)), cc=(7, 5))
+    dispatcher = for_gpu(kernel.solve, kernel.memory_size)
+    ptx = dispatcher.compile((typeof(inputs), typeof(table))).library.get_asm_str()
     assert ".f32" in ptx and ".f64" not in ptx
+    print("cache" if dispatcher.stats.cache_hits else "source")
 """
 
 
@@ -131,6 +136,10 @@ def test_the_cuda_path_agrees_with_the_cpu_on_numbas_simulator():
     subprocess.run([sys.executable, "-c", ON_SIMULATED_GPU], env=environment, check=True)
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="needs the cuda extra, but no GPU")
-def test_the_kernels_compile_for_cuda_in_single_precision():
-    subprocess.run([sys.executable, "-c", TO_PTX], check=True)
+def test_the_kernels_compile_for_cuda_in_single_precision_and_only_once(tmp_path):
+    if not importlib.util.find_spec("numba_cuda"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the cuda extra, but no GPU")
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    for origin in ("source", "cache"):
+        said = subprocess.check_output([sys.executable, "-c", COMPILE], env=environment, text=True)
+        assert said.split() == [origin] * 2

@@ -1,5 +1,6 @@
 """Running a kernel on CUDA, with one thread for each problem."""
 
+import threading
 import warnings
 from collections.abc import Callable
 from functools import cache
@@ -10,11 +11,15 @@ from numba import cuda
 
 from handmill.devices import gpu_index
 from handmill.errors import UsageError
+from handmill.fitting.kernels.caching import cache_name
 from handmill.fitting.kernels.memory import after
 
 _THREADS_A_BLOCK = 64
+# Numba has no lock of its own around loading a kernel, or around its list of memory to free.
+_bookkeeping = threading.Lock()
 
-warnings.filterwarnings("ignore", "Grid size")  # a few hands cannot fill a GPU, and need not
+# A few hands cannot fill a GPU, and need not. Numba may begin its messages with a colour.
+warnings.filterwarnings("ignore", ".*Grid size")
 
 
 def find_gpu(device: str) -> Any:
@@ -25,11 +30,21 @@ def find_gpu(device: str) -> Any:
 
 
 def run_on_gpu(solve: Callable, memory_size: int, inputs: tuple, out: np.ndarray, device: str) -> None:
+    """Each call has a stream of its own, so the kernels of several threads run side by side."""
+    blocks = -(-len(out) // _THREADS_A_BLOCK)
     with find_gpu(device):
-        uploaded = tuple(cuda.to_device(each) if isinstance(each, np.ndarray) else each for each in inputs)
-        result = cuda.device_array(out.shape, out.dtype)
-        for_gpu(solve, memory_size)[-(-len(out) // _THREADS_A_BLOCK), _THREADS_A_BLOCK](uploaded, result)
-        result.copy_to_host(out)
+        with _bookkeeping:
+            stream = cuda.stream()
+            uploaded = tuple(
+                cuda.to_device(each, stream) if isinstance(each, np.ndarray) else each for each in inputs
+            )
+            result = cuda.device_array(out.shape, out.dtype, stream=stream)
+            for_gpu(solve, memory_size)[blocks, _THREADS_A_BLOCK, stream](uploaded, result)
+        stream.synchronize()  # a copy that has to wait would hold up the other threads in the driver
+        result.copy_to_host(out, stream)
+        stream.synchronize()
+        with _bookkeeping:
+            del uploaded, result
 
 
 @cache
@@ -39,4 +54,5 @@ def for_gpu(solve: Callable, memory_size: int) -> Any:
         if problem < len(out):
             solve(problem, after(cuda.local.array(memory_size, np.float32), 0), inputs, out)
 
-    return cuda.jit(run)
+    run.__qualname__ = cache_name(solve)
+    return cuda.jit(run, cache=True)

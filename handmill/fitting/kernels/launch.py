@@ -1,15 +1,14 @@
 """Compiling and running a kernel over many problems, on the CPU or on CUDA."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 
+from handmill.fitting.kernels.caching import cache_name
 from handmill.fitting.kernels.lanes import WIDTH
 from handmill.fitting.kernels.memory import lanes_at
 
@@ -37,17 +36,11 @@ class Kernel:
 
     @cached_property
     def _for_cpu(self) -> Any:
-        solve, sources = self.solve, _sources_digest()
+        solve = self.solve
 
-        def run(address: int, inputs: tuple, out: np.ndarray) -> str:
+        def run(address: int, inputs: tuple, out: np.ndarray) -> None:
             for problem in range(0, len(out), WIDTH):
                 solve(problem, lanes_at(address), inputs, out)
-            return sources  # Numba keys its cache by a closure's values, but watches this one file only
 
-        run.__qualname__ = solve.__name__
+        run.__qualname__ = cache_name(solve)
         return numba.njit(run, nogil=True, cache=True)
-
-
-def _sources_digest() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
