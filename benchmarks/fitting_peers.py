@@ -15,10 +15,8 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
-import smplx
 import torch
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
@@ -29,25 +27,10 @@ from handmill.hand.hinges import finger_axes, pose_from_angles, rest_joints
 from handmill.hand.model import TO_OPENPOSE, HandModel
 from handmill.hand.prior import pose_prior
 from handmill.hand.skeleton import PARENTS
+from handmill.hand.smplx_layers import smplx_layer
 
 Keypoints = Float[np.ndarray, "hands 21 2"]
 Intrinsics = Float[np.ndarray, "*#hands 3 3"]
-
-
-def smplx_layer(model: HandModel) -> smplx.MANO:
-    """The model inside smplx, which always applies pose correctives: zeros, if the model has none."""
-    arrays = SimpleNamespace(
-        v_template=model.v_template,
-        shapedirs=model.shapedirs,
-        posedirs=np.zeros((778, 3, 135)) if model.posedirs is None else model.posedirs,
-        J_regressor=model.J_regressor,
-        weights=model.weights,
-        kintree_table=np.stack([model.parents, np.arange(16)]),
-        f=model.faces,
-        hands_components=np.eye(45),
-        hands_mean=np.zeros(45),
-    )
-    return smplx.MANO("", data_struct=arrays, use_pca=False, flat_hand_mean=True, create_transl=False)
 
 
 class SmplxFit(PaperFit):

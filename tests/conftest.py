@@ -36,6 +36,12 @@ def data():
     return Path(folder).resolve()
 
 
+@pytest.fixture(scope="session")
+def stand_in(data):
+    """An open hand with random pose correctives, pickled the way that MANO is."""
+    return data / "mano_layout" / "stand_in_right.pkl"
+
+
 @pytest.fixture(scope="module")
 def browser():
     """Not for the session: while Playwright runs, its event loop would trip tests that start their own."""

@@ -24,6 +24,7 @@ _COMMANDS = {
     "view": ("view", "Browse, review and correct a dataset."),
     "export": ("sharing", "Write the samples in another format, or as labels without pictures."),
     "restore": ("sharing", "Make a dataset from published labels and their videos."),
+    "convert": ("convert", "Write a dataset again in another hand model, such as MANO."),
     "verify": ("sharing", "Find missing, damaged or foreign files."),
     "remove": ("sharing", "Take one source out, completely."),
     "train": ("network", "Train the mesh network on one or more datasets."),

@@ -20,7 +20,17 @@ from handmill.storage.draft import Draft
 from handmill.storage.layout import EMPTY_SHARD, SHARDS
 from handmill.storage.ledger import KINDS, Batch
 from handmill.storage.reviews import Review, digest_now, lags, read_reviews, review_of, set_aside_file
-from handmill.storage.schema import HANDS, MESH, OUTCOMES, SAMPLES, extended, to_codes, to_numpy, to_table
+from handmill.storage.schema import (
+    HANDS,
+    MESH,
+    ORIGINAL_JOINTS,
+    OUTCOMES,
+    SAMPLES,
+    extended,
+    to_codes,
+    to_numpy,
+    to_table,
+)
 from handmill.storage.tables import (
     read_schema,
     read_table,
@@ -172,8 +182,9 @@ def _outcomes(dataset: Dataset, draft: Draft, review: Review) -> pa.Table:
     folder, name = dataset.folder, draft.checked(dataset.folder, "hands")
 
     def joints_of(rows: np.ndarray) -> np.ndarray:
-        tables = take_rows(folder, name, rows.tolist(), ["sample_id", "joints_3d"])
-        return to_numpy(corrected(pa.concat_tables(tables), review.corrections), "joints_3d")
+        column = ORIGINAL_JOINTS if ORIGINAL_JOINTS in read_schema(folder, name).names else "joints_3d"
+        tables = take_rows(folder, name, rows.tolist(), ["sample_id", column])
+        return to_numpy(corrected(pa.concat_tables(tables), review.corrections), column)
 
     hands = stage.judged(corrected(read_table(folder, name, _JUDGED), review.corrections), joints_of)
     given = pa.array(review.verdicts.values(), pa.string())

@@ -195,7 +195,8 @@ class Dataset:
         if model.sha256 != (own := self.info.model).sha256:
             raise UsageError(
                 f"{self.folder.uri} holds meshes of {own.name} ({own.sha256[:12]}) and cannot mix in "
-                f"{model.name} ({model.sha256[:12]}); use the same --model as before, or another --out"
+                f"{model.name} ({model.sha256[:12]}); use the same --model as before, another --out, "
+                "or `handmill convert`"
             )
 
     def require_origin(self, origin: Origin) -> None:

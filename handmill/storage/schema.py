@@ -51,6 +51,8 @@ PARAMETERS = {
 }
 _JOINTS = {"joints_3d": floats(21, 3), "joints_2d": floats(21, 2)}
 MESH = {"vertices": floats(778, 3)}
+# In the hands of a converted dataset: the joints before, by which the cap chooses the same hands as then.
+ORIGINAL_JOINTS = "original_joints_3d"
 SCORES = dict.fromkeys(
     (
         "mean_confidence",

@@ -3,12 +3,6 @@ import pytest
 from handmill.hand.model import load_model
 
 
-@pytest.fixture(scope="session")
-def stand_in(data):
-    """An open hand with random pose correctives, pickled the way that MANO is."""
-    return data / "mano_layout" / "stand_in_right.pkl"
-
-
 @pytest.fixture(scope="session", params=["open hand", "MANO layout"])
 def model(request):
     return load_model(None if request.param == "open hand" else request.getfixturevalue("stand_in"))

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from benchmarks.fitting_peers import smplx_layer
 from handmill.hand.model import TO_OPENPOSE, load_model
 from handmill.hand.skinning import pose_hand, pose_joints
+from handmill.hand.smplx_layers import smplx_layer
 
 seeds = st.integers(0, 2**32 - 1)
 
