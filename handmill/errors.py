@@ -1,6 +1,9 @@
 """The failures that users are told about in a sentence, without a traceback."""
 
 import shlex
+from typing import TypeVar
+
+E = TypeVar("E", bound=BaseException)
 
 
 class UsageError(ValueError):
@@ -48,3 +51,9 @@ class DamageError(UsageError):
         super().__init__(
             f"{dataset}/{name} {fault}; {remedy}" if name else dataset
         )  # unpickling gives it whole
+
+
+def without_history(error: E) -> E:
+    """Fit to leave a worker. Dask would pickle the errors behind it, with their sockets and credentials."""
+    error.__cause__ = error.__context__ = None
+    return error.with_traceback(None)

@@ -158,7 +158,9 @@ class Ffmpeg:
                 f"ffmpeg hung: it made no progress for {STALL_S + extra_s:.0f} s and was stopped"
             )
 
-    def _start_and_guard(self, command: list[str], output: int, started: "Future[subprocess.Popen[bytes]]") -> None:
+    def _start_and_guard(
+        self, command: list[str], output: int, started: "Future[subprocess.Popen[bytes]]"
+    ) -> None:
         # Linux ties a child to the thread that started it, so that must be a thread that outlives it.
         try:
             with os.fdopen(output, "wb") as stdout, self._log_path.open("wb") as log:

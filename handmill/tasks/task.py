@@ -19,7 +19,7 @@ from prefect.task_engine import run_task_sync
 from prefect.utilities.annotations import opaque
 
 from handmill.collection.job import StoppedError
-from handmill.errors import SourceError, UsageError
+from handmill.errors import SourceError, UsageError, without_history
 from handmill.media.download import Playlist
 from handmill.media.links import redact
 
@@ -78,7 +78,7 @@ def _as_state(function: Callable[P, R], run_name: str) -> Callable[P, State[Any]
             if not isinstance(error, _EXPECTED):
                 log.error("%s", redact(traceback.format_exc()))
             name = run_name.format(**inspect.signature(function).bind(*arguments, **named).arguments)
-            return Failed(message=worded(f"{name}: {redact(str(error))}"), data=error)
+            return Failed(message=worded(f"{name}: {redact(str(error))}"), data=without_history(error))
 
     return run
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from email.utils import formatdate
 
 import pytest
+from tblib import pickling_support
 
 from handmill.errors import (
     BotCheckError,
@@ -18,6 +19,7 @@ from handmill.errors import (
     RefusedError,
     SourceError,
     UsageError,
+    without_history,
 )
 from handmill.media import download as module
 from handmill.media.download import DownloadOptions, Playlist, download, expand, is_youtube
@@ -179,7 +181,9 @@ def test_a_rate_limit_carries_the_sites_wait(fetch, server, faulty, header, wait
     server.fail(faulty, 429)
     with pytest.raises(RateLimitError) as caught:
         fetch("a.m3u8")
-    error = pickle.loads(pickle.dumps(caught.value))
+    error = without_history(caught.value)
+    pickling_support.install(error)  # as Dask does
+    error = pickle.loads(pickle.dumps(error))
     assert (error.cause, error.retry_after_s) == ("rate-limit", pytest.approx(wait_s, abs=60))
 
 
