@@ -88,6 +88,7 @@ def _sequences(scratch: Path, media: Path, truths: dict, is_given: bool) -> dict
 def rooms() -> harness.Rows:
     """The worst of four lenses; the shares and times are means. Half of the films have a hand at rest."""
     rows = {}
+    _room(Film(turn_deg=8, seconds=1))  # compiles
     for name, settings in ROOMS.items():
         films = [Film(seed, fov, **settings) for seed, fov in enumerate(FIELDS_OF_VIEW_DEG, 5)]
         each = [_room(film) for film in films]
@@ -105,7 +106,9 @@ def _room(film: Film) -> dict[str, float]:
     path = camera_path(views, film.K, *film.size, film.palms(resting=bool(film.seed % 2)))
     row = errors(path.world_from_camera, film.world_from_camera) | {"fixed": float(path.kind == "fixed")}
     row["cpu_ms_a_frame"] = 1000 * (time.process_time() - started) / len(frames)
-    if focal_px := focal_from_motion(views, *film.size):
+    started, focal_px = time.process_time(), focal_from_motion(views, *film.size)
+    row["focal_search_cpu_s"] = time.process_time() - started
+    if focal_px:
         row["focal_error"] = abs(focal_px / (film.K[0, 0] * film.zoom**0.5) - 1)
     return row | {"focal_found": float(bool(focal_px))}
 

@@ -5,7 +5,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.ndimage import maximum_filter1d
 
-from handmill.camera.views import FEATURE, Grey, follow, pack, tracked_size
+from handmill.camera.views import FEATURE, FLOW_WINDOW_PX, Grey, follow, pack, tracked_size
 from handmill.media.frame import Frame
 
 Points = Float[np.ndarray, "points 2"]
@@ -15,7 +15,6 @@ _STILL_PX_PER_S = 1  # below this, views are twice as far apart
 _FAST_PX_PER_S = 100  # above this, the frames between two views are tracked too
 _CELL_PX = 32  # one feature to a cell, so that one busy object cannot outvote the room
 _MOST_FEATURES = 250
-_WINDOW_PX = 15
 _MIN_GRADIENT = 0.35  # in grey levels a pixel: fainter texture is the codec's, and sticks to the screen
 _SEARCH_EVERY_VIEWS = 3
 _BLACK_LEVEL = 20
@@ -100,7 +99,7 @@ def _people(shape: tuple[int, ...], hands: list[Points], bodies: list[Points]) -
     def limb(start: np.ndarray, end: np.ndarray, width_px: float) -> None:
         if np.isfinite([*start, *end, width_px]).all():
             ends = np.clip([start, end], -1e4, 1e4).astype(int).tolist()
-            cv2.line(mask, ends[0], ends[1], 255, int(min(width_px + _WINDOW_PX, max(shape))))
+            cv2.line(mask, ends[0], ends[1], 255, int(min(width_px + FLOW_WINDOW_PX, max(shape))))
 
     for keypoints in hands:
         size_px, centre = np.ptp(keypoints, axis=0).max(), keypoints.mean(0)
@@ -123,7 +122,8 @@ def _people(shape: tuple[int, ...], hands: list[Points], bodies: list[Points]) -
 def _bars(grey: Grey) -> Grey:
     """Nonzero on and beside black bars, whose edges stay where they are however the camera moves."""
     rows, columns = (
-        maximum_filter1d(grey.max(axis) < _BLACK_LEVEL, _WINDOW_PX + 4).astype(np.uint8) for axis in (1, 0)
+        maximum_filter1d(grey.max(axis) < _BLACK_LEVEL, FLOW_WINDOW_PX + 4).astype(np.uint8)
+        for axis in (1, 0)
     )
     return rows[:, None] | columns
 
@@ -135,7 +135,7 @@ def _find(grey: Grey, masked: Grey, taken: Points) -> np.ndarray:
     xx, xy, yy = (cv2.blur(product, (7, 7)) for product in (dx * dx, dx * dy, dy * dy))
     mean, apart = (xx + yy) / 2, cv2.magnitude((xx - yy) / 2, xy)
     score = np.where((mean + apart > _MIN_GRADIENT**2) & (masked[::2, ::2] == 0), mean - 0.95 * apart, 0)
-    cell, margin = _CELL_PX // 2, _WINDOW_PX // 3
+    cell, margin = _CELL_PX // 2, FLOW_WINDOW_PX // 3
     score[:margin] = score[-margin:] = score[:, :margin] = score[:, -margin:] = 0
     for x, y in (taken / 2).astype(int):
         score[max(y - margin, 0) : y + margin + 1, max(x - margin, 0) : x + margin + 1] = 0

@@ -10,16 +10,17 @@ from jaxtyping import Bool, Float, Float32
 from scipy.interpolate import PchipInterpolator
 from scipy.spatial.transform import Rotation, RotationSpline
 
-from handmill.camera.adjustment import Scene, Tracks
 from handmill.camera.scale import metres_per_unit
+from handmill.camera.scene import Scene
+from handmill.camera.tracks import Tracks
 from handmill.camera.views import Packed, tracked_size, windows
 from handmill.camera.window import (
     MOSTLY,
-    REACHES,
+    TRIPOD,
     explained_views,
     gain_over_rest,
+    has_clear_majority,
     is_still,
-    is_undisputed,
     simplest_scene,
 )
 
@@ -66,7 +67,7 @@ def camera_path(
         is_known = explained_views(tracks, scene)
         if is_known.mean() > MOSTLY:  # features bridge the few bad views between good ones
             is_known[: np.flatnonzero(is_known)[-1]] = True
-        is_known &= is_undisputed(tracks, scene) if moves else is_known.mean() > _MIN_KNOWN_SHARE
+        is_known &= has_clear_majority(tracks, scene) if moves else is_known.mean() > _MIN_KNOWN_SHARE
         step[~is_known] = np.nan
         has_moved |= moves and bool(is_known.any())
     poses = _poses(times, np.concatenate(rows), np.concatenate(steps))
@@ -79,7 +80,7 @@ def camera_path(
 def _steps(tracks: Tracks, scene: Scene, palms: np.ndarray) -> Float[np.ndarray, "steps 4 4"]:
     steps, turns = np.tile(np.eye(4), (len(scene.centres) - 1, 1, 1)), scene.world_from_camera
     steps[:, :3, :3] = turns[:-1].mT @ turns[1:]
-    if scene.reach > REACHES[0]:  # or else the camera only turns, which needs no ruler
+    if scene.travel_sigma > TRIPOD:  # or else the camera only turns, which needs no ruler
         moves = np.einsum("nji,nj->ni", turns[:-1], np.diff(scene.centres, axis=0))
         steps[:, :3, 3] = moves * metres_per_unit(tracks, scene, palms)
     return steps

@@ -3,7 +3,8 @@
 import numpy as np
 from jaxtyping import Float
 
-from handmill.camera.adjustment import Scene, Tracks
+from handmill.camera.scene import Scene
+from handmill.camera.tracks import Tracks
 
 Palms = Float[np.ndarray, "views hands 3"]
 
@@ -12,7 +13,7 @@ _MIN_TRAVEL_M = 0.03
 _RESTING_SHARE = 0.2  # of the camera's travel, which a hand may move and still count as at rest
 _MIN_RESTS = 8
 _NEARBY_M = 0.25
-MAX_ROUGH_TRAVEL_M = 0.12
+_MAX_ROUGH_TRAVEL_M = 0.12
 
 
 def metres_per_unit(tracks: Tracks, scene: Scene, palms: Palms) -> float:
@@ -20,7 +21,7 @@ def metres_per_unit(tracks: Tracks, scene: Scene, palms: Palms) -> float:
     least = _nearest_surface(tracks, scene, palms)
     if (scale := _resting_hands(scene, palms)) > 0.6 * least:
         return scale
-    return least if least * np.linalg.norm(scene.centres, axis=1).max() < MAX_ROUGH_TRAVEL_M else np.nan
+    return least if least * np.linalg.norm(scene.centres, axis=1).max() < _MAX_ROUGH_TRAVEL_M else np.nan
 
 
 def _resting_hands(scene: Scene, palms: Palms) -> float:
@@ -47,7 +48,7 @@ def _nearest_surface(tracks: Tracks, scene: Scene, palms: Palms) -> float:
 
     That holds for work at a table. Features that really lie farther back make it too small.
     """
-    points, scales = scene.seen(tracks), []
+    points, scales = scene.points(tracks), []
     inverse_depths = scene.inverse_depths[tracks.feature] / points[:, 2]
     for view, hand in np.argwhere(np.isfinite(palms[..., 2])):
         palm, own = palms[view, hand], tracks.view == view

@@ -20,7 +20,13 @@ FEATURE = np.dtype([("id", "<u4"), ("xy", "<f4", 2), ("normal", "<f2"), ("gradie
 WINDOW_VIEWS = 60
 _MIN_SHARED = 8
 _ROUND_TRIP_PX = 0.5
-_FLOW = {"winSize": (15, 15), "maxLevel": 3, "minEigThreshold": 1e-6, "criteria": (3, 12, 0.02)}
+FLOW_WINDOW_PX = 15
+_FLOW = {
+    "winSize": (FLOW_WINDOW_PX, FLOW_WINDOW_PX),
+    "maxLevel": 3,
+    "minEigThreshold": 1e-6,  # so low that edges pass
+    "criteria": (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.02),
+}
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Bool
 
-from handmill.camera.adjustment import Scene, Tracks, adjust, losses, turning_scene
+from handmill.camera.adjustment import adjust, turning_scene
+from handmill.camera.scene import Scene, losses
+from handmill.camera.tracks import Tracks
 
-# How far the camera may stray, in scene depths: on a tripod, on a still head, on a busy one, and anywhere.
-REACHES = (0.0003, 0.003, 0.01, 1.0)
+# Priors on the camera's travel, by what it is mounted on: standard deviations in scene depths.
+TRIPOD, STILL_HEAD, BUSY_HEAD, FREE = 0.0003, 0.003, 0.01, 1.0
 MOSTLY = 0.8  # of a window's views
 _MIN_GAIN = 0.2
 _STILL_PX = 0.75
@@ -32,15 +34,15 @@ def is_still(tracks: Tracks) -> bool:
 
 
 def simplest_scene(tracks: Tracks, focal_px: float) -> Scene:
-    """The camera gets more reach only while that fits much better.
+    """The camera may travel farther only while that fits much better.
 
     A free camera would explain the drift of faint features, and things that are moved, by a travel and a turn
     that cancel.
     """
-    scene = adjust(tracks, replace(turning_scene(tracks, focal_px), reach=REACHES[0]))[0]
-    for reach in REACHES[1:]:
-        freer = adjust(tracks, replace(scene, reach=reach))[0]
-        gains = freer.misfit(tracks) < (1 - _MIN_GAIN) * scene.misfit(tracks)
+    scene = adjust(tracks, replace(turning_scene(tracks, focal_px), travel_sigma=TRIPOD))
+    for travel_sigma in (STILL_HEAD, BUSY_HEAD, FREE):
+        freer = adjust(tracks, replace(scene, travel_sigma=travel_sigma))
+        gains = freer.loss(tracks) < (1 - _MIN_GAIN) * scene.loss(tracks)
         if not gains and explained_views(tracks, scene).mean() > MOSTLY:
             break
         scene = freer
@@ -48,19 +50,19 @@ def simplest_scene(tracks: Tracks, focal_px: float) -> Scene:
 
 
 def gain_over_rest(tracks: Tracks, scene: Scene) -> float:
-    """How much less a observation's loss is than for a camera at rest, in the view where that is most."""
-    gains = losses(tracks.errors_px(tracks.first_xy[tracks.feature])) - losses(scene.errors_px(tracks))
+    """How much less an observation's loss is than for a camera at rest, in the view where that is most."""
+    gains = losses(tracks.errors_at_rest_px) - losses(scene.errors_px(tracks))
     return float((np.bincount(tracks.view, gains)[1:] / np.bincount(tracks.view)[1:]).max())
 
 
 def explained_views(tracks: Tracks, scene: Scene) -> Bool[np.ndarray, " steps"]:
     """For each view but the first, whether most of its features are where the scene puts them."""
-    return _enough(tracks, scene.explains(tracks), _MIN_EXPLAINED_SHARE, _MIN_EXPLAINED)
+    return _enough(tracks, scene.inliers(tracks), _MIN_EXPLAINED_SHARE, _MIN_EXPLAINED)
 
 
-def is_undisputed(tracks: Tracks, scene: Scene) -> bool:
+def has_clear_majority(tracks: Tracks, scene: Scene) -> bool:
     """At a bare majority of the features, the scene may be a large thing that is being moved."""
-    return bool(_enough(tracks, scene.explains(tracks), _CLEAR_SHARE, _MIN_EXPLAINED).mean() > 0.6)
+    return bool(_enough(tracks, scene.inliers(tracks), _CLEAR_SHARE, _MIN_EXPLAINED).mean() > 0.6)
 
 
 def _enough(

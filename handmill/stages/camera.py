@@ -26,10 +26,10 @@ class Lenses:
         )
         for (source_id, _), shot in groupby(rows, key=lambda row: row[:2]):
             if (source := self._sources.get(source_id)) and source.found and not _given(source):
-                first = next(shot)
-                views = (row[3:] for row in chain([first], shot))
+                first = _, _, first_frame, *_ = next(shot)
+                views = ((time_s, features) for *_, time_s, features in chain([first], shot))
                 focal_px = focal_from_motion(views, source.width, source.height)
-                self._shots.setdefault(source_id, []).append((first[2], focal_px or math.nan))
+                self._shots.setdefault(source_id, []).append((first_frame, focal_px or math.nan))
 
     def __call__(self, hands: pa.Table) -> pa.Table:
         K, origins = to_numpy(hands, "K").copy(), np.full(len(hands), "guess", object)

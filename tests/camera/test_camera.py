@@ -8,9 +8,12 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from benchmarks.motion_rooms import Film
+from handmill.camera import adjustment
 from handmill.camera.features import FeatureTracker
 from handmill.camera.lens import focal_from_motion
 from handmill.camera.path import camera_path
+from handmill.camera.scene import loss_weights
+from handmill.camera.tracks import Tracks
 from handmill.camera.views import windows
 from handmill.media.encoding import write_video
 from handmill.media.frame import Frame
@@ -65,6 +68,25 @@ def test_a_resting_hand_gives_the_travel_in_metres_and_without_it_only_the_turn_
     found = path_of(SLIDE, views, np.full((len(views), 2, 3), np.nan)).world_from_camera
     assert np.isnan(found[:, :3, 3]).all() and turn_error_deg(found, truth) < 1
     assert focal_from_motion(views, *SLIDE.size) is None
+
+
+def test_the_normal_equations_are_the_costs():
+    tracks = Tracks.of(next(windows(tracked(frames_of(PAN))))[:4], PAN.size)
+    random, scene = np.random.default_rng(0), replace(adjustment.turning_scene(tracks, 200), travel_sigma=0.1)
+    sizes = 25, len(scene.inverse_depths)
+    scene = adjustment._stepped(scene, random.normal(0, 0.003, sizes[0]), random.normal(0, 0.1, sizes[1]))
+    equations, (cameras, depths) = adjustment._normal_equations(tracks, scene), map(random.random, sizes)
+    ahead, behind = (adjustment._stepped(scene, by * cameras, by * depths) for by in (1e-7, -1e-7))
+    slope = (adjustment._cost(tracks, ahead) - adjustment._cost(tracks, behind)) / 2e-7
+    assert 2 * (equations.camera_gradient @ cameras + equations.depth_gradient @ depths) == pytest.approx(
+        slope
+    )
+    errors_slope = (ahead.errors_px(tracks) - behind.errors_px(tracks)) / 2e-7
+    curvature = loss_weights(scene.errors_px(tracks)) @ np.square(errors_slope).sum(1)
+    curvature += np.square(adjustment._rest_prior(tracks, scene) @ cameras[:-1].reshape(4, 6)[:, 3:]).sum()
+    curvature += depths @ depths / adjustment._INVERSE_DEPTH_SIGMA**2
+    with_depths = depths @ (2 * equations.mixed @ cameras + equations.depths * depths)
+    assert cameras @ equations.cameras @ cameras + with_depths == pytest.approx(curvature)
 
 
 def test_a_camera_that_is_covered_is_lost():
