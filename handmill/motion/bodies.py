@@ -13,18 +13,18 @@ Arms = Float[np.ndarray, "frames 2 3 2"]
 """Left and right; shoulder, elbow and wrist; pixels. NaN where a joint is not seen."""
 
 _LEAST_CONFIDENCE = 0.5
-_LONGEST_PAUSE_S, _LONGEST_BRIDGE_S = 2.0, 0.6
-_FARTHEST_MOVE = 0.5  # of the shoulders' middle between two looks, in the size of the arms together
+_LONGEST_LOST_S, _LONGEST_BRIDGE_S = 2.0, 0.6
+_FARTHEST_MOVE = 0.5  # of the shoulders' middle between two detections, in the size of the arms together
 _FARTHEST_WRIST = 1.0  # from a hand's own, in hand sizes
 
 
 @dataclass(frozen=True)
 class Body:
-    time_s: Float[np.ndarray, " looks"]
+    time_s: Float[np.ndarray, " detections"]
     arms: Arms
 
     def arms_at(self, time_s: Float[np.ndarray, " frames"]) -> Arms:
-        """Interpolated between looks that lie close together, and held for a moment beyond them."""
+        """Interpolated between detections that lie close together, and held for a moment beyond them."""
         after = np.searchsorted(self.time_s, time_s).clip(max=len(self.time_s) - 1)
         before = np.maximum(after - 1, 0)
         since_s, step_s = time_s - self.time_s[before], self.time_s[after] - self.time_s[before]
@@ -41,13 +41,13 @@ class Body:
         return bool(shared_s > 0)
 
 
-def follow_bodies(looks: Iterable[tuple[float, Float[np.ndarray, "bodies 6 3"]]]) -> list[Body]:
-    """`looks` are a time and the bodies seen then, as the table of frames has them."""
+def follow_bodies(detections: Iterable[tuple[float, Float[np.ndarray, "bodies 6 3"]]]) -> list[Body]:
+    """`detections` are a time and the bodies seen then, as the table of frames has them."""
     tracks: list[tuple[list[float], bytearray]] = []
     latest: dict[int, np.ndarray] = {}
-    for time_s, seen in looks:
+    for time_s, seen in detections:
         seen = seen[np.isfinite(seen[:, :2]).all(axis=(1, 2))]
-        latest = {at: body for at, body in latest.items() if time_s - tracks[at][0][-1] <= _LONGEST_PAUSE_S}
+        latest = {at: body for at, body in latest.items() if time_s - tracks[at][0][-1] <= _LONGEST_LOST_S}
         continued = _continued(latest, seen)
         for number, body in enumerate(seen):
             if (at := continued.get(number, len(tracks))) == len(tracks):

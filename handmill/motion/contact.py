@@ -19,7 +19,7 @@ from handmill.hand.skeleton import BONES
 _SLIDES_M = np.linspace(-0.3, 0.3, 121)  # of the right hand, away from the camera, relative to the left
 _SPHERE_SPACING_M = 0.012
 _DISTANCE_ERROR, _LEAST_ERROR_M = 0.05, 0.03  # of one hand's distance relative to the other's
-_SURE_MM, _MOST_DOUBT = 10.0, 2.0  # that error grows with the uncertainty of the pose
+_SURE_MM, _MOST_GROWTH = 10.0, 2.0  # that error grows with the uncertainty of the pose
 _NEAR_M = 0.04
 _TOUCH_M, _TOUCH_GAIN = 0.012, 9.0  # a lasting gap of up to three times the error closes
 _SKIN_GIVES_M = 0.003
@@ -43,7 +43,7 @@ def slides(
     clearance = np.full((len(joints), len(_SLIDES_M)), _NEAR_M)
     clearance[is_near] = _clearances(along_bones @ joints[is_near], radii, _SLIDES_M, _NEAR_M)
     error_m = np.fmax(_DISTANCE_ERROR * distances.mean(axis=1), _LEAST_ERROR_M)
-    error_m *= np.nan_to_num(uncertainty_mm.max(axis=1) / _SURE_MM).clip(1, _MOST_DOUBT)
+    error_m *= np.nan_to_num(uncertainty_mm.max(axis=1) / _SURE_MM).clip(1, _MOST_GROWTH)
     costs = (_SLIDES_M / error_m[:, None]) ** 2 + (np.minimum(clearance, 0) / _SKIN_GIVES_M) ** 4
     costs -= _TOUCH_GAIN * np.exp(-((np.maximum(clearance, 0) / _TOUCH_M) ** 2))
     step_s = np.maximum(np.diff(time_s, prepend=-np.inf), 1e-3)

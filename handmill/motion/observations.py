@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 # `frame` counts the shot's frames, `row` is the hand's place in its file, and `body` is -1 if none is known.
+# `known_side` is that of a hand that a person has corrected, which no other evidence overrules, or else -1.
 # The `elbow` is a guess, which tells people apart better than their hands do.
 OBSERVATION = np.dtype(
     [
@@ -12,12 +13,11 @@ OBSERVATION = np.dtype(
         *((name, np.float32, 3) for name in ("centre", "wrist", "elbow")),
         ("wrist_px", np.float32, 2),
         ("betas", np.float16, 10),
+        ("known_side", np.int8),
     ]
 )
 Observations = Shaped[np.ndarray, " hands"]
 LEFT, RIGHT = 0, 1
-# The `left_probability` of a hand that a person has corrected, which no other evidence overrules.
-SURELY_LEFT, SURELY_RIGHT = 2.0, -1.0
 _FOREARM_M = 0.27
 _MIDDLE_FINGER = [0, 9, 10, 11, 12]
 
@@ -37,7 +37,7 @@ def observed(
         "size_px": np.ptp(joints_2d, axis=1).max(axis=1),
         "length_m": hand_length_m(joints_3d),
     }
-    hands["body"] = -1
+    hands["body"] = hands["known_side"] = -1
     for name, values in fields.items():
         hands[name] = values
     return hands

@@ -1,7 +1,7 @@
 """Giving each track of a shot to a person, who has one left hand and one right hand.
 
 The best tracks choose first. Each takes the hand that costs it least, be that a new person's. A cost is a
-negative log-likelihood: of the side, of where the person is, and of the way from the track before and after.
+negative log-likelihood: of the side, of where the person is, and of the jumps to their other tracks.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from handmill.motion.bodies import Body
 from handmill.motion.observations import LEFT, RIGHT, Observations, hand_length_m
 
 _NEW_PERSON, _SAME_BODY, _OTHER_BODY, _CONTINUES, _JUMPS = 5.0, -3.0, 10.0, -2.0, 4.0
-_LEAST_DOUBT = 1e-4  # about a side, unless a person has chosen it
+_LEAST_CHANCE = 1e-4  # of a side, unless a person has chosen the other
 _MOST_OVERLAP = 0.3  # of a track's frames: a hand that is found twice for a moment
 _ELBOWS_APART_M = 0.5
 _DEPTH_RATIO_M = 0.7  # what a factor e in distance counts as, since the focal length may be a guess
@@ -24,7 +24,7 @@ _SLACK_SIZES, _SPEED_SIZES_S = 0.6, 6.0  # how far a hand gets from where it was
 _CONTINUITY_S, _CONTEXT_S = 1.0, 10.0
 # A track's weight is its seconds times its confidence. A lighter or fainter one is no second person.
 _LEAST_WEIGHT_S, _LEAST_CONFIDENCE = 0.3, 0.3
-_GLIMPSE_S = 0.08  # a faint track that is shorter is taken for no hand
+_SHORTEST_FAINT_S = 0.08  # a faint track that is shorter is taken for no hand
 
 
 @dataclass
@@ -52,7 +52,7 @@ def find_people(
         track = hands[rows]
         is_slight = track["confidence"].sum() * frame_s < _LEAST_WEIGHT_S
         is_faint = track["confidence"].mean() < _LEAST_CONFIDENCE
-        if is_faint and len(track) * frame_s < _GLIMPSE_S:
+        if is_faint and len(track) * frame_s < _SHORTEST_FAINT_S:
             continue
         body, sides = _body_of(track), _side_costs(track)
         costs = [
@@ -91,9 +91,10 @@ def _tracks(hands: Observations) -> Iterator[Int[np.ndarray, " rows"]]:
 
 
 def _side_costs(track: Observations) -> Float[np.ndarray, "2"]:
+    if (side := track["known_side"].max()) >= 0:
+        return np.where(np.array([LEFT, RIGHT]) == side, 0, np.inf)
     left = track["left_probability"].mean()
-    chances = np.array([left, 1 - left])
-    return np.where(chances < 0, np.inf, -np.log(chances.clip(_LEAST_DOUBT, 1)))
+    return -np.log(np.clip([left, 1 - left], _LEAST_CHANCE, 1))
 
 
 def _body_of(track: Observations) -> int:
@@ -121,7 +122,7 @@ def _costs(person: Person, track: Observations, hands: Observations, time_s: np.
             for end, others in ((track[0], before[side]), (track[-1], after[side]))
             if (others >= 0).any()
         ]
-        costs[side] = sum(_way_cost(end, other, time_s) for end, other in ends)
+        costs[side] = sum(_continuity_cost(end, other, time_s) for end, other in ends)
         if (is_shared := (partner := person.hands[1 - side, frames]) >= 0).any():
             apart_m = np.median(_apart_m(track["elbow"][is_shared], hands["elbow"][partner[is_shared]]))
         else:
@@ -131,7 +132,7 @@ def _costs(person: Person, track: Observations, hands: Observations, time_s: np.
     return costs
 
 
-def _way_cost(hand: np.void, other: np.void, time_s: np.ndarray) -> float:
+def _continuity_cost(hand: np.void, other: np.void, time_s: np.ndarray) -> float:
     """Below zero if one continues the other, and above if no hand could have come that far."""
     gap_s = abs(time_s[hand["frame"]] - time_s[other["frame"]])
     sizes = np.linalg.norm(hand["wrist_px"] - other["wrist_px"]) / max(hand["size_px"], other["size_px"])

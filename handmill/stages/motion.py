@@ -22,8 +22,6 @@ from handmill.motion.observations import (
     LEFT,
     OBSERVATION,
     RIGHT,
-    SURELY_LEFT,
-    SURELY_RIGHT,
     Observations,
     observed,
 )
@@ -39,7 +37,7 @@ from handmill.storage.tables import ROW_GROUP, Span
 WINDOW_FRAMES = 1024
 _MARGIN_S = 2.0  # on each side of a window, which is smoothed with it and thrown away
 _PEOPLE_FOR_SCALE = 2
-_USUAL_DOUBT = 0.02  # about the side, of a detector that states none
+_WRONG_SIDE_CHANCE = 0.02  # of a detector that states none
 _REVIEWED = ["sample_id", "valid", "origin", "is_left", "confidence", "joints_3d"]
 _OBSERVED = [*_REVIEWED, "frame_index", "track_id", "left_probability", "joints_2d", "betas"]
 _REFITTED = list(dict.fromkeys([*_REVIEWED, "keypoints", "K", *HINTS]))
@@ -84,7 +82,7 @@ class Shot:
     def __post_init__(self) -> None:
         table = self.frames.table(["frame_index", "timestamp"])
         self._indices, self._time_s = to_numpy(table, "frame_index"), to_numpy(table, "timestamp")
-        self._bodies, self._seen = bodies.follow_bodies(self._looks()), self._observe()
+        self._bodies, self._seen = bodies.follow_bodies(self._body_detections()), self._observe()
         self._seen["body"] = bodies.owners(self._bodies, self._seen, self._time_s[self._seen["frame"]])
         self._people = find_people(self._seen, self._time_s, self._bodies)
 
@@ -107,7 +105,7 @@ class Shot:
                 count = rows.stop - rows.start
                 yield to_table(SEQUENCES, columns | {name: [value] * count for name, value in same.items()})
 
-    def _looks(self) -> Iterator[tuple[float, np.ndarray]]:
+    def _body_detections(self) -> Iterator[tuple[float, np.ndarray]]:
         for table in self.frames.tables(["timestamp", "bodies"]):
             table = table.drop_null()
             seen = table["bodies"].combine_chunks()
@@ -122,8 +120,8 @@ class Shot:
             hands = {name: to_numpy(table, name) for name in _OBSERVED}
             frame = np.searchsorted(self._indices, hands["frame_index"])
             is_usable = hands["valid"] & (self._indices[frame] == hands["frame_index"])
-            is_left, said = hands["is_left"], hands["left_probability"].astype(float)
-            chance = np.where(np.isnan(said), np.where(is_left, 1 - _USUAL_DOUBT, _USUAL_DOUBT), said)
+            is_left, stated = hands["is_left"], hands["left_probability"].astype(float)
+            assumed = np.where(is_left, 1 - _WRONG_SIDE_CHANCE, _WRONG_SIDE_CHANCE)
             is_corrected = _is_corrected(hands["origin"])
             own = observed(
                 hands["joints_3d"],
@@ -131,7 +129,8 @@ class Shot:
                 row=np.arange(start, start := start + len(stored)),
                 frame=frame,
                 track=2 * hands["track_id"] + is_left,
-                left_probability=np.where(is_corrected, np.where(is_left, SURELY_LEFT, SURELY_RIGHT), chance),
+                left_probability=np.where(np.isnan(stated), assumed, stated),
+                known_side=np.where(is_corrected, np.where(is_left, LEFT, RIGHT), -1),
                 confidence=np.where(is_corrected, 1, hands["confidence"].clip(0, 1).mean(axis=1)),
                 betas=hands["betas"],
             )[is_usable]

@@ -12,8 +12,9 @@ from handmill.hand.model import load_model
 from handmill.hand.skinning import pose_joints
 from handmill.motion.contact import clearance_m
 from handmill.motion.gaps import ABSENT, FILLED, LONGEST_GAP_S, SEEN, states
-from handmill.motion.observations import hand_length_m
+from handmill.motion.observations import LEFT, RIGHT, hand_length_m, observed
 from handmill.motion.paths import Noise, Path, steadied
+from handmill.motion.people import find_people
 from handmill.stages import motion
 from tests.collecting import collect
 from tests.motion.scenes import FPS, MOTION, K, exported, film, hand, pair, sequences_of
@@ -96,6 +97,17 @@ def test_bodies_tell_whose_the_hands_are_and_their_arms_are_kept(tmp_path):
     np.testing.assert_allclose(
         first["arms_2d"][:, 0], np.tile([one[0], one[2], one[4]], (FPS, 1, 1)), atol=1e-3
     )
+
+
+@pytest.mark.parametrize(("known_side", "side"), [(-1, RIGHT), (LEFT, LEFT)])
+def test_one_corrected_hand_settles_the_side_of_its_whole_track(known_side, side):
+    """A sure right hand goes on as a doubtful left one."""
+    joints, frames = np.tile(hand(False, 0)[1], (60, 1, 1)), np.arange(60)
+    chances = {"left_probability": np.where(frames < 40, 0, 0.55), "confidence": 0.9}
+    hands = observed(joints, project(joints, K), frame=frames, track=frames >= 40, **chances)
+    hands["known_side"][50] = known_side
+    [person] = find_people(hands, frames / FPS, [])
+    assert (person.hands[side, 40:] == frames[40:]).all()
 
 
 def test_a_stray_distance_goes_and_a_fast_sign_stays(tmp_path):
