@@ -3,6 +3,7 @@ import multiprocessing
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
@@ -17,7 +18,7 @@ from handmill.annotation.inference.evidence import Evidence
 from handmill.annotation.inference.solve import solve
 from handmill.annotation.project import Project
 from handmill.annotation.publish import check_destination, publish
-from handmill.errors import UsageError
+from handmill.errors import SourceError, UsageError
 from handmill.reviewing.labels import label_vertices
 from handmill.sharing.export import export
 from handmill.sharing.verify import verify
@@ -109,16 +110,16 @@ def is_gone(process):
 def test_solving_again_replaces_the_rows_of_an_ordinary_dataset(project, truth, tmp_path):
     annotate(project, truth)
     first = solved_samples(project)
-    editor = Editor(project)
-    frame = editor.next_frame()
+    frame = Editor(project).next_frame()
     assert frame not in project.info.references
-    editor.confirm(frame)
+    project.save_marks(frame, marks_at(truth[frame]))
     second = solved_samples(project)
     assert second["sample_id"] == first["sample_id"]
     assert second["origin"][frame].as_py() == "annotated"
     assert list(verify(Dataset.open(project.folder / "dataset"))) == []
     for form in ("coco", "obj", "youtube3dhands", "video"):
-        export(project.folder / "dataset", form, tmp_path / form)
+        with suppress(SourceError):  # a depth sequence has no colour frames
+            export(project.folder / "dataset", form, tmp_path / form)
         assert any((tmp_path / form).iterdir())
 
 

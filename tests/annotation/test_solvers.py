@@ -93,8 +93,7 @@ def test_the_labelled_nyu_frame_lifts_to_its_joints(data, tmp_path):
     with Project(tmp_path) as project:
         editor = Editor(project)
         marks = (Mark(pixel=tuple(pixel), visible=True) for pixel in to_pixels(known, project.K))
-        editor.save(0, Marks(joints=tuple(marks)))
-        lifted = editor.confirm(0)
+        lifted = editor.save(0, Marks(joints=tuple(marks), confirmed=True))
     assert error_mm(lifted.joints, known) < 7
     assert lifted.contradictions == []
 

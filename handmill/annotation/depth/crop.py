@@ -1,13 +1,15 @@
 """The cube around the hand, as a small depth map with its own camera."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32, UInt8, UInt16
 
-from handmill.annotation.depth.locate import Camera, Point, surfaces, unproject
+from handmill.annotation.depth.planes import Plane, fit_plane
+from handmill.annotation.depth.points import Camera, Point, surfaces, unproject
+from handmill.annotation.depth.sensor import Sensor
 from handmill.annotation.depth.sequence import Depth
 from handmill.hand.camera import project
 
@@ -15,17 +17,21 @@ CUBE_MM = 300
 CROP_PX = 160
 MM_PER_PX = CUBE_MM / CROP_PX
 
-# A stored pixel is one of these three, or else the depth behind the cube's front in steps.
+# A stored pixel is one of these three, or else the depth behind the cube's front in steps: counted from
+# `_FIRST_STEP` for the hand, and from `_FIRST_OTHER` for anything else in the cube.
 _HOLE, _BLOCKED, _EMPTY = 0, 1, 2
-_FIRST_STEP, _STEP_MM = 3, 0.25
+_FIRST_STEP, _FIRST_OTHER, _STEP_MM = 3, 2048, 0.25
 _JUMP_MM = 30  # neighbouring pixels that differ by more lie on different surfaces
 _WIDEST_ARM_MM, _BODY_SHARE = 130, 0.1
-_HOLE_REACH_PX = 3  # holes this near to the hand may be hand; those beyond are background
+_SUPPORT_SHARE = 0.2
 
 Codes = UInt16[np.ndarray, "160 160"]
 Map = Float32[np.ndarray, "160 160"]
 
 _BLOCK = np.ones((3, 3), np.uint8)
+_HOLE_REACH = np.ones(
+    (7, 7), np.uint8
+)  # holes this near to the hand may be hand; those beyond are background
 _SAMPLED = np.add.outer(3 * np.arange(CROP_PX), np.arange(CROP_PX)) % 8 == 0
 
 
@@ -42,16 +48,19 @@ def crop_from_frame(centre: Point, K: Camera) -> Float[np.ndarray, "3 3"]:
 
 
 def cut(depth: Depth, centre: Point, K: Camera) -> Codes:
-    """The hand and forearm within the cube, with small holes filled and other things removed."""
+    """The cube, with the hand's small holes filled. Negative depths are background, and never the hand."""
     affine, size = crop_from_frame(centre, K)[:2], (CROP_PX, CROP_PX)
-    z = cv2.warpAffine(depth, affine, size, flags=cv2.INTER_NEAREST, borderValue=(-1,))
-    front = np.float32(centre[2] - CUBE_MM / 2)
-    is_hand = _without_others(z, (z > max(float(front), 0)) & (z < front + CUBE_MM))
+    signed = cv2.warpAffine(depth, affine, size, flags=cv2.INTER_NEAREST, borderValue=(-1,))
+    z, front = np.abs(signed), np.float32(centre[2] - CUBE_MM / 2)
+    in_cube = (z > max(float(front), 1)) & (z < front + CUBE_MM)
     is_hole = z == 0
-    z, is_hand = _filled(z, is_hand, is_hole)
-    codes = np.where(is_hole, _HOLE, np.where(z < centre[2], _BLOCKED, _EMPTY)).astype(np.uint16)
-    codes[is_hand] = _FIRST_STEP + np.round((z[is_hand] - front) / _STEP_MM)
-    return codes
+    z, is_hand = _filled(z, _without_others(z, in_cube & (signed > 0)), is_hole)
+    steps = np.round((z - front) / _STEP_MM)
+    return np.select(
+        [is_hand, in_cube, is_hole, z < centre[2]],
+        [_FIRST_STEP + steps, _FIRST_OTHER + steps, _HOLE, _BLOCKED],
+        _EMPTY,
+    ).astype(np.uint16)
 
 
 def _without_others(z: Map, in_cube: np.ndarray) -> np.ndarray:
@@ -67,9 +76,14 @@ def _without_others(z: Map, in_cube: np.ndarray) -> np.ndarray:
     others = is_other[labels]
     if others.sum() > _BODY_SHARE * z.size:  # a body or a table, which also shows between the fingers
         others |= (labels != votes.argmax()) & (np.abs(z - np.median(z[others])) < _JUMP_MM)
-    return np.asarray(
-        in_cube & ~others & ~((labels == 0) & cv2.dilate(others.view(np.uint8), _BLOCK).view(bool))
-    )
+    is_kept = in_cube & ~others & ~((labels == 0) & cv2.dilate(others.view(np.uint8), _BLOCK).view(bool))
+    return _joined_to(is_kept & (labels == votes.argmax()), is_kept)
+
+
+def _joined_to(main: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Fingers touch the hand in the picture, or nearly. Things that lie apart from it do not."""
+    islands = cv2.connectedComponents(cv2.dilate(mask.view(np.uint8), _HOLE_REACH))[1]
+    return np.asarray(mask & (islands == islands[main].max(initial=0)))
 
 
 def _filled(z: Map, is_hand: np.ndarray, is_hole: np.ndarray) -> tuple[Map, np.ndarray]:
@@ -81,12 +95,17 @@ def _filled(z: Map, is_hand: np.ndarray, is_hole: np.ndarray) -> tuple[Map, np.n
 
 @dataclass(frozen=True, eq=False)
 class Crop:
-    """`frame_camera` is the sensor's. Everything else is in the solvers' space, mirrored for a left hand."""
+    """`frame_camera` is the sensor's. Everything else is in the solvers' space, mirrored for a left hand.
+
+    `held` are points of an object that the hand is known to hold, about the wrist and along the palm's axes.
+    """
 
     codes: Codes
     centre: Point
     frame_camera: Camera
     is_left: bool
+    sensor: Sensor = Sensor()  # noqa: RUF009
+    held: Float[np.ndarray, "points 3"] = field(default_factory=lambda: np.empty((0, 3)))
 
     @cached_property
     def from_frame(self) -> Float[np.ndarray, "3 3"]:
@@ -98,13 +117,27 @@ class Crop:
 
     @cached_property
     def is_hand(self) -> Bool[np.ndarray, "160 160"]:
-        return self.codes >= _FIRST_STEP
+        return (self.codes >= _FIRST_STEP) & (self.codes < _FIRST_OTHER)
 
     @cached_property
     def depth(self) -> Map:
         """The hand's surface, and infinity elsewhere."""
-        front = np.float32(self.centre[2] - CUBE_MM / 2 - _FIRST_STEP * _STEP_MM)
-        return np.where(self.is_hand, self.codes * np.float32(_STEP_MM) + front, np.float32(np.inf))
+        return self._decoded(self.is_hand, _FIRST_STEP) - np.float32(self.sensor.offset_mm)
+
+    @cached_property
+    def surroundings(self) -> Map:
+        """The other surfaces in the cube, and infinity elsewhere."""
+        return self._decoded(self.codes >= _FIRST_OTHER, _FIRST_OTHER)
+
+    @cached_property
+    def support(self) -> Plane | None:
+        """The table or wall that fills much of the crop behind the hand, and that no finger can enter."""
+        points = self._points(self.surroundings, _SAMPLED)
+        if len(points) < (enough := _SUPPORT_SHARE * _SAMPLED.sum()):
+            return None
+        plane = fit_plane(points)
+        is_wide = np.count_nonzero(np.abs(plane.heights_mm(points)) < plane.tolerance_mm) > enough
+        return plane if is_wide and np.mean(plane.heights_mm(self.cloud.T) > 0) > 0.95 else None
 
     @cached_property
     def nearest(self) -> Map:
@@ -114,17 +147,14 @@ class Crop:
     @cached_property
     def off_hand_px(self) -> Map:
         """The distance to the nearest pixel that is hand, or could hide one."""
-        reach = np.ones((2 * _HOLE_REACH_PX + 1,) * 2, np.uint8)
-        is_close = cv2.dilate(self.is_hand.view(np.uint8), reach).view(bool)
-        is_empty = (self.codes == _EMPTY) | ((self.codes == _HOLE) & ~is_close)
+        is_close = cv2.dilate(self.is_hand.view(np.uint8), _HOLE_REACH).view(bool)
+        is_empty = (self.codes == _EMPTY) | (self.codes >= _FIRST_OTHER) | ((self.codes == _HOLE) & ~is_close)
         return np.minimum(cv2.distanceTransform(is_empty.view(np.uint8), cv2.DIST_L2, 5), CROP_PX)
 
     @cached_property
     def cloud(self) -> Float32[np.ndarray, "3 points"]:
         """An even sample of the surface."""
-        rows, columns = np.divmod(np.flatnonzero(self.is_hand & _SAMPLED), CROP_PX)
-        points = unproject(np.column_stack([columns, rows]), self.depth[rows, columns], self.K)
-        return np.ascontiguousarray(points.T, np.float32)
+        return np.ascontiguousarray(self._points(self.depth, _SAMPLED).T, np.float32)
 
     @cached_property
     def grey(self) -> UInt8[np.ndarray, "160 160"]:
@@ -139,6 +169,14 @@ class Crop:
     def surface_range(self, pixels: Float[np.ndarray, "points 2"]) -> tuple[np.ndarray, np.ndarray]:
         """The least and the greatest depth around pixels, each infinite where the hand is not near."""
         return sample(self._widened, pixels), sample(self._furthest, pixels)
+
+    def _decoded(self, mask: np.ndarray, first: int) -> Map:
+        front = np.float32(self.centre[2] - CUBE_MM / 2 - first * _STEP_MM)
+        return np.where(mask, self.codes * np.float32(_STEP_MM) + front, np.float32(np.inf))
+
+    def _points(self, depth: Map, mask: np.ndarray) -> Float[np.ndarray, "points 3"]:
+        rows, columns = np.divmod(np.flatnonzero(mask & (depth < np.inf)), CROP_PX)
+        return unproject(np.column_stack([columns, rows]), depth[rows, columns], self.K)
 
     @cached_property
     def _furthest(self) -> Map:

@@ -4,15 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.spatial.distance import cdist
 
+from handmill.annotation.depth.points import Camera, Point, coarse, surfaces, unproject
 from handmill.annotation.depth.sequence import Depth
 
-Point = Float[np.ndarray, "3"]
-Camera = Float[np.ndarray, "3 3"]
 Candidates = Float[np.ndarray, "candidates 4"]  # a centre, and the logarithm of its likeness to a hand
 
 _WIDTH_PX = 160  # of the coarse copy that is searched
@@ -20,27 +18,12 @@ _JUMP_MM = 70
 _NEAREST_MM = 100
 _LEAST_AREA_MM2 = 1500
 _LIMB_MM, _ARM_MM = 330, 520
-_HAND_MM = 170
+_HAND_MM, _FREE_MM = 170, 15
 _FURTHEST_MOVE_MM = 80
 _LIMBS, _FURTHEST_BEHIND_MM = 4, 200  # limbs are tried from the nearest backwards
 _JUMP_COST = 1.5
 _AREA_MM2 = (8000, 18000)
 _NEARNESS_MM = 120  # a limb this much further back needs to be e times as like a hand
-
-
-def unproject(pixels: Float[np.ndarray, "*points 2"], z: np.ndarray | float, K: Camera) -> np.ndarray:
-    """The camera-space points that lie at depth `z` behind pixels."""
-    rays = np.ones((*pixels.shape[:-1], 3))
-    rays[..., :2] = (pixels - K[:2, 2]) / K.diagonal()[:2]
-    return np.asarray(rays * np.asarray(z)[..., None])
-
-
-def surfaces(
-    depth: Depth, mask: Bool[np.ndarray, "height width"], jump_mm: float
-) -> Int[np.ndarray, "height width"]:
-    """A label for each unbroken surface within the mask. The far side of a jump in depth has label 0."""
-    nearest = cv2.erode(np.where(mask, depth, np.float32(np.inf)), np.ones((3, 3), np.uint8))
-    return cv2.connectedComponents((mask & (depth < nearest + jump_mm)).view(np.uint8), connectivity=8)[1]
 
 
 @dataclass(frozen=True)
@@ -54,8 +37,7 @@ class _Scene:
 
     @classmethod
     def of(cls, depth: Depth, K: Camera, near: Point | None) -> "_Scene":
-        step = max(1, depth.shape[1] // _WIDTH_PX)
-        z = cv2.medianBlur(np.ascontiguousarray(depth[::step, ::step]), 3)
+        z, _, step = coarse(depth, K, _WIDTH_PX)
         labels, areas_mm2 = surfaces(z, z > _NEAREST_MM, _JUMP_MM), np.square(z * step / K[0, 0])
         is_kept = (np.bincount(labels.ravel(), areas_mm2.ravel()) > _LEAST_AREA_MM2)[labels] & (labels > 0)
         front = z[is_kept].min(initial=np.inf) if near is None else near[2]
@@ -77,7 +59,15 @@ class _Scene:
             return [_around(limb, tip), _around(limb, _furthest(limb, tip[None]))]
         is_limb = is_surface & (reach < _LIMB_MM)
         limb, exits = self.points[is_limb], is_limb & (self.at_border | (reach > 0.9 * _LIMB_MM))
-        return [_around(limb, _furthest(limb, self.points[exits]) if exits.any() else self.points[seed])]
+        if not exits.any():
+            return [_around(limb, self.points[seed])]
+        tips = [_furthest(limb, self.points[exits])]
+        if self.at_border[is_limb].any():  # the hand's side may touch the border, as well as the arm's end
+            end = _furthest(limb, limb.mean(axis=0, keepdims=True))
+            ends = np.array([end, _furthest(limb, end[None])])
+            is_free = cdist(ends, self.points[exits]).min(axis=1) > _FREE_MM
+            tips += list(ends[is_free & (cdist(ends, tips)[:, 0] > _HAND_MM / 2)])
+        return [_around(limb, tip) for tip in tips]
 
     def candidates(self, seed: int) -> Candidates:
         ends = self.free_ends(seed)
@@ -96,7 +86,11 @@ class _Scene:
             1 + self.areas_mm2[part].sum() for part in (reach < 0.6, (reach > 0.7) & (reach < 1.1))
         )
         size = min(own / _AREA_MM2[0], 1, _AREA_MM2[1] / own)
-        return float(2 * math.log(size * own / (own + around)) - centre[2] / _NEARNESS_MM)
+        return float(2 * math.log(size * own / (own + around)) + nearness(centre))
+
+
+def nearness(centre: Point) -> float:
+    return float(-centre[2] / _NEARNESS_MM)
 
 
 def find_candidates(depth: Depth, K: Camera) -> Candidates:
@@ -140,6 +134,17 @@ def point_at(depth: Depth, K: Camera, pixel: Float[np.ndarray, "2"]) -> Point | 
     around = depth[max(y - 3, 0) : max(y + 4, 0), max(x - 3, 0) : max(x + 4, 0)]
     readings = around[around > _NEAREST_MM]
     return unproject(pixel, float(np.quantile(readings, 0.25, method="lower")), K) if len(readings) else None
+
+
+def centre_behind(foreground: Depth, K: Camera, pixels: Float[np.ndarray, "points 2"]) -> Point | None:
+    """The centre of the hand that has these joints. Those that miss it, or lie far astray, do not count."""
+    points = [point for pixel in pixels if (point := point_at(foreground, K, pixel)) is not None]
+    if not points:
+        return None
+    z = float(np.quantile([point[2] for point in points], 0.4, method="lower"))
+    joints = unproject(pixels, z, K)
+    is_close = (reach := np.linalg.norm(joints - np.median(joints, axis=0), axis=1)) < reach.min() + _HAND_MM
+    return _middle(joints[is_close])
 
 
 def _furthest(points: np.ndarray, others: np.ndarray) -> Point:

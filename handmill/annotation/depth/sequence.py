@@ -42,6 +42,11 @@ class DepthFile:
         depth[~((depth > 0) & (depth < np.inf))] = 0
         return np.asarray(depth)
 
+    @property
+    def is_packed(self) -> bool:
+        """NYU's packing has a unit of its own."""
+        return self._values().ndim == 3
+
     def _values(self) -> np.ndarray:
         if self.path.suffix.lower() == ".npy":
             stack = _mapped(self.path)

@@ -72,11 +72,13 @@ def closest_pairs(graph: sparse.csr_array, solved: Int[np.ndarray, " solved"]) -
     return [(int(frame), int(sources[frame])) for frame in order[1:] if sources[frame] != root]
 
 
-def closest_of(descriptors: Descriptors, among: Int[np.ndarray, " among"]) -> Int[np.ndarray, " frames"]:
-    """For each frame, the one that looks most like it."""
+def closest_of(
+    descriptors: Descriptors, among: Int[np.ndarray, " among"], count: int
+) -> Int[np.ndarray, "frames count"]:
+    """For each frame, those that look most like it, the closest first."""
     candidates = descriptors[among].T
     blocks = (descriptors[start : start + _BLOCK] for start in range(0, len(descriptors), _BLOCK))
-    return np.asarray(among[np.concatenate([(block @ candidates).argmax(axis=1) for block in blocks])])
+    return np.concatenate([among[np.argsort(-block @ candidates)[:, :count]] for block in blocks])
 
 
 def _within(graph: sparse.csr_array, radius: float) -> sparse.csr_array:

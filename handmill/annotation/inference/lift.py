@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from handmill.annotation.depth.crop import Crop
-from handmill.annotation.depth.locate import unproject
+from handmill.annotation.depth.points import unproject
 from handmill.annotation.inference.recover import recover
 from handmill.annotation.terms.marks import TYPICAL_DEPTH_MM, MarkTerm
 from handmill.fitting.solver.descent import Solved, best_of, descend

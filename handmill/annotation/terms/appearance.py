@@ -5,7 +5,7 @@ import numpy as np
 from jaxtyping import Float
 
 from handmill.annotation.depth.crop import CROP_PX, Crop, sample
-from handmill.annotation.depth.locate import unproject
+from handmill.annotation.depth.points import unproject
 from handmill.fitting.solver.residuals import Term, position_term
 from handmill.hand.camera import project
 

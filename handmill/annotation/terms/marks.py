@@ -8,8 +8,9 @@ from jaxtyping import Bool, Float
 from pydantic import BaseModel, ConfigDict, Field
 
 from handmill.annotation.depth.crop import MM_PER_PX, Crop, sample
-from handmill.annotation.depth.locate import unproject
-from handmill.fitting.solver.residuals import Rows, make_rows, reprojection_term
+from handmill.annotation.depth.points import unproject
+from handmill.annotation.terms.surface import CONTACT_MM
+from handmill.fitting.solver.residuals import PointTerm, Rows, make_rows, reprojection_term
 from handmill.fitting.solver.rig import JOINTS, Posed
 from handmill.hand.affine import moved
 from handmill.hand.camera import project
@@ -23,7 +24,7 @@ ORDER_MARGIN_MM = 10
 
 _SIGMA_MM, _DEPTH_SIGMA_MM, _ORDER_SIGMA_MM = 1.2, 3.5, 1.5
 _HIDDEN_TRUST = 0.4  # a person can only estimate where a hidden joint is
-_KNEE = 8
+_KNEE, _DEPTH_KNEE = 8, 2  # people err in visibility and order more often than in place
 _SIGNS = {"nearer": -1, None: 0, "farther": 1}
 
 Coordinate = Annotated[float, Field(ge=-1e5, le=1e5)]
@@ -46,6 +47,10 @@ class Marks(BaseModel):
 
     joints: Annotated[tuple[Mark, ...], Field(min_length=JOINTS, max_length=JOINTS)] = (Mark(),) * JOINTS
     confirmed: bool = False
+
+    @property
+    def pixels(self) -> Float[np.ndarray, "placed 2"]:
+        return np.array([mark.pixel for mark in self.joints if mark.pixel]).reshape(-1, 2)
 
 
 @dataclass(frozen=True)
@@ -81,16 +86,19 @@ class MarkTerm:
         return np.concatenate(
             [
                 self._reprojection(posed),
-                make_rows(points, np.outer(firmness, [0, 0, 1]), firmness * gaps_mm, _KNEE),
+                make_rows(points, np.outer(firmness, [0, 0, 1]), firmness * gaps_mm, _DEPTH_KNEE),
             ]
         )
+
+    def misses_mm(self, joints: Float[np.ndarray, "21 3"]) -> Float[np.ndarray, "21"]:
+        """How far each mark is from its joint, or from the hand."""
+        return np.maximum(np.hypot(*self._violations_mm(joints)[0].T), self._in_the_open_mm(joints))
 
     def contradictions(self, joints: Float[np.ndarray, "21 3"]) -> list[Contradiction]:
         """The marks that the solved joints could not meet, worst first, and at most one for each joint."""
         off_ray, off_range, off_order = self._violations_mm(joints)
-        off_hand = sample(self._crop.off_hand_px, self.pixels) * MM_PER_PX * self.is_placed
         causes = {  # each in multiples of what noise can explain
-            "is marked off the hand.": off_hand / 8,
+            "is marked off the hand.": self._in_the_open_mm(joints) / 8,
             "cannot be {order} than the {parent} unless one is hidden.": self._against_surface_mm() / 4,
             "cannot be {order} than the {parent}, given the other marks.": abs(off_order) / 5,
             "is marked visible, but something lies well in front of it.": off_range / 18,
@@ -100,7 +108,7 @@ class MarkTerm:
             "is marked hidden, but nothing lies in front of it.": -off_range * self.is_hidden / 12,
             "is out of reach of its bones, given the other marks.": np.hypot(*off_ray.T) / 8,
         }
-        sizes = np.array(list(causes.values()))
+        sizes = np.array(list(causes.values())) * self._crop.sensor.trust
         found = []
         for joint in np.argsort(-sizes.max(axis=0)).tolist():
             if (over := sizes[:, joint] > 1).any():
@@ -108,6 +116,12 @@ class MarkTerm:
                 cause = list(causes)[over.argmax()].format(order=order, parent=JOINT_NAMES[PARENTS[joint]])
                 found.append(Contradiction(joint, f"The {JOINT_NAMES[joint]} {cause}"))
         return found
+
+    def _in_the_open_mm(self, joints: np.ndarray) -> np.ndarray:
+        """How far each mark is beside the hand, unless its joint is too near a table to be told from it."""
+        off_hand = sample(self._crop.off_hand_px, self.pixels) * MM_PER_PX
+        clearance = sample(self._crop.surroundings, self.pixels) - joints[:, 2] - CONTACT_MM
+        return np.asarray(np.minimum(off_hand, clearance).clip(0) * self.is_placed)
 
     def _against_surface_mm(self) -> np.ndarray:
         """By how much the surface puts each joint on the other side of its parent than its order does."""
@@ -127,6 +141,12 @@ class MarkTerm:
         too_far = np.maximum(z - furthest - _MOST_DEPTH_MM, 0) * self.is_visible
         off_order = self._order * np.minimum(self._order * (z - z[PARENTS]) - ORDER_MARGIN_MM, 0)
         return (joints[:, :2] - self._rays * z[:, None]) * self._trust[:, None], too_near + too_far, off_order
+
+
+def proposal_term(keypoints: Float[np.ndarray, "21 3"], crop: Crop) -> PointTerm:
+    """Draws the joints to a detector's keypoints, which have their deviation in pixels beside x and y."""
+    spread_px = keypoints[:, 2] * crop.from_frame[0, 0]
+    return reprojection_term(moved(keypoints[:, :2], crop.from_frame[:2]), crop.K, 1 / spread_px)
 
 
 def seems_visible(crop: Crop, joints: Float[np.ndarray, "21 3"]) -> Bool[np.ndarray, "21"]:

@@ -7,7 +7,17 @@ import numpy as np
 from numba import njit
 
 from handmill.annotation.depth.crop import CROP_PX, MM_PER_PX, Crop
-from handmill.fitting.solver.residuals import KNEE, POINT, RESIDUAL, ROW_SIZE, Rows, Term
+from handmill.annotation.depth.planes import Plane
+from handmill.fitting.solver.residuals import (
+    KNEE,
+    POINT,
+    RESIDUAL,
+    ROW_SIZE,
+    SLOPE,
+    PointTerm,
+    Rows,
+    make_rows,
+)
 from handmill.fitting.solver.rig import JOINTS, Posed
 
 SIGMA_MM = 3.0
@@ -16,18 +26,59 @@ _FACET_MM = 5.0  # how far from a vertex its tangent plane stands for the skin
 _FACING = 0.2  # the greatest cosine between a visible vertex's normal and the line of sight
 _EDGE_PX = 0.7  # the outline lies this far beyond the centres of the hand's pixels
 _FREE_MARGIN_MM = 3.0
+CONTACT_MM = 12.0  # skin this near to another surface cannot be told from it
+_HELD_REACH_MM = 15.0  # by which an object may have shifted in the hand
 # The model has no forearm. Points in a cone behind the wrist cost what a fair fit does, and pull on nothing.
 _ARM_RADIUS_MM, _ARM_SPREAD, _ARM_RESIDUAL = 45.0, 1.5, 0.6
 
 
-def surface_term(crop: Crop) -> Term:
+def surface_term(crop: Crop) -> PointTerm:
+    """A camera that blurs loses thin things altogether, so its empty space counts for less still."""
+    trust = crop.sensor.trust
+
     def term(posed: Posed) -> Rows:
-        measured = _measured_rows(posed.points, posed.normals, posed.transforms[:, 0, 0], crop.cloud)
-        return np.concatenate(
-            [measured, _free_space_rows(posed.points, crop.K, crop.nearest, crop.off_hand_px)]
-        )
+        measured, free = _rows(posed, crop)
+        measured[:, SLOPE.start :] *= trust
+        free[:, SLOPE.start :] *= trust**2
+        return np.concatenate([measured, free])
 
     return term
+
+
+def support_term(support: Plane) -> PointTerm:
+    """No skin lies within the table."""
+
+    def term(posed: Posed) -> Rows:
+        heights_mm = support.heights_mm(posed.points)
+        (sunk,) = np.nonzero(heights_mm < 0)
+        return make_rows(sunk, support.normal / SIGMA_MM, heights_mm[sunk] / SIGMA_MM, _KNEE)
+
+    return term
+
+
+def gaps_mm(posed: Posed, crop: Crop) -> np.ndarray:
+    """Each point's distance from the skin, or 0 on the arm or an object; then each stray vertex's."""
+    rows = np.concatenate(_rows(posed, crop))
+    return np.asarray(rows[:, RESIDUAL] * SIGMA_MM * rows[:, SLOPE].any(axis=1))
+
+
+def _rows(posed: Posed, crop: Crop) -> tuple[Rows, Rows]:
+    measured = _measured_rows(posed.points, posed.normals, posed.transforms[:, 0, 0], crop.cloud)
+    if len(crop.held):
+        _leave_to_object(measured, crop.cloud, crop.held @ posed.transforms[:, :3, 0].T + posed.joints[0])
+    return measured, _free_space_rows(posed.points, crop.K, crop.nearest, crop.off_hand_px, crop.surroundings)
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _leave_to_object(rows: Rows, cloud: np.ndarray, held: np.ndarray) -> None:
+    """A measured point that is nearer to the held object than to the skin pulls on nothing."""
+    for row in np.flatnonzero(rows[:, RESIDUAL] > _ARM_RESIDUAL):
+        reach = min(rows[row, RESIDUAL] * SIGMA_MM + _FACET_MM, _HELD_REACH_MM)
+        for point in held:
+            x, y, z = _offset(cloud, row, point)
+            if x * x + y * y + z * z < reach * reach:
+                rows[row, 1:RESIDUAL], rows[row, RESIDUAL] = 0, _ARM_RESIDUAL
+                break
 
 
 @njit(cache=True, nogil=True, fastmath=True)
@@ -67,7 +118,9 @@ def _nearest_vertices(points: np.ndarray, normals: np.ndarray, cloud: np.ndarray
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _free_space_rows(points: np.ndarray, K: np.ndarray, nearest: np.ndarray, off_hand_px: np.ndarray) -> Rows:
+def _free_space_rows(
+    points: np.ndarray, K: np.ndarray, nearest: np.ndarray, off_hand_px: np.ndarray, surroundings: np.ndarray
+) -> Rows:
     """A row for each vertex that lies outside the hand's outline, or in front of its surface."""
     rows, count = np.zeros((len(points), ROW_SIZE)), 0
     for vertex in range(JOINTS, len(points)):
@@ -76,7 +129,12 @@ def _free_space_rows(points: np.ndarray, K: np.ndarray, nearest: np.ndarray, off
         u, v = min(max(u, 0), CROP_PX - 1.01), min(max(v, 0), CROP_PX - 1.01)
         distance, du, dv = _bilinear(off_hand_px, u, v)
         ahead = nearest[int(v + 0.5), int(u + 0.5)] - _FREE_MARGIN_MM - z
-        if distance > _EDGE_PX:
+        clearance = surroundings[int(v + 0.5), int(u + 0.5)] - CONTACT_MM - z
+        if distance > _EDGE_PX and clearance < (distance - _EDGE_PX) * MM_PER_PX:
+            if clearance <= 0:
+                continue
+            slope, gap = (0.0, 0.0, -1.0), clearance
+        elif distance > _EDGE_PX:
             x, y = du * K[0, 0] / z * MM_PER_PX, dv * K[1, 1] / z * MM_PER_PX
             slope = x, y, -(x * points[vertex, 0] + y * points[vertex, 1]) / z
             gap = (distance - _EDGE_PX) * MM_PER_PX

@@ -9,8 +9,8 @@ from numba import njit
 from scipy.linalg.lapack import dposv
 
 from handmill.fitting.kernels.vectors import cross
-from handmill.fitting.solver.residuals import KNEE, POINT, RESIDUAL, Rows, Term, position_term
-from handmill.fitting.solver.rig import ANGLES, JOINTS, POSE_SIZE, Pose, Posed, Rig, stepped
+from handmill.fitting.solver.residuals import KNEE, POINT, RESIDUAL, PosePrior, Rows, Term, position_term
+from handmill.fitting.solver.rig import ANGLES, JOINTS, POSE_SIZE, Pose, Posed, Rig, step_between, stepped
 from handmill.hand.prior import LIMIT_SIGMA
 
 PRIOR_WEIGHT = 0.25
@@ -57,7 +57,7 @@ def best_of(rig: Rig, starts: Sequence[Pose], terms: Sequence[Term], steps: int)
 
 def linearise(rig: Rig, pose: Pose, posed: Posed, terms: Sequence[Term]) -> Linearised:
     """The terms' cost together with that of the prior's likeliest component and of the joint limits."""
-    rows = np.concatenate([term(posed) for term in terms])
+    rows = np.concatenate([term(posed) for term in terms if not isinstance(term, PosePrior)])
     system, weights, cost = _weighted_system(rows, posed.points, posed.twists, rig.reach)
     products, prior, angles = (system.T @ system).astype(float), rig.prior, pose[ANGLES]
     gradient, hessian = products[-1, :-1], products[:-1, :-1]
@@ -67,6 +67,12 @@ def linearise(rig: Rig, pose: Pose, posed: Posed, terms: Sequence[Term]) -> Line
     gradient[ANGLES] += pull + excess / LIMIT_SIGMA
     hessian[ANGLES, ANGLES] += precision + np.diag((excess != 0) / LIMIT_SIGMA**2)
     cost += pull @ offset + excess @ excess - 2 * PRIOR_WEIGHT * prior.log_peaks[component]
+    for term in terms:
+        if isinstance(term, PosePrior):
+            step = step_between(term.mean, pose)
+            gradient += term.precision * step
+            hessian += np.diag(term.precision)
+            cost += term.precision @ step**2
     return Linearised(cost, gradient, hessian, rows, system, weights)
 
 

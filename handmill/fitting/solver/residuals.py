@@ -5,17 +5,28 @@ point moves. A residual of two points has a row for each, which holds the other 
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from handmill.fitting.solver.rig import JOINTS, Posed
+from handmill.fitting.solver.rig import JOINTS, Pose, Posed
 
 # The columns of a row. Past its knee a residual counts less and less, as in Cauchy's loss.
 POINT, SLOPE, RESIDUAL, KNEE, ROW_SIZE = 0, slice(1, 4), 4, 5, 6
 
 Rows = Float[np.ndarray, "rows 6"]
-Term = Callable[[Posed], Rows]
+
+
+class PosePrior(NamedTuple):
+    """Draws the pose's own values to `mean`. `precision` is an inverse variance for each, and 0 for none."""
+
+    mean: Pose
+    precision: Pose
+
+
+PointTerm = Callable[[Posed], Rows]
+Term = PointTerm | PosePrior
 
 _TWICE, _THRICE = np.arange(JOINTS).repeat(2), np.arange(JOINTS).repeat(3)
 _AXES = np.tile(np.eye(3), (JOINTS, 1))
@@ -30,7 +41,9 @@ def make_rows(
     return rows
 
 
-def position_term(targets: Float[np.ndarray, "21 3"], sigma_mm: np.ndarray | float, knee: float = 2) -> Term:
+def position_term(
+    targets: Float[np.ndarray, "21 3"], sigma_mm: np.ndarray | float, knee: float = 2
+) -> PointTerm:
     """Draws the joints to targets. `sigma_mm` is one number, or one for each joint and axis."""
     scale = 1 / np.broadcast_to(sigma_mm, targets.shape).ravel()
     slopes = _AXES * scale[:, None]
@@ -39,7 +52,7 @@ def position_term(targets: Float[np.ndarray, "21 3"], sigma_mm: np.ndarray | flo
 
 def reprojection_term(
     pixels: Float[np.ndarray, "21 2"], K: np.ndarray, weights: Float[np.ndarray, "21"], knee: float = 2
-) -> Term:
+) -> PointTerm:
     """Draws the joints onto keypoints. `weights` are inverse standard deviations in pixels, 0 for none.
 
     A camera with a negative focal length in x sees a left hand.

@@ -70,6 +70,7 @@ class Rig:
         of_joints = np.eye(JOINTS)[np.arange(JOINTS) - np.isin(np.arange(JOINTS), TIPS)][:, _PIVOTS]
         of_vertices = model.weights[:, np.take(TO_OPENPOSE, _PIVOTS)]
         self._weights = np.asfortranarray(np.vstack([of_joints, of_vertices]))
+        self.is_palm = self._weights[:, 0] > 0.7
         self.reach = np.ascontiguousarray((self._weights @ _MOVES_WITH)[:, _BONE_OF_VALUE])
         self._points_and_normal_ends = np.array([self.rest.T, (self.rest + self.normals).T], order="C")
         joints = np.pad(self.rest[:JOINTS, None], ((0, 0), (0, BETAS), (0, 0)))
@@ -105,6 +106,13 @@ def stepped(pose: Pose, step: Pose) -> Pose:
     turned = cv2.Rodrigues(step[ROTATION])[0] @ cv2.Rodrigues(pose[ROTATION])[0]
     moved[ROTATION] = cv2.Rodrigues(turned)[0][:, 0]
     return moved
+
+
+def step_between(start: Pose, end: Pose) -> Pose:
+    step = end - start
+    turn = cv2.Rodrigues(end[ROTATION])[0] @ cv2.Rodrigues(start[ROTATION])[0].T
+    step[ROTATION] = cv2.Rodrigues(turn)[0][:, 0]
+    return step
 
 
 @njit(cache=True, nogil=True)

@@ -1,0 +1,110 @@
+"""Moving a project's crops: by a click, and to where the confirmed marks say that the hand is."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from handmill.annotation.depth.background import Background
+from handmill.annotation.depth.crop import CROP_PX, crop_from_frame
+from handmill.annotation.depth.locate import centre_behind, follow_hand, point_at
+from handmill.annotation.depth.points import Camera, Point
+from handmill.annotation.progress import Progress, reported, silent
+from handmill.annotation.project import Project, StoredHand
+from handmill.annotation.terms.marks import Marks
+from handmill.errors import UsageError
+from handmill.hand.affine import moved
+
+_SAME_HAND_MM = 90  # from one frame to the next, and between two ways to find a hand's centre
+_MARGIN_PX = 8
+
+
+def relocate(project: Project, frame: int, pixel: tuple[float, float] | None) -> int:
+    """Centre this frame's crop on a click. Without one, the frame shows no hand. No other frame changes."""
+    depth = project.depth(frame)
+    centre = None if pixel is None else point_at(depth, project.K, np.array(pixel))
+    if pixel is not None and centre is None:
+        raise UsageError("There is no depth at that point: click on the middle of the hand")
+    marks = project.marks().get(frame, Marks())
+    if marks.confirmed and centre is not None and not _holds(centre, project.K, marks.pixels):
+        raise UsageError("The frame's confirmed marks lie elsewhere: remove them first, or click among them")
+    background = Background.load(project.folder, project.K)
+    background = background.sparing(depth, np.array([pixel])) if pixel else background
+    hand = StoredHand.of(background.removed_from(depth), centre, project.K)
+    project.for_writing().save_hands([(frame, hand)], by_person=frame)
+    return 1
+
+
+def follow_marks(project: Project, progress: Progress = silent) -> int:
+    """Put each confirmed frame's crop on its marks, and follow that hand through the frames around it.
+
+    Returns how many crops moved. Frames are read only where a crop is missing or jumps, and only if
+    their files are still there. A crop that a person has placed stays.
+    """
+    marked = {frame: marks.pixels for frame, marks in project.marks().items() if marks.confirmed}
+    marked = {frame: pixels for frame, pixels in marked.items() if len(pixels)}
+    follower = _Follower(project)
+    for frame, pixels in marked.items():
+        follower.place(frame, pixels)
+    frames = [frame for frame in marked if frame in follower.centres]
+    middles = [0, *((a + b + 1) // 2 for a, b in pairwise(frames)), project.info.frames]
+    for index, frame in enumerate(reported(frames, "Placing crops", progress)):
+        follower.follow(frame, range(frame + 1, middles[index + 1]))
+        follower.follow(frame, range(frame - 1, middles[index] - 1, -1))
+    return follower.moved
+
+
+class _Follower:
+    def __init__(self, project: Project) -> None:
+        self._project, self._K, self.moved = project, project.K, 0
+        self._background = Background.load(project.folder, project.K)
+        rows = project.database.select("SELECT frame, by_person, centre FROM hands")
+        self._by_person = {frame for frame, by_person, _ in rows if by_person}
+        self.centres = {frame: np.frombuffer(centre, "<f8") for frame, _, centre in rows if centre}
+
+    def place(self, frame: int, pixels: np.ndarray) -> None:
+        if frame in self._by_person or (
+            frame in self.centres and _holds(self.centres[frame], self._K, pixels)
+        ):
+            return
+        depth = self._project.depth(frame)
+        self._background = self._background.sparing(depth, pixels)
+        foreground = self._background.removed_from(depth)
+        if (centre := centre_behind(foreground, self._K, pixels)) is not None:
+            self._move(frame, foreground, centre)
+
+    def follow(self, start: int, frames: range) -> None:
+        centre = self.centres[start]
+        for frame in frames:
+            is_followed = frame in self.centres and _is_near(self.centres[frame], centre)
+            if not is_followed and (frame in self._by_person or not self._find(frame, centre)):
+                return
+            centre = self.centres[frame]
+
+    def _find(self, frame: int, before: Point) -> bool:
+        try:
+            foreground = self._background.removed_from(self._project.depth(frame))
+        except UsageError:
+            return False
+        if (centre := follow_hand(foreground, self._K, before)) is None:
+            return False
+        if frame in self.centres and _is_near(self.centres[frame], centre):
+            return True
+        return _is_near(centre, before) and self._move(frame, foreground, centre)
+
+    def _move(self, frame: int, foreground: np.ndarray, centre: Point) -> bool:
+        hand = StoredHand.of(foreground, centre, self._K)
+        if hand.centre is None or np.array_equal(centre, self.centres.get(frame, ())):
+            return False
+        self._project.for_writing().save_hands([(frame, hand)])
+        self.centres[frame], self.moved = centre, self.moved + 1
+        return True
+
+
+def _is_near(centre: Point, other: Point) -> bool:
+    return bool(np.linalg.norm(centre - other) < _SAME_HAND_MM)
+
+
+def _holds(centre: Point, K: Camera, pixels: np.ndarray) -> bool:
+    """Whether a crop there has room for the marks. One stray mark is not worth moving it for."""
+    inside = moved(pixels, crop_from_frame(centre, K)[:2])
+    return np.count_nonzero(((inside < _MARGIN_PX) | (inside > CROP_PX - _MARGIN_PX)).any(axis=1)) <= 1
