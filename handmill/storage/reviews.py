@@ -19,20 +19,42 @@ Pins = dict[Annotated[int, Field(ge=0, le=20)], tuple[_Pixel, _Pixel]]
 
 
 class Edit(BaseModel):
-    """Where joints belong, by their number and in frame pixels, and whether the hand is of the other side."""
+    """What a person says of one hand. What it leaves unsaid comes from its neighbours' edits.
+
+    `pins` are where joints belong, by their number and in frame pixels. The hand is `flipped` if it is of the
+    other side than was detected, and `keeps_side` if of that one. A `detached` hand ignores its neighbours.
+    """
 
     pins: Pins = {}
     flipped: bool = False
+    keeps_side: bool = False
+    detached: bool = False
+
+    @property
+    def has_side(self) -> bool:
+        return self.flipped or self.keeps_side
+
+    @property
+    def corrects(self) -> bool:
+        return bool(self.pins) or self.has_side
 
     def __bool__(self) -> bool:
-        return bool(self.pins) or self.flipped
+        return self.corrects or self.detached
+
+
+class Earlier(BaseModel):
+    """What taking an edit back restores. An accepted hand that a neighbour had moved has its `columns`."""
+
+    verdict: Verdict | None = None
+    columns: dict[str, Any] = {}
 
 
 class Correction(BaseModel):
-    """`columns` replace those of the hand's row. A neighbour's `edit` is empty."""
+    """`columns` replace those of the hand's row. A hand that only follows its neighbours has no `edit`."""
 
     edit: Edit = Edit()
     columns: dict[str, Any]
+    earlier: Earlier = Earlier()
 
 
 class Review(BaseModel):
@@ -49,9 +71,20 @@ class Review(BaseModel):
             whole.corrections |= review.corrections
         return whole
 
+    def edit_of(self, sample_id: str) -> Edit:
+        return self.corrections[sample_id].edit if sample_id in self.corrections else Edit()
+
+    def with_verdicts(self, given: Mapping[str, Verdict | None]) -> "Review":
+        """A copy. None clears a verdict."""
+        verdicts = {name: verdict for name, verdict in {**self.verdicts, **given}.items() if verdict}
+        return Review(verdicts=verdicts, corrections=self.corrections)
+
     @property
     def digest(self) -> str:
-        content = [*sorted(self.verdicts.items()), *sorted(self.model_dump()["corrections"].items())]
+        """Ledgers store it, so it stays with the fields of format version 1. The others change no row."""
+        fields = {"edit": {"pins": True, "flipped": True}, "columns": True}
+        corrections = self.model_dump(include={"corrections": {"__all__": fields}})["corrections"]
+        content = [*sorted(self.verdicts.items()), *sorted(corrections.items())]
         return hashlib.sha256(repr(content).encode()).hexdigest()[:12]
 
 
