@@ -21,7 +21,8 @@ from jaxtyping import Bool, Float, Int
 from pydantic import BaseModel, Field
 
 from handmill.annotation.depth.crop import Crop, cut, mirror
-from handmill.annotation.depth.locate import Camera, Point
+from handmill.annotation.depth.points import Camera, Point
+from handmill.annotation.depth.sensor import Sensor
 from handmill.annotation.depth.sequence import Depth, DepthFile
 from handmill.annotation.depth.similarity import Descriptors, describe
 from handmill.annotation.outcome import Outcome
@@ -60,6 +61,10 @@ _LATER_TABLES = (
 Basis = dict[int, int]  # for each frame with a hand, a digest of its crop's place and its confirmed marks
 
 
+class DatabaseError(UsageError, OSError):
+    """The database is damaged, locked or on a full disk. The same call may work later."""
+
+
 class Info(BaseModel):
     """`id` comes from the frames' content. `references` are the frames to annotate, most useful first."""
 
@@ -76,6 +81,8 @@ class Info(BaseModel):
     model_sha256: str | None = None  # of MANO
     model_of_version_1: Path | None = Field(None, validation_alias="model", exclude=True)
     references: list[int]
+    color: str | None = None  # the aligned colour frames, relative to the project
+    sensor: Sensor = Sensor()  # as the latest solve measured it
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +95,7 @@ class Solution:
     uncertainty_mm: Float[np.ndarray, " rows"]
     outcomes: Int[np.ndarray, " rows"]
     basis: Basis | None = None
+    sensor: Sensor = Sensor()  # noqa: RUF009
 
     @property
     def fits(self) -> Bool[np.ndarray, " rows"]:
@@ -143,7 +151,7 @@ class Database:
             with self._lock, nullcontext() if self._connection.in_transaction else self._connection:
                 yield self._connection
         except sqlite3.DatabaseError as error:
-            raise UsageError(f"cannot use {self._path}: {error}") from None
+            raise DatabaseError(f"cannot use {self._path}: {error}") from None
 
     @contextmanager
     def alone(self) -> Iterator[sqlite3.Connection]:
@@ -152,6 +160,11 @@ class Database:
             if not connection.in_transaction:
                 connection.execute("BEGIN IMMEDIATE")
             yield connection
+
+    @property
+    def others_changes(self) -> int:
+        """A number that changes when another process writes."""
+        return int(self.select("PRAGMA data_version")[0][0])
 
     @property
     def has_later_tables(self) -> bool:
@@ -226,15 +239,15 @@ class Project:
 
     def depth(self, frame: int) -> Depth:
         """The whole frame. Only moving a crop needs it; all else works without the original files."""
-        path, layer = self._of_frame(frame, "SELECT path, layer FROM frames WHERE frame = ?")
+        path, layer = self.of_frame(frame, "SELECT path, layer FROM frames WHERE frame = ?")
         return DepthFile(self.folder / path, layer).read(self.info.unit_mm)
 
     def crop(self, frame: int) -> Crop | None:
-        centre, png = self._of_frame(frame, "SELECT centre, crop FROM hands WHERE frame = ?")
+        centre, png = self.of_frame(frame, "SELECT centre, crop FROM hands WHERE frame = ?")
         if centre is None:
             return None
         codes = cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_UNCHANGED)
-        return Crop(np.asarray(codes), _array(centre), self.K, self.info.is_left)
+        return Crop(np.asarray(codes), _array(centre), self.K, self.info.is_left, self.info.sensor)
 
     def is_located_by_person(self, frame: int) -> bool:
         return bool(self.database.select("SELECT 1 FROM hands WHERE frame = ? AND by_person", frame))
@@ -287,9 +300,18 @@ class Project:
         shape = Shape(betas, joints_mm.reshape(-1, 3), skin_mm)
         stacked = _array(b"".join(poses)).reshape(len(frames), -1)
         basis = dict(self.database.select("SELECT * FROM basis")) if self.database.has_later_tables else None
-        return Solution(shape, np.array(frames), stacked, np.array(uncertainty), np.array(outcomes), basis)
+        return Solution(
+            shape,
+            np.array(frames),
+            stacked,
+            np.array(uncertainty),
+            np.array(outcomes),
+            basis,
+            self.info.sensor,
+        )
 
     def save_solution(self, solution: Solution) -> None:
+        self.update(sensor=solution.sensor)
         shape = self._solved_for, *map(_blob, astuple(solution.shape))
         scores = solution.uncertainty_mm.tolist(), solution.outcomes.tolist()
         rows = zip(solution.frames.tolist(), map(_blob, solution.poses), *scores, strict=True)
@@ -302,7 +324,7 @@ class Project:
             connection.execute("INSERT INTO shape VALUES (?, ?, ?, ?)", shape)
             connection.executemany("INSERT INTO poses VALUES (?, ?, ?, ?)", rows)
 
-    def _of_frame(self, frame: int, query: str) -> Any:
+    def of_frame(self, frame: int, query: str) -> Any:
         if not 0 <= frame < self.info.frames:
             raise UsageError(f"there is no frame {frame}: the last is {self.info.frames - 1}")
         return self.database.select(query, int(frame))[0]

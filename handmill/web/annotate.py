@@ -1,9 +1,8 @@
 """What the annotation page asks of the server."""
 
-import logging
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import Any
 
 import cv2
@@ -11,49 +10,52 @@ from pydantic import BaseModel
 from starlette.responses import Response
 from starlette.routing import Route
 
+from handmill.annotation.clicks import crop_key, move_crop, restore_crop
+from handmill.annotation.crops import follow_marks
 from handmill.annotation.depth.crop import CROP_PX
 from handmill.annotation.depth.pictures import crop_picture, frame_picture
-from handmill.annotation.editor import Editor, Lifted
+from handmill.annotation.editor import Editor
 from handmill.annotation.inference.evidence import Evidence
 from handmill.annotation.inference.solve import solve
+from handmill.annotation.progress import Progress
 from handmill.annotation.project import Project
 from handmill.annotation.publish import check_destination, publish
 from handmill.annotation.terms.marks import Coordinate, Marks
 from handmill.errors import UsageError
 from handmill.hand.arrays import Picture
+from handmill.storage.folder import Folder
+from handmill.storage.records import read_record
+from handmill.web.revisions import Revisions, Write, revision_of, tied, write_route
 from handmill.web.server import route
+from handmill.web.solving import Solver
 
 PAGE = "annotate.html"
+_BOOKMARK = "bookmark.json"
 _ZOOM = 5
-log = logging.getLogger(__name__)
 
 
-class Click(BaseModel):
-    """In the frame's pixels. Without one, the frame shows no hand."""
+class Marking(Write):
+    marks: Marks
+    insist: bool = False
 
-    pixel: tuple[Coordinate, Coordinate] | None
+
+class Click(Write):
+    """In the frame's pixels. Without one, the frame shows no hand, or gets its `earlier` crop back."""
+
+    pixel: tuple[Coordinate, Coordinate] | None = None
+    earlier: int | None = None
 
 
-class Side(BaseModel):
+class Side(Write):
     is_left: bool
+
+
+class Bookmark(BaseModel):
+    frame: int
 
 
 class Nothing(BaseModel):
     pass
-
-
-@dataclass(frozen=True)
-class Solving:
-    """A solve that is at `stage`, or has ended with `headline` or `error`."""
-
-    stage: str | None = None
-    share: float = 0
-    headline: str | None = None
-    error: str | None = None
-
-
-class _ClosedError(Exception):
-    """The server is stopping."""
 
 
 class Annotator:
@@ -62,99 +64,143 @@ class Annotator:
     def __init__(self, project: Project, out: str = "") -> None:
         self._project, self._out = project, check_destination(project, out)
         self._editor, self._lock = Editor(project), threading.Lock()
-        self._solving, self._is_closed = Solving(), False
-        self._solver: threading.Thread | None = None
+        self._solver = Solver(self._solve)
 
     def __enter__(self) -> "Annotator":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._is_closed = True
-        if self._solver:
-            self._solver.join()
+        self._solver.stop()
 
     def routes(self) -> list[Route]:
-        alone, frame = self._alone, "/api/frames/{frame:int}"
-        return [
+        alone, project, frame = self._alone, self._project, "/api/frames/{frame:int}"
+        routes = [
             route("/api/project", self.project),
-            route("/api/status", alone(self.status)),
-            route("/api/side", alone(self.set_side), Side),
-            route("/api/solve", alone(self.start_solving), Nothing),
-            route("/api/solving", lambda: self._solving),
+            route("/api/status", self.status),
+            route("/api/overview", alone(self.overview)),
+            route("/api/bookmark", self.set_bookmark, Bookmark),
+            route("/api/solve", alone(lambda _: self._solver.start()), Nothing),
+            route("/api/stop", lambda _: self._solver.stop(), Nothing),
             route(frame, alone(self.frame)),
             route(f"{frame}/crop.jpg", self.crop_picture),
-            route(f"{frame}/whole.jpg", lambda frame: _jpeg(frame_picture(self._project.depth(frame)))),
+            route(f"{frame}/whole.jpg", lambda frame: _jpeg(frame_picture(project.depth(frame)))),
             route(f"{frame}/try", alone(lambda marks, frame: self._editor.try_marks(frame, marks)), Marks),
-            route(f"{frame}/marks", alone(lambda marks, frame: self._editor.save(frame, marks)), Marks),
-            route(f"{frame}/confirm", alone(self.confirm), Nothing),
-            route(
-                f"{frame}/hand", alone(lambda click, frame: self._editor.relocate(frame, click.pixel)), Click
-            ),
+            write_route(f"{frame}/marks", alone(self.save_marks), Marking),
+            write_route(f"{frame}/hand", alone(self.set_crop), Click),
+            write_route("/api/side", alone(self.set_side), Side),
         ]
+        identity = revision_of("project", project.folder, project.info.id)
+        return tied(routes, identity, f"the project {project.folder}")
 
     def project(self) -> dict[str, Any]:
-        facts = self._project.info.model_dump(include={"title", "frames", "width", "height", "references"})
-        return facts | {"faces": self._project.model.faces, "crop_px": CROP_PX, "out": self._out}
+        info, bookmark = self._project.info, None
+        with suppress(OSError, UsageError):
+            bookmark = read_record(Folder.at(self._project.folder), _BOOKMARK, Bookmark).frame
+        facts = info.model_dump(include={"title", "frames", "width", "height", "references"})
+        return facts | {"faces": self._project.model.faces, "crop_px": CROP_PX, "bookmark": bookmark}
 
     def status(self) -> dict[str, Any]:
-        editor, solution = self._editor, self._editor.solution
+        """This never waits for the editor, so that a solve's progress shows."""
+        solving = self._solver.state
+        if self._lock.acquire(blocking=False):
+            try:
+                self._editor.refresh()
+            finally:
+                self._lock.release()
+        return {"revision": self._editor.revision, "solving": solving}
+
+    def overview(self) -> dict[str, Any]:
+        editor, standing, solved = self._editor, self._editor.standing, None
+        if solution := standing.solution:
+            rows = standing.current_rows
+            solved = {
+                "frames": solution.frames[rows],
+                "uncertainty_mm": solution.uncertainty_mm[rows].round(1),
+            }
+            solved["left_out"] = solution.frames[rows & ~solution.fits]
         return {
             "is_left": self._project.info.is_left,
+            "revisions": self._side_revision(),
             "with_hand": editor.frames,
             "confirmed": editor.confirmed,
             "drafts": editor.drafts,
             "next": editor.next_frame(),
-            "solved": solution
-            and {"frames": solution.frames, "uncertainty_mm": solution.uncertainty_mm.round(1)},
+            "solved": solved,
+            "standing": standing.of_all,
+            "dataset": standing.written_to or self._out,
         }
 
-    def frame(self, frame: int) -> dict[str, Any] | None:
-        crop = self._project.crop(frame)
-        return {"crop_from_frame": crop.from_frame, "hand": self._editor.show(frame)} if crop else None
+    def frame(self, frame: int) -> dict[str, Any]:
+        crop, standing = self._project.crop(frame), self._editor.standing
+        return {
+            "revisions": self._marks_revision(frame) | self._crop_revision(frame),
+            "standing": standing.of(frame),
+            "outcome": None if (outcome := standing.outcome(frame)) is None else outcome.message,
+            "crop_key": crop_key(self._project, frame),
+            "crop_from_frame": crop and crop.from_frame,
+            "hand": crop and self._editor.show(frame),
+        }
 
     def crop_picture(self, frame: int) -> Response:
         crop = self._project.crop(frame)
         return _jpeg(crop_picture(crop, _ZOOM)) if crop else Response(status_code=404)
 
-    def confirm(self, _: Nothing, frame: int) -> Lifted:
-        return self._editor.confirm(frame)
+    def set_bookmark(self, bookmark: Bookmark) -> None:
+        Folder.at(self._project.folder).write(_BOOKMARK, bookmark.model_dump_json().encode(), durable=False)
 
-    def set_side(self, side: Side) -> None:
-        self._require_idle()
-        self._project.update(is_left=side.is_left)
+    def save_marks(self, asked: Marking, frame: int) -> Revisions:
+        def check() -> None:
+            is_done = self._editor.marks_of(frame).joints == asked.marks.joints
+            asked.require_current(self._marks_revision(frame), lambda _: is_done)
+
+        self._editor.save(frame, asked.marks, asked.insist, check)
+        return self._marks_revision(frame)
+
+    def set_crop(self, asked: Click, frame: int) -> Revisions:
+        project, now = self._project, self._marks_revision(frame) | self._crop_revision(frame)
+        self._solver.require_idle()
+        is_done = (
+            project.is_located_by_person(frame)
+            if asked.earlier is None
+            else crop_key(project, frame) == asked.earlier
+        )
+        if asked.require_current(now, lambda item: is_done and item in self._crop_revision(frame)):
+            if asked.earlier is None:
+                move_crop(project, frame, asked.pixel)
+            else:
+                restore_crop(project, frame, asked.earlier)
+            self._editor.note_crop(frame)
+        return self._crop_revision(frame)
+
+    def set_side(self, asked: Side) -> Revisions:
+        self._solver.require_idle()
+        asked.require_current(self._side_revision(), lambda _: self._project.info.is_left == asked.is_left)
+        self._project.update(is_left=asked.is_left)
         self._editor.reload()
+        return self._side_revision()
 
-    def start_solving(self, _: Nothing) -> None:
-        self._require_idle()
-        self._solver = threading.Thread(target=self._solve, args=(Evidence.of(self._project),), daemon=True)
-        self._solving = Solving("Starting")
-        self._solver.start()
+    def _marks_revision(self, frame: int) -> Revisions:
+        return {f"frame {frame}": revision_of(self._editor.marks_of(frame))}
 
-    def _solve(self, evidence: Evidence) -> None:
-        try:
-            solution = solve(evidence, self._report)
+    def _crop_revision(self, frame: int) -> Revisions:
+        return {f"the crop of frame {frame}": revision_of(crop_key(self._project, frame))}
+
+    def _side_revision(self) -> Revisions:
+        return {"the side": revision_of(self._project.info.is_left)}
+
+    def _solve(self, progress: Progress) -> str:
+        """It opens the project for itself, so the editor learns of its work as of another process's."""
+        with Project(self._project.folder) as project:
+            follow_marks(project, progress)
             with self._lock:
-                self._project.save_solution(solution)
-                self._editor.reload()
-            self._solving = Solving(headline=publish(evidence, solution, self._out, self._report).headline)
-        except _ClosedError:
-            pass
-        except Exception as error:
-            log.error("Solving failed: %s", error, exc_info=not isinstance(error, UsageError | OSError))
-            self._solving = Solving(error=f"Solving failed: {error}")
-
-    def _report(self, stage: str, share: float) -> None:
-        if self._is_closed:
-            raise _ClosedError
-        self._solving = Solving(stage, share)
-
-    def _require_idle(self) -> None:
-        if self._solving.stage:
-            raise UsageError("Wait until the present solve has ended.")
+                evidence = Evidence.of(project)
+            project.save_solution(solution := solve(evidence, progress))
+            return publish(evidence, solution, self._out, progress).headline
 
     def _alone(self, handler: Callable[..., Any]) -> Callable[..., Any]:
         def locked(*arguments: Any, **parameters: Any) -> Any:
             with self._lock:
+                self._editor.refresh()
                 return handler(*arguments, **parameters)
 
         return locked

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from handmill.errors import UsageError
-from handmill.filtering.thresholds import REASON_CODES, VERDICT_CODES
+from handmill.filtering.thresholds import WITHHELD
 from handmill.hand.affine import moved
 from handmill.hand.model import HandModel
 from handmill.reviewing.labels import corrected, label_vertices
-from handmill.storage.reviews import Edit, Review
+from handmill.storage.reviews import Review
 from handmill.storage.schema import SCORES, to_numpy
 from handmill.storage.tables import take_rows
 from handmill.web.index import Index
@@ -40,17 +40,20 @@ def described(
     """Points are in crop pixels. `camera` takes camera space there, and `to_crop` the frame's pixels."""
     hands = corrected(stored, review.corrections)
     arrays = zip(*(to_numpy(hands, name) for name in _ARRAYS), strict=True)
-    for row, facts, vertices, (jpeg, crop, K, keypoints, confidence, joints, joints_3d) in zip(
-        rows, hands.select(_FACTS).to_pylist(), _meshes(model, hands), arrays, strict=True
+    facts = (
+        own | state
+        for own, state in zip(hands.select(_FACTS).to_pylist(), index.states(rows, review), strict=True)
+    )
+    for row, hand, was_left, vertices, (jpeg, crop, K, keypoints, confidence, joints, joints_3d) in zip(
+        rows, facts, stored["is_left"].to_pylist(), _meshes(model, hands), arrays, strict=True
     ):
-        correction = review.corrections.get(facts["sample_id"])
         source = index.sources[index.source[row]]
-        yield facts | {
+        yield hand | {
             "source": source.model_dump(include=_OF_SOURCE),
-            "reason": REASON_CODES[index.reason[row]],
-            "verdict": VERDICT_CODES[index.verdict[row]],
             "can_correct": bool(jpeg and model) and source.kind != "depth",
-            "edit": correction.edit if correction else Edit(),
+            "edit": review.edit_of(hand["sample_id"]),
+            "is_withheld": source.state in WITHHELD,
+            "detected_left": was_left,
             "image": jpeg and jpeg_address(jpeg),
             "to_crop": crop,
             "camera": crop @ K,

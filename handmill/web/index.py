@@ -14,9 +14,10 @@ from handmill.storage.dataset import Dataset
 from handmill.storage.draft import drafted
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, Split
-from handmill.storage.reviews import CORRECTED, PROPAGATED, Review, lags, read_reviews
+from handmill.storage.reviews import CORRECTED, PROPAGATED, Review, lags, read_reviews, review_of
 from handmill.storage.schema import OUTCOMES, SCORES, to_codes, to_numpy
 from handmill.storage.tables import read_table
+from handmill.web.revisions import revision_of
 
 # A text column is held as each value's place in one of these.
 SPLIT = (None, *get_args(Split))
@@ -25,7 +26,10 @@ _COLUMNS = ["sample_id", "timestamp", "track_id", "is_left", "source_id", "origi
 
 
 class Index:
-    """Rows run through the batches in order. Verdicts are those of reviews/, which the shards may lag."""
+    """Rows run through the batches in order. Verdicts are those of reviews/, which the shards may lag.
+
+    The `edition` changes with the hands and their filters, but not with people's reviews.
+    """
 
     def __init__(self, dataset: Dataset) -> None:
         self.dataset = dataset
@@ -41,6 +45,14 @@ class Index:
         self.scores = {name: to_numpy(table, name) for name in SCORES}
         self.reason, self.origin = to_codes(table["reason"], REASON_CODES), to_codes(table["origin"], ORIGIN)
         self.verdict = np.zeros(len(table), np.uint8)
+        self._fits = [
+            revision_of(batch.number, [stage.key for stage in batch.stages]) for batch in self.batches
+        ]
+        self.edition = revision_of(
+            self._fits,
+            [filter_settings(batch) for batch in self.batches],
+            [(source.id, source.state, source.found) for source in self.sources],
+        )
         self.reviews: dict[str, Review] = {}
         self.note(read_reviews(dataset.folder, (source.id for source in self.sources)))
 
@@ -59,21 +71,37 @@ class Index:
         before = Review.merged(self.reviews.get(source_id, Review()) for source_id in reviews)
         after = Review.merged(reviews.values())
         self.reviews = self.reviews | dict(reviews)
-        origins = {name: each.columns["origin"] for name, each in after.corrections.items()}
+        origins = {name: each.columns.get("origin") for name, each in after.corrections.items()}
         self._assign(self.verdict, VERDICT_CODES, dict.fromkeys(before.verdicts) | after.verdicts)
         self._assign(self.origin, ORIGIN, dict.fromkeys(before.corrections) | origins)
 
     def rows_of(self, sample_ids: Sequence[str]) -> np.ndarray:
-        rows, names = self._find(sample_ids)
+        rows, names = self.find(sample_ids)
         found = dict(zip(names, rows, strict=True))
         if missing := [name for name in sample_ids if name not in found]:
-            raise UsageError(
-                f"the dataset has no hand {missing[0]}; if a run has changed it, reload the page"
-            )
+            raise UsageError(f"the dataset has no hand {missing[0]}; a run may have replaced it")
         return np.array([found[name] for name in sample_ids], int)
 
     def ids_of(self, rows: np.ndarray) -> list[str]:
         return list(self.ids.take(rows).to_pylist())
+
+    def review_of(self, rows: np.ndarray) -> Review:
+        """The work on the sources of these rows."""
+        return review_of((self.sources[number].id for number in np.unique(self.source[rows])), self.reviews)
+
+    def states(self, rows: np.ndarray, review: Review) -> list[dict[str, Any]]:
+        """What reviews and runs can change of each hand. `fit` stands for its mesh."""
+        states = []
+        for row, name in zip(rows, self.ids_of(rows), strict=True):
+            fit, verdict, origin = self._fits[self.batch[row]], review.verdicts.get(name), None
+            if correction := review.corrections.get(name):
+                fit = revision_of(fit, correction.edit, correction.columns)
+                origin = correction.columns.get("origin")
+            states.append(
+                {"sample_id": name, "revision": f"{fit} {verdict}", "fit": fit, "verdict": verdict}
+                | {"revised": origin, "reason": REASON_CODES[self.reason[row]]}
+            )
+        return states
 
     def track_around(self, row: int, reach: int) -> np.ndarray:
         """The rows of a hand's track in time order, at most `reach` each way."""
@@ -93,7 +121,8 @@ class Index:
         """The numbers of the batches whose shards do not follow the reviews yet."""
         return {batch.number for batch in self.batches if lags(batch, self.reviews)}
 
-    def _find(self, sample_ids: Iterable[str]) -> tuple[np.ndarray, list[str]]:
+    def find(self, sample_ids: Iterable[str]) -> tuple[np.ndarray, list[str]]:
+        """The rows of those of the hands that exist, ascending, and their ids."""
         rows = np.flatnonzero(pc.is_in(self.ids, pa.array(list(sample_ids), pa.string())))
         return rows, self.ids_of(rows)
 
@@ -101,7 +130,7 @@ class Index:
         self, codes: np.ndarray, names: tuple[str | None, ...], values: Mapping[str, str | None]
     ) -> None:
         if values:
-            rows, sample_ids = self._find(values)
+            rows, sample_ids = self.find(values)
             codes[rows] = [names.index(values[name]) for name in sample_ids]
 
 

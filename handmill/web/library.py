@@ -3,10 +3,12 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from handmill.errors import UsageError
@@ -23,9 +25,12 @@ PAUSE_S = 2.0
 _HANDS, _REVIEWS = (LEDGER, "outcomes"), (REVIEWS,)
 log = logging.getLogger(__name__)
 
+# From the index, some hands' rows, and their sources' reviews, to the reviews that are to be saved.
+Change = Callable[[Index, np.ndarray, Mapping[str, Review]], Mapping[str, Review]]
+
 
 class Library:
-    """`problem` says why the shards lag, if they cannot be written. `edition` counts others' changes."""
+    """`problem` says why the shards lag, if they cannot be written. `revision` changes with all else."""
 
     def __init__(self, location: str | Path) -> None:
         dataset = Dataset.open(location)
@@ -34,39 +39,45 @@ class Library:
         self.search = Search(Index(dataset))
         self.is_settled = not self.index.unsettled()
         self.problem: str | None = None
-        self.edition = 0
+        self.revision = uuid.uuid4().hex
+        self._looks_again = False
         self._changed_at = 0.0
-        self._lock = threading.RLock()
+        self._lock, self._writing = threading.RLock(), threading.Lock()
 
     @property
     def index(self) -> Index:
         return self.search.index
 
-    def revise(
-        self, index: Index, source_ids: Collection[str], change: Callable[[str, Review], Review]
-    ) -> None:
-        """Save the sources' reviews as `change` makes them. It gets them afresh from their files.
-
-        `index` showed the hands that the work is on. It is refused if a run has replaced them since.
-        """
+    def revise(self, sample_ids: Sequence[str], change: Change) -> None:
+        """Save the reviews of these hands' sources as `change` makes them, from what is stored just now."""
         with self._lock, reviews_lock(self._folder):
             if self._listing(_HANDS) != self._seen[_HANDS]:
                 self._reload()
-            then, now = index.dataset.ledger, self.index.dataset.ledger
-            if any(
-                not now.get(each) or now.batch_of(each).number != then.batch_of(each).number
-                for each in source_ids
-            ):
-                raise UsageError("not saved: a run has just replaced these hands; reload the page")
-            self.is_settled, self._changed_at = False, time.monotonic()
-            saved = {}
+            index, rows = self.index, self.index.rows_of(sample_ids)
+            source_ids = [index.sources[number].id for number in np.unique(index.source[rows])]
+            reviews = {each: read_review(self._folder, each) for each in source_ids}
             try:
-                for source_id in source_ids:
-                    review = change(source_id, read_review(self._folder, source_id))
+                for source_id, review in change(index, rows, reviews).items():
+                    self.is_settled, self._changed_at = False, time.monotonic()
                     write_review(self._folder, source_id, review)
-                    saved[source_id] = review
+                    reviews[source_id] = review
             finally:
-                self.index.note(saved)
+                index.note(reviews)
+                self.revision = uuid.uuid4().hex
+
+    def set_thresholds(self, chosen: Mapping[str, float | None], check: Callable[[Index], None]) -> None:
+        """Filter again as `collect` would with these options, unless `check` refuses the present state."""
+        from handmill.web.refiltering import refilter  # slow to import
+
+        try:
+            with self._editing() as dataset:
+                self._reload()
+                check(self.index)
+                refilter(dataset, chosen)
+        except BusyError as error:  # waiting for a run would hold up the verdicts that come after
+            raise UsageError(str(error)) from None
+        finally:
+            self._reload()
 
     @contextmanager
     def kept_current(self) -> Iterator["Library"]:
@@ -95,7 +106,8 @@ class Library:
         try:
             self._reload()
             if not self.is_settled:
-                self._settle()
+                with self._editing():
+                    pass
                 self._reload()
             self.problem = None
         except BusyError:
@@ -105,13 +117,16 @@ class Library:
         if self.problem:
             self._changed_at = time.monotonic()
 
-    def _settle(self) -> None:
+    @contextmanager
+    def _editing(self) -> Iterator[Dataset]:
+        """The dataset to write to. Afterwards its shards, card and contact sheet are brought in line."""
         # These are slow to import, and only reviewing needs them.
         from handmill.collection.contact_sheet import write_contact_sheet
         from handmill.collection.curate import settle
         from handmill.sharing.card import CARD, write_card
 
-        with Dataset.edit(self._folder.uri) as dataset:
+        with self._writing, Dataset.edit(self._folder.uri) as dataset:
+            yield dataset
             settle(dataset)
             for name, renew in ((CARD, write_card), (CONTACT_SHEET, write_contact_sheet)):
                 if self._folder.exists(name):
@@ -120,13 +135,19 @@ class Library:
     def _reload(self) -> None:
         with self._lock:
             listing, search = {name: self._listing(name) for name in self._seen}, self.search
+            has_changed = listing != self._seen
             if listing[_HANDS] != self._seen[_HANDS]:
                 search = Search(Index(Dataset.open(self._folder.uri)))
-            elif listing == self._seen and self.is_settled:
+            elif self.is_settled and not (has_changed or self._looks_again):
                 return
-            search.index.note(read_reviews(self._folder, (source.id for source in search.index.sources)))
-            self.edition += not search.index.ids.equals(self.index.ids)
+            before = self.index.reviews
+            reviews = read_reviews(self._folder, (source.id for source in search.index.sources))
+            search.index.note(dict.fromkeys(search.index.reviews, Review()) | reviews)
             self.search, self._seen, self.is_settled = search, listing, not search.index.unsettled()
+            # S3 dates files to the second, and a review with the other verdict has the same size.
+            self._looks_again = has_changed and not self._folder.is_local
+            if has_changed or self.index.reviews != before:
+                self.revision = uuid.uuid4().hex
 
     def _listing(self, names: Sequence[str]) -> list[tuple[str, int, int]]:
         return [

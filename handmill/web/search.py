@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from handmill.filtering.thresholds import (
@@ -60,10 +59,9 @@ class Query(BaseModel):
 
 
 class Selection(NamedTuple):
-    """`ids` and `causes` are those of all rows."""
+    """`causes` are those of all rows."""
 
     rows: np.ndarray
-    ids: pa.Array
     causes: np.ndarray
     summary: dict[str, Any]
 
@@ -124,7 +122,7 @@ class Search:
             "histograms": {name: _histogram(axis, scope, kept) for name, axis in self.axes.items()},
             **self._sources(in_traits & in_ranges & in_outcome, titled, chosen),
         }
-        return Selection(rows, index.ids, causes, summary)
+        return Selection(rows, causes, summary)
 
     def _causes(self, thresholds: dict[str, float]) -> np.ndarray:
         """Why each hand is dropped, as its place in REASON_CODES; 0 if it is kept."""
@@ -135,7 +133,11 @@ class Search:
     def _previewed(self, changes: dict[str, float]) -> np.ndarray:
         index = self.index
         has_fit = index.reason != REASON_CODES.index(NOT_FITTED)
-        reasons = first_failed(index.scores | {"valid": has_fit}, index.thresholds | changes)
+        reasons = index.reason.copy()
+        own = [filter_settings(batch).get("thresholds", {}) for batch in index.batches]
+        for thresholds in {str(each): each for each in own}.values():  # each detector has its defaults
+            failed = first_failed(index.scores | {"valid": has_fit}, thresholds | changes)
+            np.copyto(reasons, failed, where=np.array([each == thresholds for each in own])[index.batch])
         caps = np.array([filter_settings(batch).get("max_per_video") or 0 for batch in index.batches], int)
         is_fixed = (caps == 0)[index.batch] | ~has_fit | (index.reason >= REASON_CODES.index(WITHHELD[0]))
         reasons[is_fixed] = index.reason[is_fixed]
@@ -169,10 +171,16 @@ class Search:
         return mask
 
     def in_order(self, rows: np.ndarray, query: Query) -> np.ndarray:
+        return np.asarray(rows[np.argsort(self.ranks(rows, query))])
+
+    def ranks(self, rows: np.ndarray, query: Query) -> np.ndarray:
+        """Numbers that sort the rows. No two are equal, so any selection has its rows in the same order."""
         if query.sort == "source":
-            return rows[::-1] if query.descending else rows
-        keys = self._shuffle[rows] if query.sort == "random" else self.index.scores[query.sort][rows]
-        return np.asarray(rows[np.argsort(-keys if query.descending else keys)])
+            return -rows if query.descending else rows
+        scores = self._shuffle[rows] if query.sort == "random" else self.index.scores[query.sort][rows]
+        keys = np.nan_to_num(-scores if query.descending else scores, nan=np.inf).astype(np.float32)
+        bits = keys.view(np.int32).astype(np.int64)  # a float's bits sort as it does, but for its sign
+        return np.asarray(np.where(bits < 0, -(bits & 0x7FFFFFFF), bits) << 32 | rows)
 
     def _sources(self, mask: np.ndarray, titled: np.ndarray, chosen: np.ndarray) -> dict[str, Any]:
         """The sources with the most of the hands in `mask`. One that is chosen is always among them."""

@@ -24,6 +24,7 @@ from starlette.staticfiles import StaticFiles
 
 from handmill.errors import UsageError
 from handmill.hand.skeleton import JOINT_NAMES, PARENTS
+from handmill.storage.claim import BusyError
 from handmill.web.guard import Guard
 
 STATIC = Path(__file__).parent / "static"
@@ -41,6 +42,7 @@ def route(path: str, handler: Callable[..., Any], body: type[BaseModel] | None =
 
     The path's parameters arrive by name. The handler runs in a thread, and returns a Response or anything
     that can be JSON, arrays included (NaN becomes null). A UsageError reaches the page as its message.
+    The status is 503 if the same request may work later.
     """
 
     def respond(content: bytes, parameters: dict[str, Any]) -> Response:
@@ -50,7 +52,7 @@ def route(path: str, handler: Callable[..., Any], body: type[BaseModel] | None =
             problem = error.errors()[0]
             return JSONResponse({"error": f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"}, 400)
         except (UsageError, OSError) as error:
-            return JSONResponse({"error": str(error)}, 500 if isinstance(error, OSError) else 400)
+            return JSONResponse({"error": str(error)}, 503 if isinstance(error, BusyError | OSError) else 400)
         if isinstance(result, Response):
             return result
         encoded = to_json(result, inf_nan_mode="null", fallback=lambda array: array.tolist())

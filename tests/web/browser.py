@@ -33,3 +33,13 @@ def drag(page, locator, dx, dy):
     page.mouse.down()
     page.mouse.move(x + dx, y + dy, steps=3)
     page.mouse.up()
+
+
+def covered_controls(page, parts):
+    """The visible controls within these parts that cannot be clicked at both their ends."""
+    script = """(nodes) => nodes.filter((node) => {
+        const {left, right, y, height} = node.getBoundingClientRect();
+        const isThere = (x) => node.contains(document.elementFromPoint(x, y + height / 2));
+        return height && !(isThere(left + 3) && isThere(right - 3));
+    }).map((node) => node.outerHTML)"""
+    return page.locator(parts).locator("button, select, input[type=number]").evaluate_all(script)

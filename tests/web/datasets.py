@@ -16,6 +16,7 @@ from handmill.stages.detect import detection_rows, detection_table
 from handmill.stages.filter import Filter
 from handmill.stages.fit import FitHands
 from handmill.storage.dataset import Dataset
+from handmill.storage.folder import Folder
 from handmill.storage.ledger import SourceRecord
 from tests.collecting import add_batch
 
@@ -49,15 +50,15 @@ def detections(source_id, frames, *, is_left=False, confidence=lambda frame: 0.9
     return source, rows
 
 
-def add(out, *sources, origin="collect", change=lambda table: table, **thresholds):
+def add(out, *sources, origin="collect", change=lambda table: table, model=None, **thresholds):
     """Commit the sources as one batch, in place of any earlier rows of theirs."""
     thresholds = LENIENT | {"min_confidence": 0.5} | thresholds
     stage = Filter(thresholds=thresholds, max_per_video=500) if origin == "collect" else Filter()
     records, rows = [source for source, _ in sources], [row for _, own in sources for row in own]
-    made = {"detector": DetectorInfo(name="true"), "stages": [FitHands().provenance]}
-    with Dataset.create_or_edit(out, origin=origin) as dataset:
+    made = {"detector": DetectorInfo(name="true"), "stages": [(fit := FitHands(model=model)).provenance]}
+    with Dataset.create_or_edit(out, load_model(model), origin) as dataset:
         dataset.update(settings=thresholds)
-        hands = change(FitHands()(detection_table(rows))) if rows else None
+        hands = change(fit(detection_table(rows))) if rows else None
         add_batch(dataset, records, hands, origin=origin, filtered_with=stage.provenance, **made)
     return out
 
@@ -71,7 +72,9 @@ def bent(joints):
 
 def samples(out):
     """The shards' rows by their id."""
-    return {row["sample_id"]: row for row in pyarrow.dataset.dataset(out / "samples").to_table().to_pylist()}
+    folder = Folder.at(out)
+    table = pyarrow.dataset.dataset(folder.path("samples"), filesystem=folder.filesystem).to_table()
+    return {row["sample_id"]: row for row in table.to_pylist()}
 
 
 def standard(out):

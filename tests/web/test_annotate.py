@@ -3,14 +3,11 @@ import pyarrow.dataset
 import pytest
 from playwright.sync_api import expect
 
-from handmill.annotation.project import Project
 from handmill.hand.affine import moved
 from handmill.hand.camera import project as to_pixels
 from handmill.storage.schema import to_numpy
-from handmill.threads import one_thread
-from handmill.web.annotate import PAGE, Annotator
-from handmill.web.server import running
 from tests.annotation.scene import K, error_mm, new_project, render
+from tests.web.annotating import expect_open, joint, on_screen
 from tests.web.browser import drag
 
 
@@ -20,33 +17,12 @@ def truth(tmp_path):
 
 
 @pytest.fixture
-def project(tmp_path, truth, page):
+def project(tmp_path, truth, page, edit):
     """A new project, open in the page."""
-    folder = new_project(tmp_path / "project", tmp_path / "depth", share=0.2)
-    with (
-        one_thread(),
-        Project(folder) as opened,
-        Annotator(opened) as annotator,
-        running(PAGE, annotator.routes(), port=0) as url,
-    ):
-        page.goto(url)
-        expect_open(page, opened.info.references[0])
-        yield opened
-
-
-def expect_open(page, frame):
-    expect(page.locator("#frame")).to_have_text(f"Frame {frame}")
-    expect(page.locator("#stage.busy")).to_have_count(0)
-
-
-def joint(page, number):
-    return page.locator(f'circle[data-joint="{number}"]')
-
-
-def on_screen(page, selector, point):
-    script = "(node, [x, y]) => new DOMPoint(x, y).matrixTransform(node.getScreenCTM()).toJSON()"
-    place = page.locator(selector).evaluate(script, list(map(float, point)))
-    return place["x"], place["y"]
+    server = edit(new_project(tmp_path / "project", tmp_path / "depth", share=0.2))
+    page.goto(server.address)
+    expect_open(page, server.subject.info.references[0])
+    return server.subject
 
 
 def test_a_sequence_is_annotated_from_start_to_finish(page, project, truth):
@@ -58,6 +34,7 @@ def test_a_sequence_is_annotated_from_start_to_finish(page, project, truth):
             shift = np.subtract(*(on_screen(page, ".joint-editor", each) for each in (wanted[tip], now)))
             with page.expect_response("**/marks"):
                 drag(page, joint(page, tip), *shift)
+            expect(page.locator("#state")).to_have_text("Draft, saved")
         page.keyboard.press("Enter")
         expect(page.locator("#totals")).to_contain_text(f"{count} of 12 frames confirmed")
         np.testing.assert_allclose(

@@ -1,5 +1,7 @@
 """A correction, its spread, and people's work under later runs."""
 
+import itertools
+import shutil
 from unittest.mock import patch
 
 import numpy as np
@@ -14,13 +16,15 @@ from handmill.reviewing.labels import label_vertices
 from handmill.sharing.verify import verify
 from handmill.storage.dataset import Dataset
 from handmill.storage.draft import Draft
-from handmill.storage.reviews import Edit
+from handmill.storage.reviews import Edit, Review
 from handmill.storage.schema import HANDS, SAMPLES, to_numpy, to_table
 from handmill.storage.tables import read_table
 from handmill.web.library import Library
-from handmill.web.viewer import Correcting, Verdicts, Viewer
+from handmill.web.viewer import Correcting, Several, Verdicts, Viewer
 from tests.collecting import killed_after
 from tests.web.datasets import INDEX_TIP, add, bent, clip, detections, samples
+
+THUMB_TIP = 4
 
 
 def review(out, verdicts=None, **edits):
@@ -29,7 +33,7 @@ def review(out, verdicts=None, **edits):
         viewer = Viewer(library)
         viewer.judge(Verdicts(verdicts=verdicts or {}))
         for name, edit in edits.items():
-            viewer.correct(Correcting(id=f"bent-{int(name[3:]):06d}-0", edit=edit, save=True))
+            viewer.correct(Correcting(id=f"bent-{int(name[3:]):06d}-0", edit=edit))
     return samples(out)
 
 
@@ -80,6 +84,62 @@ def test_corrections_do_not_undo_each_other_and_can_be_taken_back(out):
 def test_the_side_can_be_changed(out):
     after = review(out, at_4=Edit(flipped=True))
     assert all(after[f"bent-00000{frame}-0"]["is_left"] for frame in range(10))
+
+
+def moved_thumb(frame):
+    return Edit(pins={THUMB_TIP: (clip().joints_2d[frame, THUMB_TIP] + (0, 14)).tolist()})
+
+
+def test_corrections_add_up_in_any_order(tmp_path):
+    start = add(tmp_path / "start", detections("bent", range(8), hands=lambda _, joints: [bent(joints)]))
+    edits, results = {"at_2": Edit(flipped=True), "at_4": true_tip(4), "at_5": moved_thumb(5)}, []
+    for number, order in enumerate(itertools.permutations(edits)):
+        out = shutil.copytree(start, tmp_path / str(number))
+        results.append(review(out, **{name: edits[name] for name in order}))
+    assert all(each == results[0] for each in results)
+    assert all(row["is_left"] for row in results[0].values())
+
+
+def test_a_second_finger_leaves_the_first_where_it_was_put(out):
+    before, after = samples(out), review(out, at_4=true_tip(4), at_5=moved_thumb(5))
+    for frame in (3, 4, 5, 6):
+        row, wrong = after[f"bent-00000{frame}-0"], before[f"bent-00000{frame}-0"]
+        assert tip_error_px(row) < tip_error_px(wrong) / 3
+        assert row["joints_2d"][THUMB_TIP][1] > wrong["joints_2d"][THUMB_TIP][1] + 7
+
+
+def test_a_stated_side_holds_against_a_neighbours(out):
+    after = review(out, at_1=Edit(flipped=True), at_8=Edit(keeps_side=True))
+    assert [after[f"bent-00000{frame}-0"]["is_left"] for frame in range(10)] == [True] * 5 + [False] * 5
+
+
+def test_a_propagated_hand_can_start_over_and_stays_so(out):
+    before, name = samples(out), "bent-000005-0"
+    assert review(out, at_4=true_tip(4), at_5=Edit(detached=True))[name] == before[name]
+    assert review(out, at_6=true_tip(6))[name] == before[name]
+    assert review(out, at_5=Edit())[name]["origin"] == "propagated"
+
+
+@pytest.mark.parametrize("verdict", ["reject", "accept", None])
+def test_taking_a_correction_back_restores_the_verdict_and_the_mesh(out, verdict):
+    name = "bent-000005-0"
+    review(out, at_4=true_tip(4))
+    before, stored = review(out, {name: verdict}), (out / "reviews/bent.json").read_text()
+    assert review(out, at_5=moved_thumb(5))[name]["origin"] == "corrected"
+    review(out, at_5=true_tip(5))
+    assert review(out, at_5=Edit()) == before
+    assert Review.model_validate_json((out / "reviews/bent.json").read_text()) == Review.model_validate_json(
+        stored
+    )
+
+
+def test_a_review_of_version_1_keeps_its_digest():
+    """Or the shards of a stored dataset would seem to lag."""
+    stored = (
+        '{"verdicts":{"a":"accept"},"corrections":{"a":{"edit":{"pins":{"8":[1.5,2.0]},"flipped":true},'
+        '"columns":{"origin":"corrected"}},"b":{"edit":{"pins":{},"flipped":false},"columns":{"size_px":3.0}}}}'
+    )
+    assert Review.model_validate_json(stored).digest == "7b71aa023442"
 
 
 def test_a_refit_leaves_a_correction_alone(out):
@@ -134,6 +194,7 @@ def test_work_outlasts_a_run_that_dies_between_the_old_rows_and_the_new(out, sur
 
 def test_a_verdict_that_comes_while_a_run_replaces_its_hand_moves_with_it_or_is_refused(out):
     viewer, write = Viewer(Library(out)), curate.write_batch
+    (state,) = viewer.states(Several(ids=["wave-000006-0"]))
 
     def after_a_verdict(dataset, draft):
         if draft.batch.number == 2:
@@ -143,5 +204,9 @@ def test_a_verdict_that_comes_while_a_run_replaces_its_hand_moves_with_it_or_is_
     with patch.object(curate, "write_batch", after_a_verdict):
         add(out, detections("wave", range(0, 30, 2)))
     assert "wave-000003-0" in samples(out)
-    with pytest.raises(UsageError, match="not saved"):
+    with pytest.raises(UsageError, match="has changed"):
+        viewer.judge(
+            Verdicts(verdicts={"wave-000006-0": "accept"}, seen={"wave-000006-0": state["revision"]})
+        )
+    with pytest.raises(UsageError, match="no hand"):
         viewer.judge(Verdicts(verdicts={"wave-000005-0": "accept"}))

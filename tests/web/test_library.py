@@ -7,8 +7,6 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from moto.server import ThreadedMotoServer
-from pyarrow import fs
 
 from handmill.collection.batches import Pending, Recipe
 from handmill.collection.curate import commit
@@ -21,8 +19,9 @@ from handmill.storage.dataset import Dataset
 from handmill.storage.reviews import Edit
 from handmill.storage.schema import HANDS, SAMPLES, to_table
 from handmill.web.library import Library
+from handmill.web.paging import Page
 from handmill.web.search import Query
-from handmill.web.viewer import Correcting, Page, Several, Verdicts, Viewer
+from handmill.web.viewer import Correcting, Filtering, Several, Verdicts, Viewer
 from tests.web.datasets import add, detections, samples
 
 
@@ -60,8 +59,43 @@ def test_a_preview_counts_what_a_run_would_keep(capped, thresholds):
 def test_pages_hold_still_while_their_hands_are_reviewed(out):
     viewer, query = Viewer(Library(out)), Query(review="none", sort="mean_confidence", source="wave")
     reject(viewer, *viewer.page(Page(query=query, size=5))["ids"])
-    assert viewer.page(Page(query=query, start=5, size=5))["ids"][0] == "wave-000015-0"
+    assert viewer.page(Page(query=query, step=5, size=5))["ids"][0] == "wave-000015-0"
     assert viewer.page(Page(query=query, visit=1))["ids"][0] == "wave-000015-0"
+
+
+@pytest.mark.parametrize("sort", ["source", "random", "mean_confidence", "outside"])
+@pytest.mark.parametrize("descending", [False, True])
+def test_paging_skips_no_hand_though_every_page_comes_from_a_new_server(out, sort, descending):
+    library, query, seen = Library(out), Query(review="none", sort=sort, descending=descending), []
+    wanted = Viewer(library).page(Page(query=query, size=100))["ids"]
+    while len(seen) < len(wanted):
+        page = Viewer(library).page(
+            Page(query=query, size=30, anchor=seen[-1] if seen else None, step=bool(seen))
+        )
+        seen += (fresh := page["ids"][page["cursor"] - page["start"] :])
+        reject(Viewer(library), *fresh[7:])
+    assert seen == wanted
+
+
+def test_applied_thresholds_are_those_of_a_run_and_can_be_taken_back(out, tmp_path):
+    other, before = shutil.copytree(out, tmp_path / "other"), samples(out)
+    viewer = Viewer(Library(out))
+    previewed = viewer.page(Page(query=Query(thresholds={"min_confidence": 0.6}), size=100))["ids"]
+    seen = viewer.set_thresholds(
+        Filtering(thresholds={"min_confidence": 0.6}, seen=viewer.dataset()["revisions"])
+    )
+    with Dataset.edit(other) as dataset:
+        filter_again(dataset, min_confidence=0.6)
+    assert samples(out) == samples(other) and sorted(previewed) == sorted(samples(out))
+    with Dataset.edit(out) as dataset:
+        recipe = Recipe(Settings(**dataset.info.settings), [])
+        assert not any(recipe.apply(Pending(batch)) for batch in dataset.ledger.batches)
+        with pytest.raises(UsageError, match="another run"):
+            viewer.set_thresholds(Filtering(thresholds={"min_confidence": 0.9}, seen=seen))
+    viewer.set_thresholds(Filtering(thresholds={"min_confidence": 0.5}, seen=seen))
+    with pytest.raises(UsageError, match="the filter has changed"):
+        viewer.set_thresholds(Filtering(thresholds={"min_confidence": 0.9}, seen=seen))
+    assert samples(out) == before
 
 
 def test_shards_wait_for_a_running_writer(out):
@@ -87,7 +121,7 @@ def test_browsing_writes_nothing(out):
     with Library(out).kept_current() as library:
         viewer = Viewer(library)
         viewer.hands(Several(ids=viewer.page(Page())["ids"]))
-        viewer.correct(Correcting(id="bent-000004-0", edit=Edit(flipped=True)))
+        viewer.preview(Correcting(id="bent-000004-0", edit=Edit(flipped=True)))
         library.catch_up()
     assert {path: path.stat().st_mtime_ns for path in out.rglob("*")} == before
 
@@ -99,7 +133,7 @@ def test_two_viewers_and_a_run_see_each_other(out):
     add(out, detections("later", range(4)))
     first.catch_up()
     assert Viewer(first).search(Query())["count"] == len(samples(out)) == 93 - 2 + 4
-    assert first.edition == 1
+    assert first.index.edition == Library(out).index.edition != second.index.edition
 
 
 def test_a_networks_own_mesh_can_be_corrected_for_good(tmp_path):
@@ -114,7 +148,7 @@ def test_a_networks_own_mesh_can_be_corrected_for_good(tmp_path):
         assert not viewer.dataset()["is_filtered"]
         assert viewer.search(Query(thresholds={"min_confidence": 1}))["count"] == 1
         edit = Edit(pins={0: before["joints_2d"][0]})
-        viewer.correct(Correcting(id="wave-000000-0", edit=edit, save=True))
+        viewer.correct(Correcting(id="wave-000000-0", edit=edit))
     add(out, detections("wave", [1]), origin="predict", change=with_meshes)
     after = samples(out)["wave-000000-0"]
     assert np.allclose(
@@ -142,23 +176,3 @@ def test_a_damaged_file_is_named(out, name):
     (out / name).write_text("{")
     with pytest.raises(UsageError, match=name):
         Viewer(Library(out)).hands(Several(ids=["wave-000020-0"]))
-
-
-def test_a_dataset_on_s3_can_be_reviewed(out, monkeypatch):
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    try:
-        endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-        keys = dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "test")
-        for name, value in (keys | {"AWS_ENDPOINT_URL": endpoint, "AWS_REGION": "us-east-1"}).items():
-            monkeypatch.setenv(name, value)
-        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        s3 = fs.S3FileSystem(endpoint_override=endpoint, allow_bucket_creation=True)
-        s3.create_dir("bucket")
-        fs.copy_files(str(out), "bucket/hands", destination_filesystem=s3, use_threads=False)
-        with Library("s3://bucket/hands").kept_current() as library:
-            assert Viewer(library).hands(Several(ids=["bent-000000-0"]))[0]["image"]
-            reject(Viewer(library), "bent-000000-0")
-        assert Summary.of(Dataset.open("s3://bucket/hands")).kept == 92
-    finally:
-        server.stop()

@@ -7,25 +7,17 @@ import pyarrow as pa
 import pytest
 from playwright.sync_api import expect
 
-from handmill.storage.reviews import read_reviews
-from tests.web.browser import drag
+from handmill.storage.reviews import Review, read_reviews
+from tests.web.browser import covered_controls, drag
 from tests.web.datasets import HOSTILE, INDEX_TIP, add, clip, detections, samples
+from tests.web.viewing import counts, is_saved, shows
 
 
 @pytest.fixture
 def library(page, view, out):
-    library, address = view(out)
-    page.goto(address)
+    page.goto((server := view(out)).address)
     shows(page, "wave-000010-0")
-    return library
-
-
-def shows(page, sample_id):
-    expect(page.locator("#inspector")).to_have_attribute("data-id", sample_id)
-
-
-def counts(page, number):
-    expect(page.locator("#count")).to_have_text(f"{number} hand{'s' * (number != 1)}")
+    return server.subject
 
 
 def pixels(page, selector):
@@ -72,7 +64,7 @@ def test_filters_combine_and_outlast_a_reload(page, library):
     counts(page, 10)
 
 
-def test_a_threshold_previews_what_it_would_lose(page, library, out):
+def test_a_threshold_is_previewed_applied_and_undone(page, library, out):
     field = page.locator("[type=number][aria-label=min_confidence]")
     field.fill("0.6")
     field.press("Enter")
@@ -82,6 +74,13 @@ def test_a_threshold_previews_what_it_would_lose(page, library, out):
     counts(page, 10)
     page.locator("[type=range][aria-label=min_confidence]").press("Home")
     expect(page.locator("#preview")).to_contain_text("10 gained")
+    assert len(samples(out)) == 93
+    page.get_by_role("button", name="Apply").click()
+    expect(page.locator("#preview")).not_to_contain_text("Preview")
+    counts(page, 103)
+    assert len(samples(out)) == 103
+    page.keyboard.press("z")
+    counts(page, 93)
     assert len(samples(out)) == 93
 
 
@@ -136,11 +135,34 @@ def test_verdicts_by_key_reach_the_shards(page, library, out):
     assert kept.keys() & wave.keys() == {"wave-000011-0", "wave-000000-0"}
 
 
-def test_a_verdict_that_cannot_be_saved_is_taken_back(page, library, out):
-    (out / "reviews").write_text("a file in the folder's place")
-    page.keyboard.press("r")
-    expect(page.get_by_role("alert")).to_contain_text("Not saved")
-    expect(page.locator(".tile[data-verdict]")).to_have_count(0)
+def test_a_double_click_judges_one_hand(page, library, out):
+    page.dblclick("#reject")
+    shows(page, "wave-000011-0")
+    is_saved(page)
+    assert read_reviews(library.index.dataset.folder)["wave"].verdicts == {"wave-000010-0": "reject"}
+    page.click("[data-review=reject]")
+    counts(page, 1)
+    page.click("[data-review=reject]")
+    counts(page, 92)
+
+
+def test_a_reload_keeps_the_page_and_the_hand(page, library):
+    page.click("[data-review=none]")
+    for key, then in (("r", 11), ("n", 45), ("ArrowRight", 46), (".", 47)):
+        page.keyboard.press(key)
+        shows(page, f"wave-0000{then}-0")
+    page.reload()
+    shows(page, "wave-000047-0")
+    expect(page.locator("#position")).to_have_text("2 / 3")
+    expect(page.locator(".tile[aria-selected=true]")).to_have_attribute("data-id", "wave-000046-0")
+
+
+def test_no_control_is_cut_off_at_1024_px(page, library):
+    page.set_viewport_size({"width": 1024, "height": 640})
+    page.click("[data-side=right]")
+    page.locator("[type=range][aria-label=min_confidence]").press("Home")
+    expect(page.locator("#preview")).to_contain_text("Apply")
+    assert covered_controls(page, "header, main, footer, #verdicts") == []
 
 
 def test_a_dragged_joint_is_refitted_spread_and_saved(page, library, out):
@@ -165,6 +187,35 @@ def test_a_dragged_joint_is_refitted_spread_and_saved(page, library, out):
     assert np.linalg.norm(saved["joints_2d"][INDEX_TIP] - right) < 2
 
 
+def test_corrections_add_up_start_over_and_are_undone_in_the_page(page, library, out):
+    def correct(frame, *keys):
+        page.click(f"#gallery [data-id=bent-00000{frame}-0]")
+        shows(page, f"bent-00000{frame}-0")
+        page.keyboard.press("e")
+        for key in keys:
+            page.click("#unpin") if key == "Start over" else page.keyboard.press(key)
+        page.keyboard.press("Enter")
+        expect(page.locator("#corrector")).to_be_hidden()
+
+    def sides():
+        is_saved(page)
+        return "".join("RL"[row["is_left"]] for name, row in sorted(samples(out).items()) if name < "c")
+
+    page.click("[data-source=bent]")
+    shows(page, "bent-000000-0")
+    page.keyboard.press("r")
+    correct(2, "f")
+    correct(4, "Tab", "Shift+ArrowDown")
+    correct(7, "Start over")
+    expect(page.locator("#facts")).to_contain_text("ignores its neighbours")
+    assert sides() == "LLLLLLRLL"
+    for frame in (7, 4, 2):
+        page.keyboard.press("z")
+        shows(page, f"bent-00000{frame}-0")
+    assert sides() == "R" * 9
+    assert read_reviews(library.index.dataset.folder)["bent"] == Review(verdicts={"bent-000000-0": "reject"})
+
+
 def test_titles_stay_text(page, library):
     page.click("[data-source=mirror]")
     shows(page, "mirror-000000-0")
@@ -175,7 +226,7 @@ def test_titles_stay_text(page, library):
 
 
 def test_an_empty_dataset_shows_as_empty(page, view, tmp_path):
-    page.goto(view(add(tmp_path / "empty", detections("cars", [])))[1])
+    page.goto(view(add(tmp_path / "empty", detections("cars", []))).address)
     expect(page.locator("#gallery")).to_have_text("No hands match.")
     for key in ("a", "e", " ", "n", "End", "Shift+R"):
         page.keyboard.press(key)
@@ -187,7 +238,7 @@ def test_labels_without_pictures_show_their_meshes(page, view, tmp_path):
         field = table.schema.field("image")
         return table.set_column(table.column_names.index("image"), field, pa.nulls(len(table), field.type))
 
-    page.goto(view(add(tmp_path / "labels", detections("wave", range(3)), change=without_images))[1])
+    page.goto(view(add(tmp_path / "labels", detections("wave", range(3)), change=without_images)).address)
     shows(page, "wave-000000-0")
     expect(page.locator("#correct")).to_be_disabled()
     mesh = pixels(page, "#picture")

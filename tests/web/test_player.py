@@ -54,7 +54,7 @@ def test_the_player_draws_both_hands_and_marks_their_gaps(page, view, tmp_path):
             colour_name(page.locator("#picture").evaluate(read, list(map(int, at)))[2::-1]) for at in places
         ]
 
-    page.goto(view(out)[1])
+    page.goto(view(out).address)
     expect(page.locator("#inspector[data-id]")).to_be_visible()
     page.get_by_role("link", name="Sequences").click()
     expect(page.locator("#stage[data-frame]")).to_be_visible()
@@ -72,7 +72,7 @@ def test_the_player_draws_both_hands_and_marks_their_gaps(page, view, tmp_path):
 
     (tmp_path / "gaps.mp4").unlink()
     source = page.url.partition("#")[2]
-    page.goto(f"{view(out)[1]}/static/play.html#{source}")
+    page.goto(f"{view(out).address}/static/play.html#{source}")
     assert shown(0, *palms[0], (WIDTH // 2, 2)) == ["left", "right", "black"]
     expect(page.locator("#facts")).to_contain_text("crops")
 

@@ -33,9 +33,14 @@ def ask(address, path, body=None, **headers):
     return response
 
 
+def rejection(address):
+    (state,) = json.loads(ask(address, "/api/states", {"ids": list(REJECT["verdicts"])}).text)
+    return REJECT | {"seen": {state["sample_id"]: state["revision"]}}
+
+
 @pytest.fixture
 def address(view, out):
-    return view(out)[1]
+    return view(out).address
 
 
 def test_other_sites_can_neither_write_nor_read(address, out):
@@ -78,7 +83,7 @@ def test_no_path_or_id_reaches_another_file(address, out):
         "/dataset.json",
     ):
         assert ask(address, path).status == 404
-    assert ask(address, "/api/verdicts", {"verdicts": {"../dataset": "reject"}}).status == 400
+    assert ask(address, "/api/verdicts", {"verdicts": {"../dataset": "reject"}, "seen": {}}).status == 400
     assert not (out / "reviews").exists()
 
 
@@ -88,6 +93,9 @@ def test_bad_requests_are_named(address):
         ("/api/page", {"size": 10**9}, "size"),
         ("/api/hands", {"ids": ["nothing"]}, "no hand nothing"),
         ("/api/verdicts", {"verdicts": {"wave-000020-0": "maybe"}}, "accept"),
+        ("/api/verdicts", REJECT, "must name the revisions"),
+        ("/api/thresholds", {"thresholds": {"min_confidence": 2}, "seen": {}}, "min_confidence"),
+        ("/api/thresholds", {"thresholds": {"model": 2}, "seen": {}}, "model"),
         ("/api/correction", {"id": "wave-000020-0", "edit": {"pins": {"21": [0, 0]}}}, "20"),
         ("/api/correction", {"id": "wave-000020-0", "edit": {"pins": {"3": [0, float("nan")]}}}, "pins"),
     ]
@@ -95,6 +103,18 @@ def test_bad_requests_are_named(address):
         response = ask(address, path, body)
         assert response.status == 400
         assert cause in json.loads(response.text)["error"]
+
+
+def test_a_write_is_refused_if_stale_or_for_another_dataset_but_may_be_repeated(address, out):
+    write, identity = rejection(address), ask(address, "/api/status").headers["Handmill-Identity"]
+    assert ask(address, "/api/verdicts", write, Handmill_Identity="another").status == 412
+    assert not (out / "reviews").exists()
+    first = ask(address, "/api/verdicts", write, Handmill_Identity=identity)
+    assert json.loads(first.text) == rejection(address)["seen"]
+    assert ask(address, "/api/verdicts", write).status == 409
+    assert ask(address, "/api/verdicts", write | {"is_retry": True}).text == first.text
+    other = {"verdicts": dict.fromkeys(REJECT["verdicts"], "accept"), "is_retry": True}
+    assert ask(address, "/api/verdicts", write | other).status == 409
 
 
 def test_a_taken_port_gives_way_unless_it_was_asked_for(monkeypatch):
@@ -117,7 +137,7 @@ def test_the_command_listens_on_loopback_and_settles_on_exit(out, tmp_path):
         try:
             address = re.search(r"http://\S+", process.stdout.readline())[0]
             assert {each.laddr.ip for each in psutil.Process(process.pid).net_connections()} == {"127.0.0.1"}
-            assert ask(address, "/api/verdicts", REJECT).status == 200
+            assert ask(address, "/api/verdicts", rejection(address)).status == 200
         finally:
             process.send_signal(signal.SIGTERM)
     assert len(kept := samples(out)) == 92

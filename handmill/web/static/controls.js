@@ -10,7 +10,7 @@ export function bindControls(sections, actions, isActive) {
   fill($("#help"), Object.entries(sections).map(section));
   keys(Object.assign({}, ...Object.values(sections).flatMap(Object.values)), isActive);
   for (const button of document.querySelectorAll("[data-do]"))
-    set(button, { onclick: actions[button.dataset.do] });
+    set(button, { onclick: (event) => actions[button.dataset.do](event) });
 
   // A control gives the keyboard back as soon as it has been used.
   addEventListener("click", ({ detail, target }) => detail && target.closest("button, [type=range]")?.blur());
@@ -20,8 +20,8 @@ export function bindControls(sections, actions, isActive) {
   });
 }
 
-/** For a key that, held down, would pass judgement on what nobody has seen. */
-export const once = (action) => (event) => event.repeat || action();
+/** For a key that is held down, or a double click, which would pass judgement on what nobody has seen. */
+export const once = (action) => (event) => event.repeat || event.detail > 1 || action(event);
 
 /** The four arrows, with a prefix such as "shift+", bound to move(dx, dy). */
 export const arrows = (prefix, step, move) => ({

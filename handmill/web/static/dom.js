@@ -34,19 +34,22 @@ export function pointOf({ clientX, clientY }, node) {
   return [x, y];
 }
 
-/** GET or, with a body, POST. Resolves to the JSON answer, or rejects with the server's message. */
+const IDENTITY = "Handmill-Identity";
+/** Stands for the dataset or project that gave the first answer. The server turns away a page of another. */
+export let identity = null;
+
+/** GET or, with a body, POST. Resolves to the JSON answer, or rejects with the server's message and status. */
 export async function api(path, body) {
-  const post = {
-    method: "POST",
-    headers: { "Content-Type": "application/json" },
-    body: JSON.stringify(body),
-  };
-  const response = await fetch(path, body === undefined ? {} : post).catch(() => {
+  const headers = { "Content-Type": "application/json", ...(identity && { [IDENTITY]: identity }) };
+  const post = body !== undefined && { method: "POST", body: JSON.stringify(body) };
+  const unanswered = () => {
     throw new Error("The server does not answer. Is handmill still running?");
-  });
-  if (response.ok) return response.json();
+  };
+  const response = await fetch(path, { headers, ...post }).catch(unanswered);
+  identity ??= response.headers.get(IDENTITY);
+  if (response.ok) return response.json().catch(unanswered);
   const answer = await response.json().catch(() => ({ error: `The server failed (${response.status}).` }));
-  throw new Error(answer.error);
+  throw Object.assign(new Error(answer.error), { status: response.status });
 }
 
 export function floatsOf(base64) {

@@ -48,9 +48,15 @@ export class JointEditor {
   }
 
   select(joint) {
+    if (this.#drag && this.#drag.joint !== joint) return;
     this.selected = joint;
     this.#draw();
     this.handlers.onselect?.(joint);
+  }
+
+  /** Let go of the selected joint, even in the middle of a drag. */
+  reset() {
+    [this.#drag, this.selected] = [null, null];
   }
 
   /** Select the next joint, or with -1 the one before. */
@@ -79,7 +85,7 @@ export class JointEditor {
     );
     const joint = gaps.indexOf(Math.min(...gaps));
     if (!(gaps[joint] < REACH)) return this.handlers.onclick?.([x, y], event);
-    this.#drag = { grip: [this.joints[joint][0] - x, this.joints[joint][1] - y], hasMoved: false };
+    this.#drag = { joint, grip: [this.joints[joint][0] - x, this.joints[joint][1] - y], hasMoved: false };
     this.node.setPointerCapture(event.pointerId);
     this.select(joint);
   }

@@ -2,30 +2,51 @@
 
 import { arrows, bindControls, once } from "../controls.js";
 import { $, api, el, fill, latest, pointOf, set, svg, toast } from "../dom.js";
+import { outbox } from "../outbox.js";
 import { Sheet } from "./sheet.js";
+import { datasetState, frameState } from "./states.js";
 import { Timeline } from "./timeline.js";
 
-const POLL_MS = 300;
+const [IDLE_POLL_MS, SOLVING_POLL_MS] = [1000, 300];
 
 const project = await api("/api/project");
-const past = [];
-const future = [];
-let status = await api("/api/status");
+let overview = await api("/api/overview");
 let wanted = 0; // the frame that is open, or about to be
-let isBusy = false;
+let [isBusy, wasSolving, isInterrupted] = [false, false, false];
+let reading = Promise.resolve();
+let drawn = null; // the changes that the sheet shows
 
-const sheet = new Sheet(project, {
-  onchange(frame, marks) {
-    past.push({ frame, marks });
-    future.length = 0;
-  },
-  onsaved: refresh,
-});
+const sheet = new Sheet(project);
 const timeline = new Timeline($("#timeline"), project, go);
 
+/** Read the wanted frame. One reading follows another, so that an older answer never comes last. */
+function read() {
+  const done = reading.then(async () => {
+    const [frame, before] = [wanted, sheet.frame];
+    const stored = await api(`/api/frames/${frame}`).catch((error) => {
+      wanted = sheet.frame ?? wanted;
+      throw error;
+    });
+    const isNew = frame !== before || stored.crop_key !== sheet.stored.crop_key;
+    sheet.isLeft = overview.is_left;
+    sheet.show(frame, stored);
+    if (isNew) showWhole(!sheet.hand);
+    if (frame !== before) keepPlace(frame);
+  });
+  reading = done.catch(() => {});
+  return done.finally(draw);
+}
+
+function keepPlace(frame) {
+  history.replaceState(null, "", `#${frame}`);
+  bookmark(frame);
+}
+
+const bookmark = latest((frame) => api("/api/bookmark", { frame }).catch(() => {})); // no work is lost with it
+
 async function refresh() {
-  status = await sheet.request("/api/status");
-  draw();
+  overview = await api("/api/overview");
+  await read();
 }
 
 /** The keys and the picture wait for work that changes which frame they would act on. */
@@ -39,69 +60,74 @@ async function whileBusy(work) {
   }
 }
 
-async function open(frame) {
-  sheet.isLeft = status.is_left;
-  await sheet.open((wanted = frame));
-  history.replaceState(null, "", `#${frame}`);
-  showWhole(!sheet.hand);
-  draw();
+function open(frame) {
+  wanted = frame;
+  return read();
 }
 
-const openLatest = latest(open);
+const readLatest = latest(read);
 function go(frame) {
   if (frame === null || frame === undefined || isBusy) return;
   wanted = Math.max(0, Math.min(project.frames - 1, frame));
-  timeline.show(status, wanted);
-  openLatest(wanted);
+  timeline.show(overview, wanted);
+  readLatest();
 }
 
 function draw() {
-  const { frame, hand } = sheet;
-  const [confirmed, withHand] = [new Set(status.confirmed), new Set(status.with_hand)];
+  const [confirmed, withHand] = [new Set(overview.confirmed), new Set(overview.with_hand)];
   const left = project.references.filter((each) => !confirmed.has(each) && withHand.has(each));
-  const uncertainty = status.solved?.uncertainty_mm[status.solved.frames.indexOf(frame)];
+  const drafts = overview.drafts.length ? `, ${overview.drafts.length} in draft` : "";
   fill(
     $("#totals"),
-    `${status.confirmed.length} of ${project.frames.toLocaleString("en")} frames confirmed, ${left.length} references left`,
+    `${confirmed.size} of ${project.frames.toLocaleString("en")} frames confirmed${drafts}, ${left.length} references left`,
   );
-  fill($("#side"), status.is_left ? "Left hand" : "Right hand");
-  fill($("#frame"), `Frame ${frame}`);
-  fill(
-    $("#state"),
-    hand?.marks.confirmed
-      ? el("span.good", {}, "Confirmed")
-      : status.drafts.includes(frame)
-        ? el("span.warn", {}, "Draft, saved")
-        : el(
-            "span.muted",
-            {},
-            !hand ? "No hand" : uncertainty ? `Solved, uncertainty ${uncertainty} mm` : "A guess",
-          ),
-  );
-  $("#confirm").disabled = !hand;
-  $("#undo").disabled = !past.length;
-  timeline.show(status, frame);
+  fill($("#side"), overview.is_left ? "Left hand" : "Right hand");
+  timeline.show(overview, wanted);
+  drawStates();
 }
 
+function drawStates() {
+  const say = (node, [tone, text]) => fill(set(node, { title: text }), el(`span.${tone}`, {}, text));
+  say($("#solving"), datasetState(overview, isInterrupted));
+  if (sheet.frame === null) return;
+  const [tone, text, note] = frameState(sheet, overview);
+  fill($("#frame"), `Frame ${sheet.frame}`);
+  say($("#state"), [tone, text]);
+  say($("#note"), ["muted", note ?? ""]);
+  $("#confirm").disabled = !sheet.hand;
+  $("#undo").disabled = !outbox.canUndo;
+}
+
+function onchange() {
+  const { stage, headline, error } = outbox.status?.solving ?? {};
+  if (wasSolving && headline) toast(`Wrote ${overview.dataset}`);
+  isInterrupted = !(stage || headline || error) && (isInterrupted || wasSolving);
+  wasSolving = Boolean(stage);
+  outbox.pollMs = stage ? SOLVING_POLL_MS : IDLE_POLL_MS;
+  [$("#solve").hidden, $("#stop").hidden] = [wasSolving, !wasSolving];
+  if (drawn !== (drawn = JSON.stringify(outbox.pending.map(({ body }) => body)))) sheet.draw();
+  drawStates();
+}
+
+/** Whether all changes are saved and their result is on show. If not, the page already says why. */
+const isSettled = async () => !outbox.pending.length || (await outbox.settled());
+
 async function confirm(despiteProblems) {
-  await sheet.settled();
+  if (!(await isSettled())) return toast("The frame is not confirmed: its last change is not saved.", true);
+  if (!sheet.hand) return;
   if (sheet.hand.contradictions.length && !despiteProblems) {
     sheet.editor.select(sheet.hand.contradictions[0].joint);
     return toast("Mend the red joints first, or confirm anyway with Shift+Enter.");
   }
-  await sheet.confirm();
-  await refresh();
-  if (status.next !== null) return open(status.next);
-  toast(status.solved ? "Press S to solve again." : "All references are confirmed. Press S to solve.");
+  sheet.confirm();
+  if (!(await isSettled())) return;
+  if (overview.next !== null) return open(overview.next);
+  toast(overview.solved ? "Press S to solve again." : "All references are confirmed. Press S to solve.");
 }
 
-async function retrace(from, to) {
-  if (!from.length) return;
-  const { frame, marks } = from.pop();
-  if (frame !== sheet.frame) await open(frame);
-  if (!sheet.hand) return;
-  to.push({ frame, marks: sheet.hand.marks });
-  await sheet.save(marks);
+/** Go to the frame that an undo or redo is about, so that nothing changes unseen. */
+async function retrace(change) {
+  if (change?.about !== undefined && change.about !== sheet.frame) await open(change.about);
 }
 
 function showWhole(isShown) {
@@ -125,29 +151,31 @@ function showWhole(isShown) {
 }
 
 async function relocate(pixel) {
-  const changed = await sheet.request(`/api/frames/${sheet.frame}/hand`, { pixel });
-  await refresh();
-  await open(sheet.frame);
-  if (pixel) toast(`Moved the crop of ${changed} ${changed === 1 ? "frame" : "frames"}.`);
+  const { frame, stored } = sheet;
+  outbox.give({
+    label: `the crop of frame ${frame}`,
+    path: `/api/frames/${frame}/hand`,
+    body: { pixel },
+    inverse: { earlier: stored.crop_key },
+    seen: stored.revisions,
+    about: frame,
+  });
+  if (await isSettled())
+    toast(`${pixel ? "Moved this frame's crop" : "This frame has no hand"}. Z undoes it.`);
 }
 
 async function flip() {
-  await sheet.request("/api/side", { is_left: !status.is_left });
-  await refresh();
-  await open(sheet.frame);
+  const is_left =
+    outbox.pending.findLast(({ path }) => path === "/api/side")?.body.is_left ?? overview.is_left;
+  const bodies = { body: { is_left: !is_left }, inverse: { is_left } };
+  outbox.give({ label: "the change of side", path: "/api/side", ...bodies, seen: overview.revisions });
+  await isSettled();
 }
 
-async function watchSolving(isNew) {
-  const { stage, share, headline, error } = await api("/api/solving");
-  $("#solve").disabled = Boolean(stage);
-  const result = error
-    ? el("span.bad", {}, error)
-    : headline && el("span.good", { title: `The dataset is ${project.out}` }, headline);
-  fill($("#solving"), stage ? `${stage}… ${Math.round(100 * share)}%` : result);
-  if (stage) return setTimeout(watchSolving, POLL_MS, true);
-  if (!isNew) return;
-  await refresh();
-  if (headline) toast(`Wrote ${project.out}`);
+async function solve() {
+  if (!(await isSettled())) return toast("Not solving: the last change is not saved.", true);
+  await api("/api/solve", {});
+  await outbox.settled();
 }
 
 /** The base of a finger or, if one of its joints is selected, the next one. */
@@ -157,7 +185,7 @@ function stepFinger(finger) {
 }
 
 function stepMarked(step) {
-  const stops = [...project.references, ...status.confirmed, ...status.drafts].filter(
+  const stops = [...project.references, ...overview.confirmed, ...overview.drafts].filter(
     (frame) => step * (frame - wanted) > 0,
   );
   go(stops.sort((a, b) => step * (a - b))[0]);
@@ -166,15 +194,16 @@ function stepMarked(step) {
 const idle = (work) => () => isBusy || wanted !== sheet.frame || whileBusy(work);
 const onHand = (work) => () => !isBusy && wanted === sheet.frame && sheet.hand && work();
 const actions = {
-  confirm: onHand(idle(() => confirm(false))),
-  undo: idle(() => retrace(past, future)),
-  redo: idle(() => retrace(future, past)),
+  confirm: once(onHand(idle(() => confirm(false)))),
+  undo: idle(() => retrace(outbox.undo())),
+  redo: idle(() => retrace(outbox.redo())),
   back: () => go(wanted - 1),
   forward: () => go(wanted + 1),
   locate: onHand(() => showWhole($("#whole").hidden)),
   noHand: idle(() => $("#whole").hidden || relocate(null)),
-  flip: idle(flip),
-  solve: () => sheet.request("/api/solve", {}).then(() => watchSolving(true)),
+  flip: once(idle(flip)),
+  solve: once(solve),
+  stop: once(() => api("/api/stop", {}).then(() => outbox.settled())),
   help: () => $("#help").showModal(),
 };
 const nudge = (dx, dy) => onHand(() => sheet.editor.nudge(dx, dy))();
@@ -200,7 +229,7 @@ const KEYS = {
     Deselect: { Escape: onHand(() => (showWhole(false), sheet.editor.select(null))) },
   },
   Frame: {
-    "Confirm, and go on": { Enter: once(actions.confirm) },
+    "Confirm, and go on": { Enter: actions.confirm },
     "Confirm despite contradictions": { "shift+Enter": once(onHand(idle(() => confirm(true)))) },
     Undo: { z: actions.undo, "ctrl+z": actions.undo },
     Redo: { y: actions.redo, "ctrl+shift+z": actions.redo },
@@ -213,7 +242,7 @@ const KEYS = {
   Sequence: {
     "Previous or next frame": { ",": actions.back, ".": actions.forward },
     "Previous or next reference": { "[": () => stepMarked(-1), "]": () => stepMarked(1) },
-    "The frame to annotate next": { n: () => go(status.next) },
+    "The frame to annotate next": { n: () => go(overview.next) },
     "Right or left hand": { f: actions.flip },
     "Solve all frames and write the dataset": { s: actions.solve },
     "This list": { "?": actions.help },
@@ -224,9 +253,8 @@ document.title = `${project.title} · handmill`;
 fill($("#name"), project.title);
 fill($("#state"), el("span.muted", {}, "Making a first guess…"));
 bindControls(KEYS, actions);
-set($("#scene"), { onclick: (event) => idle(() => relocate(pointOf(event, $("#scene"))))() });
-const linked = Number.parseInt(location.hash.slice(1));
-await whileBusy(() =>
-  open(linked >= 0 && linked < project.frames ? linked : (status.drafts[0] ?? status.next ?? 0)),
-);
-await watchSolving(false);
+set($("#scene"), { onclick: once((event) => idle(() => relocate(pointOf(event, $("#scene"))))()) });
+const places = [Number.parseInt(location.hash.slice(1)), project.bookmark ?? NaN, overview.next ?? 0];
+wanted = places.find((frame) => frame >= 0 && frame < project.frames);
+outbox.start({ refresh, onchange });
+await whileBusy(() => outbox.settled());

@@ -1,8 +1,9 @@
 // One frame's marks: the picture with its draggable joints, the list of joints, and the hand in 3D.
 // Marks are in the frame's pixels, and the editor works in the crop's.
 
-import { $, api, el, fill, latest } from "../dom.js";
+import { $, api, el, fill, latest, toast } from "../dom.js";
 import { JointEditor } from "../joints.js";
+import { outbox } from "../outbox.js";
 import { jointColour } from "../paint.js";
 import { JOINT_NAMES, PARENTS } from "../skeleton.js";
 import { Turntable } from "../turntable.js";
@@ -14,45 +15,55 @@ const MOST_PROBLEMS = 3;
 
 export class Sheet {
   frame = null;
-  hand = null; // the server's latest answer, with the latest marks
+  stored = null; // the server's answer for this frame
   isLeft = false;
-  #crop = null;
+  #tried = null; // the hand during a drag, and until that is saved
   #half = 0; // of the side of the part that is shown
-  #unsaved = 0;
-  #queue = Promise.resolve();
   #turntables = [new Turntable($("#front")), new Turntable($("#beside"))];
   editor = new JointEditor($("#editor"), {
-    onselect: () => this.#draw(),
-    onmove: (joint, point) => this.#try(this.frame, this.#with(joint, { pixel: this.#toFrame(point) })),
+    onselect: () => this.draw(),
+    onmove: (joint, point) => this.#try(this.stored, this.#with(joint, { pixel: this.#toFrame(point) })),
     ondrop: (joint, point) => this.#change(joint, { pixel: this.#toFrame(point) }),
     onclick: (point) =>
       this.editor.selected !== null && this.#change(this.editor.selected, { pixel: this.#toFrame(point) }),
   });
 
-  /** `onchange(frame, marks)` hears what the marks were before each change, and `onsaved` when it is stored. */
-  constructor(project, { onchange, onsaved }) {
-    Object.assign(this, { project, onchange, onsaved });
+  constructor(project) {
+    this.project = project;
     this.#turntables[1].turn(-Math.PI / 2, 0);
-    addEventListener("beforeunload", (event) => this.#unsaved && event.preventDefault());
   }
 
-  /** Requests go one at a time and in order, so that no change overtakes another. */
-  request(path, body) {
-    const answer = this.#queue.then(() => api(path, body));
-    this.#queue = answer.catch(() => {});
-    return answer;
+  /** The hand on show, with the marks as they will be when all is saved. */
+  get hand() {
+    const hand = this.#tried ?? this.stored?.hand;
+    return hand ? { ...hand, marks: this.#latest.marks } : null;
   }
 
-  async open(frame) {
-    const found = await this.request(`/api/frames/${frame}`);
-    [this.frame, this.hand, this.#crop] = [frame, found?.hand ?? null, found?.crop_from_frame];
-    this.editor.selected = null;
-    if (!found) return this.#draw();
-    const side = this.project.crop_px;
-    const image = `/api/frames/${frame}/crop.jpg?at=${this.#crop[0][2]},${this.#crop[1][2]}`;
-    this.editor.show({ image, width: side, height: side, joints: this.#points() });
-    this.#zoomTo(Math.max(0.39 * side, this.#reach() + 8));
-    this.#draw();
+  /** Show a frame as the server has just given it. */
+  show(frame, stored) {
+    const isSame = frame === this.frame && stored.crop_key === this.stored.crop_key;
+    [this.frame, this.stored, this.#tried] = [frame, stored, null];
+    if (!isSame) this.editor.reset();
+    if (stored.hand && !isSame) {
+      const [side, image] = [this.project.crop_px, `/api/frames/${frame}/crop.jpg?at=${stored.crop_key}`];
+      this.editor.show({ image, width: side, height: side, joints: this.#points() });
+      this.#zoomTo(Math.max(0.39 * side, this.#reach() + 8));
+    }
+    this.draw();
+  }
+
+  get #crop() {
+    return this.stored?.crop_from_frame;
+  }
+
+  get #path() {
+    return `/api/frames/${this.frame}/marks`;
+  }
+
+  /** The request that gives the marks on show. Those that are stored need no second check. */
+  get #latest() {
+    const change = outbox.pending.findLast(({ path }) => path === this.#path);
+    return change?.body ?? { marks: this.stored.hand.marks, insist: true };
   }
 
   /** The crop, as [x, y, width, height] in the frame. */
@@ -62,32 +73,41 @@ export class Sheet {
     return [...this.#toFrame([0, 0]), side / this.#crop[0][0], side / this.#crop[1][1]];
   }
 
-  async save(marks) {
+  /** Accept the frame as it is shown: joints that were not dragged are marked where they lie. */
+  confirm() {
+    const { marks, pixels, seems_visible } = this.hand;
+    // A guess that the joint is hidden is kept, since it makes the joint's place count for less.
+    const joints = marks.joints.map(({ pixel, visible, order }, joint) => {
+      return {
+        pixel: pixel ?? pixels[joint],
+        visible: visible ?? (seems_visible[joint] ? null : false),
+        order,
+      };
+    });
+    return this.#give("the confirmation", { marks: { joints, confirmed: true }, insist: true });
+  }
+
+  #give(what, body) {
+    const item = `frame ${this.frame}`;
+    const seen = { [item]: this.stored.revisions[item] };
+    return outbox.give({
+      label: `${what} of ${item}`,
+      path: this.#path,
+      body,
+      inverse: this.#latest,
+      seen,
+      about: this.frame,
+    });
+  }
+
+  async #save(marks) {
     const { frame } = this;
-    this.hand = { ...this.hand, marks };
-    if (this.#reach() > this.#half) this.#zoomTo(this.project.crop_px / 2);
-    this.#draw();
-    this.#unsaved++;
-    try {
-      const hand = await this.request(`/api/frames/${frame}/marks`, marks);
-      if (frame === this.frame && this.hand?.marks === marks) this.#show(hand);
-    } catch (error) {
-      throw new Error(`That change is not saved. ${error.message}`);
-    } finally {
-      this.#unsaved--;
-    }
-    await this.onsaved();
-  }
-
-  /** Resolves when all changes are stored and their solution is shown. */
-  async settled() {
-    await this.#queue;
-    await new Promise((resolve) => setTimeout(resolve));
-  }
-
-  async confirm() {
-    this.onchange(this.frame, this.hand.marks);
-    this.#show(await this.request(`/api/frames/${this.frame}/confirm`, {}));
+    const isSaved = await this.#give("the marks", { marks }).done;
+    if (isSaved && marks.confirmed && frame === this.frame && !this.hand?.marks.confirmed)
+      toast(
+        "These marks cannot all hold, so the frame is no longer confirmed. Mend them, or undo with Z.",
+        true,
+      );
   }
 
   toggleVisible(joint = this.editor.selected) {
@@ -105,8 +125,7 @@ export class Sheet {
   }
 
   clear() {
-    this.onchange(this.frame, this.hand.marks);
-    this.save({ joints: JOINT_NAMES.map(() => BLANK), confirmed: false });
+    this.#save({ joints: JOINT_NAMES.map(() => BLANK), confirmed: false });
   }
 
   zoom() {
@@ -115,8 +134,7 @@ export class Sheet {
   }
 
   #change(joint, changes) {
-    this.onchange(this.frame, this.hand.marks);
-    this.save(this.#with(joint, changes));
+    this.#save(this.#with(joint, changes));
   }
 
   #with(joint, changes) {
@@ -124,17 +142,13 @@ export class Sheet {
     return { ...marks, joints: marks.joints.with(joint, { ...marks.joints[joint], ...changes }) };
   }
 
-  #try = latest(async (frame, marks) => {
-    const stored = this.hand.marks;
-    if (this.#unsaved || frame !== this.frame) return;
-    const hand = await this.request(`/api/frames/${frame}/try`, marks);
-    if (this.hand?.marks === stored) this.#show({ ...hand, marks: stored });
+  #try = latest(async (stored, marks) => {
+    if (outbox.unsaved.length || stored !== this.stored) return;
+    const hand = await api(`/api/frames/${this.frame}/try`, marks).catch(() => null); // the drop will tell
+    if (stored !== this.stored) return;
+    this.#tried = hand;
+    this.draw();
   });
-
-  #show(hand) {
-    this.hand = hand;
-    this.#draw();
-  }
 
   #toFrame(point) {
     const inCrop = point.map((value) => Math.max(0, Math.min(this.project.crop_px - 1, value)));
@@ -144,7 +158,8 @@ export class Sheet {
   #points() {
     const toCrop = (pixel) =>
       pixel.map((value, axis) => value * this.#crop[axis][axis] + this.#crop[axis][2]);
-    return this.hand.pixels.map((pixel, joint) => toCrop(this.hand.marks.joints[joint].pixel ?? pixel));
+    const { pixels, marks } = this.hand;
+    return pixels.map((pixel, joint) => toCrop(marks.joints[joint].pixel ?? pixel));
   }
 
   /** How far from the crop's middle the joints go. */
@@ -162,8 +177,9 @@ export class Sheet {
     this.editor.show({ box: [middle - this.#half, middle - this.#half, 2 * this.#half] });
   }
 
-  #draw() {
+  draw() {
     const { hand, editor, isLeft } = this;
+    if (hand && !this.#tried && this.#reach() > this.#half) this.#zoomTo(this.project.crop_px / 2);
     const mesh = hand && { ...hand, faces: this.project.faces, isLeft, selected: editor.selected };
     for (const turntable of this.#turntables) turntable.show(mesh);
     const problems = hand?.contradictions ?? [];

@@ -15,8 +15,8 @@ export class Timeline {
     new ResizeObserver(() => this.#shown && this.show(...this.#shown)).observe(canvas);
   }
 
-  show(status, current) {
-    this.#shown = [status, current];
+  show(overview, current) {
+    this.#shown = [overview, current];
     const { canvas, project } = this;
     const width = (canvas.width = canvas.clientWidth * devicePixelRatio);
     const height = (canvas.height = canvas.clientHeight * devicePixelRatio);
@@ -32,12 +32,13 @@ export class Timeline {
         context.fillRect(Math.floor(frame * step), bottom * height, wide, -tall(row) * height),
       );
     };
-    bars(status.with_hand, "--raised", 1, () => 1);
-    const { frames = [], uncertainty_mm } = status.solved ?? {};
+    bars(overview.with_hand, "--raised", 1, () => 1);
+    const { frames = [], uncertainty_mm, left_out = [] } = overview.solved ?? {};
     bars(frames, "--bad", 0.68, (row) => 0.68 * Math.min(1, uncertainty_mm[row] / FULL_HEIGHT_MM));
+    bars(left_out, "--muted", 0.68, () => 0.68);
     bars(project.references, "--accent", 1, () => 0.28);
-    bars(status.drafts, "--warn", 1, () => 0.28);
-    bars(status.confirmed, "--good", 1, () => 0.28);
+    bars(overview.drafts, "--warn", 1, () => 0.28);
+    bars(overview.confirmed, "--good", 1, () => 0.28);
     Object.assign(context, { strokeStyle: "#fff", lineWidth: 1.5 * devicePixelRatio });
     context.strokeRect(current * step, 1, Math.max(step - 1, 1), height - 2);
   }

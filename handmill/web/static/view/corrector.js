@@ -1,20 +1,25 @@
 // The screen on which a person moves a hand's joints. The server refits as they drag; Save makes it last.
 
-import { arrows } from "../controls.js";
+import { arrows, once } from "../controls.js";
 import { $, api, fill, keys, latest, set, toast } from "../dom.js";
 import { JointEditor } from "../joints.js";
+import { outbox } from "../outbox.js";
 import { JOINT_NAMES } from "../skeleton.js";
 import { Turntable } from "../turntable.js";
-import { Tile, decoded, in3d, paintHand } from "./hands.js";
+import { Tile, decoded, in3d, load, paintHand } from "./hands.js";
+import { verdictOf } from "./verdicts.js";
 import { counted } from "./words.js";
 
 const WITH_MESH = { mesh: true, keypoints: false };
-const UNEDITED = { pins: {}, flipped: false }; // pins are in frame pixels, by joint
+const UNEDITED = { pins: {}, flipped: false, keeps_side: false, detached: false }; // pins are in frame pixels, by joint
 const HINT = "Drag the joints that are wrong. Tab picks one, arrows nudge it, Backspace releases it.";
 
 export class Corrector {
-  #hand = null;
+  #hand = null; // as it is stored
+  #shown = null; // as the latest preview has it
+  #saving = null;
   #edit = UNEDITED;
+  #opened = UNEDITED;
   #history = [];
   #isWarm = false;
   #turntable = new Turntable($("#refitted-3d"));
@@ -24,18 +29,16 @@ export class Corrector {
     ondrop: (joint, point) => this.#apply(this.#pinned(joint, point)),
   });
 
-  /** `onsave` gets the ids of the hands that may have changed. */
-  constructor(onsave) {
-    this.onsave = onsave;
+  constructor() {
     const nudge = (dx, dy) => this.#editor.nudge(dx, dy);
     const actions = {
       Escape: () => this.#close(),
-      Enter: () => this.#save(),
+      Enter: once(() => this.#save()),
       Tab: () => this.#editor.step(1),
       "shift+Tab": () => this.#editor.step(-1),
       Backspace: () => this.#release(this.#editor.selected),
       Delete: () => this.#release(this.#editor.selected),
-      f: () => this.#apply({ ...this.#edit, flipped: !this.#edit.flipped }),
+      f: () => this.#flip(),
       z: () => this.#undo(),
       "ctrl+z": () => this.#undo(),
       ...arrows("", 1, nudge),
@@ -44,7 +47,7 @@ export class Corrector {
     keys(actions, () => this.isOpen);
     set($("#cancel"), { onclick: actions.Escape });
     set($("#save"), { onclick: actions.Enter });
-    set($("#unpin"), { onclick: () => this.#apply(UNEDITED) });
+    set($("#unpin"), { onclick: once(() => this.#startOver()) });
     set($("#flip"), { onclick: actions.f });
     addEventListener(
       "beforeunload",
@@ -59,7 +62,10 @@ export class Corrector {
   open(hand) {
     if (!hand.can_correct || !hand.picture)
       return toast("Correcting needs a colour picture and the hand model.");
-    [this.#hand, this.#history, this.#edit] = [hand, [], hand.edit];
+    const waiting = outbox.pending.findLast(({ body }) => body.id === hand.sample_id);
+    [this.#hand, this.#history, this.#edit] = [hand, [], waiting?.body.edit ?? hand.edit];
+    [this.#opened, this.#saving] = [this.#edit, null];
+    this.#editor.reset();
     $("#corrector").hidden = false;
     const { width, height } = hand.picture;
     this.#editor.show({
@@ -75,7 +81,7 @@ export class Corrector {
     fill($("#spread-title"), "Loading the track");
     // The solver loads when it first has work, which should not be in the middle of a drag.
     if (!this.#isWarm)
-      api("/api/correction", { id: hand.sample_id, edit: { flipped: true } }).then(
+      api("/api/preview", { id: hand.sample_id, edit: { flipped: true } }).then(
         () => (this.#isWarm = true),
         () => {},
       );
@@ -99,6 +105,22 @@ export class Corrector {
     this.#refit((this.#edit = edit));
   }
 
+  /** The side is stated, so that it holds against a neighbour's. Changing it back says nothing again. */
+  #flip() {
+    const [edit, stored] = [this.#edit, this.#hand];
+    const hasSide = edit.flipped || edit.keeps_side;
+    const flipped = hasSide ? !edit.flipped : this.#shown.is_left === stored.detected_left;
+    const isBack = hasSide && !edit.detached && flipped === (stored.is_left !== stored.detected_left);
+    const side = isBack ? this.#opened : { flipped, keeps_side: !flipped };
+    this.#apply({ ...edit, flipped: side.flipped, keeps_side: side.keeps_side });
+  }
+
+  /** First the hand's own edit goes, and then what has spread to it. Once more lets that in again. */
+  #startOver() {
+    const isFollowing = !corrects(this.#edit) && !this.#edit.detached;
+    this.#apply({ ...UNEDITED, detached: isFollowing });
+  }
+
   #release(joint) {
     const { [joint]: released, ...pins } = this.#edit.pins;
     if (released) this.#apply({ ...this.#edit, pins });
@@ -118,20 +140,30 @@ export class Corrector {
     this.#showNeighbours(hands);
   });
 
+  /** The screen stays until the edit is saved. If that is refused, the edit is kept, over what is stored now. */
   async #save() {
-    const { sample_id: id } = this.#hand;
-    if (!this.#history.length) return this.#close();
-    const hands = await ask({ id, edit: this.#edit, save: true });
-    this.#close();
-    toast(
-      hands.find((hand) => hand.sample_id === id).origin === "corrected"
-        ? `Saved. ${spreadOf(hands)}.`
-        : "The correction is taken back.",
-    );
-    this.onsave(
-      hands.map((hand) => hand.sample_id),
-      id,
-    );
+    const [hand, edit] = [this.#hand, this.#edit];
+    const id = hand.sample_id;
+    if (this.#saving === edit) return;
+    if (!this.#history.length || (isSame(edit, this.#opened) && !corrects(edit))) return this.#close();
+    const { done } = outbox.give({
+      label: `the correction of ${id}`,
+      path: "/api/correction",
+      body: { id, edit, ...(corrects(edit) && { verdicts: { [id]: "accept" } }) },
+      inverse: { id, edit: this.#opened, verdicts: { [id]: verdictOf(hand) } },
+      seen: { [id]: hand.revision },
+      about: id,
+    });
+    const opened = this.#opened;
+    [this.#saving, this.#opened] = [edit, edit];
+    const [isSaved, now] = [await done, await load([id])[0]];
+    if (isSaved) toast(resultOf(now));
+    if (this.#hand?.sample_id !== id) return;
+    if (isSaved && edit === this.#edit) return this.#close();
+    [this.#hand, this.#saving] = [now, null];
+    if (isSaved) return;
+    this.#opened = now.edit;
+    this.#apply(merged(opened, this.#edit, now.edit));
   }
 
   #show(hand) {
@@ -142,40 +174,63 @@ export class Corrector {
     );
     const classes = joints.map((_, joint) => (joint in pins ? "pinned" : ""));
     this.#editor.show({ joints, classes, ghost: this.#hand.valid && this.#hand.joints });
+    const isDetached = this.#edit.detached && !corrects(this.#edit);
+    fill($("#unpin"), isDetached ? "Follow the neighbours" : "Start over");
+    $("#unpin").disabled = !(isDetached || corrects(this.#edit) || hand.revised === "propagated");
+    this.#shown = hand;
     fill($("#side"), hand.is_left ? "Make it a right hand" : "Make it a left hand");
     paintHand($("#refitted"), hand, 0.75, WITH_MESH);
     this.#turntable.show(in3d(hand));
   }
 
   #showNeighbours(hands) {
-    const tiles = hands.map(
-      (hand) => new Tile({ "aria-selected": `${hand.sample_id === this.#hand.sample_id}` }),
-    );
+    const offset = (hand) => {
+      const offset_s = hand.timestamp - this.#hand.timestamp;
+      return offset_s !== 0 && `${offset_s > 0 ? "+" : ""}${+offset_s.toFixed(2)} s`;
+    };
+    const isOwn = (hand) => hand.sample_id === this.#hand.sample_id;
+    const tiles = hands.map((hand) => new Tile({ "aria-selected": `${isOwn(hand)}` }, offset));
     fill(
       $("#neighbours"),
       tiles.map((tile) => tile.node),
     );
-    hands.forEach((hand, at) => {
-      const offset_s = hand.timestamp - this.#hand.timestamp;
-      tiles[at].show(
-        hand,
-        offset_s ? `${offset_s > 0 ? "+" : ""}${+offset_s.toFixed(2)} s` : null,
-        WITH_MESH,
-      );
-    });
+    hands.forEach((hand, at) => tiles[at].show(hand, WITH_MESH));
     $("#neighbours [aria-selected=true]").scrollIntoView({ inline: "center" });
-    fill($("#spread-title"), spreadOf(hands));
+    fill($("#spread-title"), spreadOf(hands.filter((hand) => !isOwn(hand))));
   }
 }
 
 function ask(correction) {
   $("#corrector").ariaBusy = "true";
-  return api("/api/correction", correction).finally(() => ($("#corrector").ariaBusy = "false"));
+  return api("/api/preview", correction).finally(() => ($("#corrector").ariaBusy = "false"));
 }
 
-function spreadOf(hands) {
-  const moved = hands.filter((hand) => hand.origin === "propagated").length;
-  return moved ? `${counted(moved, "neighbour")} changed too` : "No neighbour changed";
+const corrects = ({ pins, flipped, keeps_side }) => Object.keys(pins).length > 0 || flipped || keeps_side;
+const isSame = (a, b) => JSON.stringify(a) === JSON.stringify(b);
+
+/** What `mine` has changed since `base`, over `theirs`. */
+function merged(base, mine, theirs) {
+  const over = (base, mine, theirs) =>
+    Object.keys({ ...mine, ...theirs })
+      .map((key) => [key, isSame(mine[key], base[key]) ? theirs[key] : mine[key]])
+      .filter(([, value]) => value !== undefined);
+  const pins = Object.fromEntries(over(base.pins, mine.pins, theirs.pins));
+  return { ...Object.fromEntries(over(base, mine, theirs)), pins };
+}
+
+function spreadOf(neighbours) {
+  const moved = neighbours.filter((hand) => hand.is_changed).length;
+  const staying = neighbours.filter(
+    (hand) => hand.verdict === "accept" && hand.revised !== "corrected",
+  ).length;
+  const changes = moved ? `${counted(moved, "neighbour")} changed too` : "No neighbour changed";
+  return staying ? `${changes}; ${counted(staying, "accepted hand")} cannot change` : changes;
+}
+
+function resultOf({ revised, edit }) {
+  if (revised === "corrected") return "Saved. Z undoes it.";
+  if (revised) return "Saved: the hand follows its neighbours' corrections.";
+  return `Saved: the hand has its uncorrected fit${edit.detached ? ", whatever its neighbours do" : ""}.`;
 }
 
 const transformed = (affine, [x, y]) => affine.map(([a, b, c]) => a * x + b * y + c);

@@ -2,6 +2,7 @@
 
 import { $, api, complain, el, fill, latest, set } from "../dom.js";
 import { Tile, handAt, load } from "./hands.js";
+import { causeOf } from "./verdicts.js";
 import { count, counted, label, rounded } from "./words.js";
 
 const SIDES_PX = [72, 92, 116, 150, 200, 280];
@@ -13,6 +14,7 @@ export class Gallery {
   #query = null;
   #visit = 0;
   #cursor = 0;
+  #wanted = null; // a hand to go to, whose place is not known
   #space = null;
   #page = { start: 0, size: 0, count: 0, ids: [] };
 
@@ -31,14 +33,24 @@ export class Gallery {
     });
   }
 
-  search(query) {
-    [this.#query, this.#visit, this.#cursor] = [query, Math.random(), 0];
+  /** Start at the first hand, or at an earlier `place`. */
+  search(query, { visit = Math.random(), id = null, side = this.#side } = {}) {
+    [this.#query, this.#visit, this.#cursor, this.#wanted, this.#side] = [query, visit, 0, id, side];
     return this.refresh();
+  }
+
+  get place() {
+    return { visit: this.#visit, id: this.#page.ids[this.#cursor - this.#page.start], side: this.#side };
+  }
+
+  /** Whether the tiles are those of the cursor's page. While another is on its way, they are not. */
+  get isCurrent() {
+    return this.#page.visit === this.#visit && !this.#wanted && (this.place.id || !this.#page.count);
   }
 
   move(step) {
     const cursor = Math.max(0, Math.min(this.#page.count - 1, this.#cursor + step));
-    if (cursor === this.#cursor || this.#page.visit !== this.#visit) return;
+    if (cursor === this.#cursor || this.#page.visit !== this.#visit || this.#wanted) return;
     this.#cursor = cursor;
     const { start, size } = this.#page;
     if (cursor >= start && cursor < start + size) return this.#select();
@@ -52,10 +64,20 @@ export class Gallery {
     if (start >= 0 && start < count) this.move(start - this.#cursor);
   }
 
-  /** Select a hand if it is on this page. */
-  reveal(id) {
+  /** Select a hand or, if the filters leave it out, the one after it. */
+  async reveal(id) {
     const at = this.#page.ids.indexOf(id);
-    if (at >= 0) this.#pick(this.#page.start + at);
+    if (at >= 0 && this.isCurrent) return this.#pick(this.#page.start + at);
+    this.#wanted = id;
+    this.handlers.onselect(null);
+    await this.refresh();
+  }
+
+  /** Show the same hands as they are now. */
+  async renew() {
+    if (!this.isCurrent) return this.refresh();
+    const [tiles, hands] = [this.tiles, await Promise.all(load(this.#page.ids))];
+    tiles.forEach((tile, at) => (tile.hand === hands[at] ? tile.mark() : tile.show(hands[at])));
   }
 
   zoom(step) {
@@ -68,36 +90,54 @@ export class Gallery {
     const fitting = (length, most) => Math.max(1, Math.min(most, Math.round(length / SIDES_PX[this.#side])));
     const [columns, rows] = [fitting(this.#node.clientWidth, 24), fitting(this.#node.clientHeight, 16)];
     const [size, query, visit] = [columns * rows, this.#query, this.#visit];
-    const ask = (start) => api("/api/page", { query, visit, start, size });
-    const start = this.#cursor - (this.#cursor % size);
-    const answer = await ask(start);
+    const ask = (place) => api("/api/page", { query, visit, size, ...place });
+    const [cursor, wanted] = [this.#cursor, this.#wanted];
+    const answer = await ask(wanted || visit !== this.#page.visit ? { anchor: wanted } : this.#anchored());
+    if (visit !== this.#visit || wanted !== this.#wanted) return;
     if (visit !== this.#page.visit) this.handlers.onsearch(answer);
-    this.#page = { ...answer, start, size, visit };
+    this.#page = { ...answer, size, visit };
+    const moved = wanted ? 0 : this.#cursor - cursor;
+    [this.#cursor, this.#wanted] = [Math.max(0, Math.min(answer.count - 1, answer.cursor + moved)), null];
+    if (!this.isCurrent) this.refresh();
     this.columns = columns;
     set(this.#node, { style: { "--columns": columns, "--rows": rows } });
     const shown = this.#show(query);
     this.#select();
     const page = this.#page;
     const readAhead = async () =>
-      page === this.#page && start + size < page.count && Promise.all(load((await ask(start + size)).ids));
+      page === this.#page &&
+      page.start + size < page.count &&
+      Promise.all(load((await ask({ anchor: page.ids.at(-1), step: 1 })).ids));
     // If that fails, so will turning the page, which then says why.
     shown.then(() => setTimeout(() => readAhead().catch(() => {}), 200), complain);
   });
+
+  /** The cursor as steps from the nearest hand of the page, which hold even if the server has started anew. */
+  #anchored() {
+    const { ids, start } = this.#page;
+    const at = Math.max(0, Math.min(ids.length - 1, this.#cursor - start));
+    return { anchor: ids[at], step: this.#cursor - start - at };
+  }
 
   #measure() {
     return `${this.#node.clientWidth} ${this.#node.clientHeight}`;
   }
 
-  #show({ sort }) {
+  #show({ sort, thresholds }) {
     const { ids, causes, start, size, count: all } = this.#page;
-    this.tiles = ids.map((_, at) => new Tile({ role: "option", onclick: () => this.#pick(start + at) }));
+    const cause = (hand, at) => (Object.keys(thresholds).length ? causes[at] : causeOf(hand));
+    const note = (at) => (hand) => {
+      if (!["source", "random"].includes(sort)) return rounded(hand[sort]);
+      return cause(hand, at) && cause(hand, at) !== "rejected_in_review" && label(cause(hand, at));
+    };
+    this.tiles = ids.map(
+      (_, at) => new Tile({ role: "option", onclick: () => this.#pick(start + at) }, note(at)),
+    );
     fill(this.#node, ids.length ? this.tiles.map((tile) => tile.node) : el("p", {}, "No hands match."));
     fill($("#count"), counted(all, "hand"));
     fill($("#position"), `${count(all && start / size + 1)} / ${count(Math.ceil(all / size))}`);
-    const cause = (at) => causes[at] && causes[at] !== "rejected_in_review" && label(causes[at]);
-    const note = (hand, at) => (["source", "random"].includes(sort) ? cause(at) : rounded(hand[sort]));
     const tiles = this.tiles;
-    const paint = (hand, at) => tiles[at].node.isConnected && tiles[at].show(hand, note(hand, at));
+    const paint = (hand, at) => tiles[at].node.isConnected && tiles[at].show(hand);
     ids.forEach((id, at) => handAt(id) && paint(handAt(id), at));
     return Promise.all(
       load(ids).map((hand, at) => tiles[at].hand ?? hand.then((loaded) => paint(loaded, at))),
@@ -105,7 +145,7 @@ export class Gallery {
   }
 
   #pick(cursor) {
-    this.#cursor = cursor;
+    [this.#cursor, this.#wanted] = [cursor, null];
     this.#select();
   }
 

@@ -2,6 +2,7 @@
 
 import { api, el, fill, floatsOf, pictureOf, set } from "../dom.js";
 import { paintMesh, paintSkeleton } from "../paint.js";
+import { isUnsaved, verdictOf } from "./verdicts.js";
 
 const A_REQUEST = 12;
 const MOST_KEPT = 1500;
@@ -32,7 +33,17 @@ export function load(ids) {
   return promises;
 }
 
-export function forget(ids = [...requested.keys()]) {
+/** Bring the verdicts of the kept hands up to date. Forget those that have other meshes now, or `all`. */
+export async function renew(all) {
+  const ids = [...requested.keys()];
+  await Promise.allSettled(requested.values());
+  const states = all ? [] : await api("/api/states", { ids });
+  const same = states.filter((state) => ready.get(state.sample_id)?.fit === state.fit);
+  const staying = new Set(same.map((state) => Object.assign(ready.get(state.sample_id), state).sample_id));
+  forget(ids.filter((id) => !staying.has(id)));
+}
+
+function forget(ids) {
   for (const id of ids) {
     requested.delete(id);
     ready.delete(id);
@@ -40,7 +51,7 @@ export function forget(ids = [...requested.keys()]) {
 }
 
 function keep(hand) {
-  ready.set(hand.sample_id, hand);
+  if (requested.has(hand.sample_id)) ready.set(hand.sample_id, hand);
   return hand;
 }
 
@@ -92,31 +103,36 @@ export function paintHand(canvas, hand, share, { mesh, keypoints } = overlay) {
 
 /** A small picture of a hand with its verdict, its origin and a note. */
 export class Tile {
-  #note = null;
+  #note;
+  #marked = null;
 
-  constructor(attributes) {
+  /** `note(hand)` gives a text for the hand as it is now. */
+  constructor(attributes, note) {
+    this.#note = note;
     this.canvas = el("canvas");
     this.badges = el("div");
     this.node = el("div.tile", attributes, this.canvas, this.badges);
   }
 
-  show(hand, note = this.#note, overlays = overlay) {
-    [this.hand, this.#note] = [hand, note];
+  show(hand, overlays = overlay) {
+    this.hand = hand;
     paintHand(this.canvas, hand, 0.66, overlays);
     this.mark();
   }
 
   mark() {
     if (!this.hand) return;
-    const { verdict, origin, sample_id } = this.hand;
-    set(this.node, { "data-id": sample_id, "data-verdict": verdict, "data-origin": origin });
+    const { revised, sample_id } = this.hand;
+    const [verdict, unsaved] = [verdictOf(this.hand), isUnsaved(this.hand)];
+    const note = this.#note(this.hand);
+    const state = { "data-verdict": verdict, "data-origin": this.hand.origin, "data-unsaved": unsaved };
+    if (this.#marked === (this.#marked = JSON.stringify([state, note]))) return;
+    set(this.node, { "data-id": sample_id, ...state });
     fill(
       this.badges,
       verdict && el("span.mark", {}, verdict === "accept" ? "✓" : "✕"),
-      isRevised(origin) && el("span.origin", {}, origin),
-      this.#note && el("span.note.clip", {}, this.#note),
+      revised && el("span.origin", {}, revised),
+      unsaved ? el("span.note.waiting", {}, "not saved") : note && el("span.note.clip", {}, note),
     );
   }
 }
-
-export const isRevised = (origin) => origin === "corrected" || origin === "propagated";

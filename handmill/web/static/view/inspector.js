@@ -2,7 +2,8 @@
 
 import { $, api, complain, el, fill, latest, set } from "../dom.js";
 import { Turntable } from "../turntable.js";
-import { handAt, in3d, isRevised, load, paintHand } from "./hands.js";
+import { handAt, in3d, load, paintHand } from "./hands.js";
+import { causeOf, isUnsaved, verdictOf } from "./verdicts.js";
 import { clock, count, label } from "./words.js";
 
 const READ_AHEAD = 24;
@@ -15,6 +16,8 @@ export class Inspector {
   turntable = new Turntable($("#turntable"));
   #wanted = null;
   #playing = null;
+  #asked = 0;
+  #answered = 0;
 
   constructor(onshow) {
     this.onshow = onshow;
@@ -34,10 +37,22 @@ export class Inspector {
     if (id && this.#place < 0) this.fetchTrack();
   }
 
-  fetchTrack = latest(async () => {
-    if (this.#wanted) this.track = await api("/api/track", { id: this.#wanted });
+  fetchTrack = latest(() => this.#readTrack());
+
+  /** Show the same hand and track as they are now. */
+  async renew() {
+    const id = this.#wanted;
+    if (!id) return;
+    const [hand] = await Promise.all([load([id])[0], this.#readTrack()]);
+    if (id === this.#wanted && hand !== this.hand) this.#present(hand);
+  }
+
+  async #readTrack() {
+    const asked = ++this.#asked;
+    const track = this.#wanted && (await api("/api/track", { id: this.#wanted }));
+    if (track && asked > this.#answered) [this.track, this.#answered] = [track, asked];
     this.#paintTimeline();
-  });
+  }
 
   /** The track of the hand on show, or nothing while that is on its way. */
   get frames() {
@@ -90,7 +105,7 @@ export class Inspector {
     const line = (...parts) => el("div.muted.clip", {}, parts.filter(Boolean).join(" · "));
     set($("#inspector"), { "data-id": hand.sample_id });
     for (const verdict of ["accept", "reject"])
-      set($(`#${verdict}`), { "aria-pressed": `${hand.verdict === verdict}` });
+      set($(`#${verdict}`), { "aria-pressed": `${verdictOf(hand) === verdict}` });
     $("#correct").disabled = !hand.can_correct;
     fill($("#clock"), clock(hand.timestamp));
     fill(
@@ -101,6 +116,8 @@ export class Inspector {
         {},
         outcome(hand),
         hand.origin !== "detected" && el("span.warn", {}, ` · ${hand.origin}`),
+        hand.edit.detached && el("span.muted", {}, " · ignores its neighbours"),
+        isUnsaved(hand) && el("span.bad", {}, " · not saved"),
       ),
       line(hand.is_left ? "Left" : "Right", `frame ${count(hand.frame_index)}`, split, uploader, licence),
       set(line(hand.sample_id), { title: hand.sample_id, style: { "user-select": "all" } }),
@@ -120,7 +137,10 @@ export class Inspector {
   async #show(id) {
     [this.#wanted, this.hand] = [id, null];
     const hand = id && (handAt(id) ?? (await load([id])[0].catch(complain)) ?? null);
-    if (id !== this.#wanted) return;
+    if (id === this.#wanted) this.#present(hand);
+  }
+
+  #present(hand) {
     this.hand = hand;
     $("#inspector").classList.toggle("empty", !hand);
     this.paint();
@@ -137,8 +157,9 @@ export class Inspector {
     ];
     const span = width / frames.length;
     const gap = span > 3 ? 1 : -0.5;
-    frames.forEach(({ verdict, reason, origin }, at) => {
-      const state = verdict === "reject" ? "bad" : isRevised(origin) ? "warn" : verdict && "good";
+    frames.forEach((frame, at) => {
+      const [verdict, { reason, revised }] = [verdictOf(frame), frame];
+      const state = verdict === "reject" ? "bad" : revised ? "warn" : verdict && "good";
       context.fillStyle = colours[state] ?? (reason ? "#4a4f5a" : "#5588c2");
       context.fillRect(at * span, 0.3 * height, span - gap, 0.4 * height);
     });
@@ -147,10 +168,9 @@ export class Inspector {
   }
 }
 
-function outcome({ verdict, reason, valid }) {
-  const why = reason && label(reason).toLowerCase();
+function outcome(hand) {
+  const [verdict, why] = [verdictOf(hand), hand.reason && label(hand.reason).toLowerCase()];
   if (verdict === "reject") return el("span.bad", {}, "Rejected");
-  if (verdict === "accept" && valid)
-    return el("span.good", {}, why ? `Accepted despite: ${why}` : "Accepted");
-  return why ? el("span.bad", {}, `Dropped: ${why}`) : "Kept";
+  if (causeOf(hand)) return el("span.bad", {}, `Dropped: ${why}`);
+  return verdict ? el("span.good", {}, why ? `Accepted despite: ${why}` : "Accepted") : "Kept";
 }

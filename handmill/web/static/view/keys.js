@@ -1,18 +1,18 @@
 // The dataset browser's keys, under the lines of its help.
-import { once } from "../controls.js";
 
 export const keysOf = (actions) => ({
   Review: {
-    "Accept, and go on": { a: once(actions.accept) },
-    "Reject, and go on": { r: once(actions.reject) },
-    "Clear the verdict": { u: once(actions.clearVerdict) },
+    "Accept, and go on": { a: actions.accept },
+    "Reject, and go on": { r: actions.reject },
+    "Clear the verdict": { u: actions.clearVerdict },
     "Accept or reject the rest of the track": {
-      "shift+a": once(actions.acceptTrack),
-      "shift+r": once(actions.rejectTrack),
+      "shift+a": actions.acceptTrack,
+      "shift+r": actions.rejectTrack,
     },
-    "Accept the rest of the page, and turn it": { "shift+Enter": once(actions.acceptPage) },
-    "Undo a verdict": { z: once(actions.undo), "ctrl+z": once(actions.undo) },
-    "Correct the joints": { e: once(actions.correct) },
+    "Accept the rest of the page, and turn it": { "shift+Enter": actions.acceptPage },
+    Undo: { z: actions.undo, "ctrl+z": actions.undo },
+    Redo: { y: actions.redo, "ctrl+shift+z": actions.redo },
+    "Correct the joints": { e: actions.correct },
   },
   Move: {
     Select: {

@@ -1,83 +1,57 @@
-// The dataset browser: the query, which the address keeps, and the actions behind keys and buttons.
+// The dataset browser: the query, and the actions behind keys and buttons.
 
-import { bindControls } from "../controls.js";
-import { $, api, el, fill, latest, set, toast } from "../dom.js";
+import { bindControls, once } from "../controls.js";
+import { $, api, el, fill, set, toast } from "../dom.js";
+import { outbox } from "../outbox.js";
+import { DEFAULTS, UNFILTERED, changed, differences } from "./address.js";
+import { keepPlace, keptPlace, readAddress, writeAddress } from "./address.js";
 import { Corrector } from "./corrector.js";
 import { showFilters } from "./filters.js";
 import { Gallery } from "./gallery.js";
-import { forget, handAt, overlay } from "./hands.js";
+import { overlay, renew } from "./hands.js";
 import { Inspector } from "./inspector.js";
 import { keysOf } from "./keys.js";
-import { Scores } from "./scores.js";
-import { Verdicts } from "./verdicts.js";
+import { Scores, withoutPreview } from "./scores.js";
+import { giveVerdict, verdictOf } from "./verdicts.js";
 import { counted, label } from "./words.js";
 
-const UNFILTERED = {
-  source: null,
-  title: "",
-  side: null,
-  split: null,
-  review: null,
-  outcome: "kept",
-  ranges: {},
-};
-const DEFAULTS = { ...UNFILTERED, thresholds: {}, sort: "source", descending: false };
-const POLL_MS = 1000;
+let [dataset, scores, query] = [null, null, DEFAULTS];
 
-const dataset = await api("/api/dataset");
-overlay.faces = dataset.faces;
-let query = DEFAULTS;
-
-const scores = new Scores(dataset, change);
 const inspector = new Inspector((hand) => {
   scores.locate(hand);
   const place =
     hand?.source.sequences && new URLSearchParams({ source: hand.source.id, time: hand.timestamp });
   $("#sequences").hash = place || "";
+  if (hand) keepPlace({ ...gallery.place, shown: hand.sample_id });
 });
 const gallery = new Gallery({ onselect: (id) => inspector.select(id), onsearch: showSummary });
-const recount = latest(async () => {
-  const asked = query;
-  const [summary, status] = await Promise.all([api("/api/search", asked), api("/api/status")]);
-  if (asked === query) showSummary(summary);
-  showStatus(status);
-});
-const verdicts = new Verdicts(showVerdicts, recount);
-const corrector = new Corrector(async (ids, id) => {
-  forget(ids);
-  await Promise.all([gallery.refresh(), recount()]);
-  await inspector.select(id);
-  inspector.fetchTrack();
-});
+const corrector = new Corrector();
 
-function differences(defaults) {
-  return Object.keys(defaults).filter(
-    (name) => JSON.stringify(query[name]) !== JSON.stringify(defaults[name]),
-  );
+async function readDataset() {
+  dataset = await api("/api/dataset");
+  overlay.faces = dataset.faces;
+  scores = new Scores(dataset, change, applyThresholds);
+  fill($("#totals"), `${counted(dataset.found, "hand")} in ${counted(dataset.frames, "frame")}`);
+  $("#sequences").hidden = !dataset.sequences;
 }
 
-function change(changes) {
-  query = { ...query, ...changes };
-  const text = (name) => (typeof query[name] === "string" ? query[name] : JSON.stringify(query[name]));
-  history.replaceState(
-    null,
-    "",
-    `#${new URLSearchParams(differences(DEFAULTS).map((name) => [name, text(name)]))}`,
-  );
-  $("#clear").hidden = !differences(UNFILTERED).length;
+/** Something was saved: by this page, another one, or a run. */
+async function refresh({ edition }) {
+  const isNew = edition !== dataset.edition;
+  await renew(isNew);
+  if (isNew) await readDataset().then(gallery.refresh);
+  const asked = query;
+  const [summary] = await Promise.all([api("/api/search", asked), gallery.renew(), inspector.renew()]);
+  if (asked === query) showSummary(summary);
+}
+
+function change(changes, place) {
+  writeAddress((query = changed(query, changes)));
+  $("#clear").hidden = !differences(query, UNFILTERED).length;
   $("#sort").value = query.sort;
   $("#title").value = query.title;
   set($("#reverse"), { "aria-pressed": `${query.descending}` });
-  return gallery.search(query);
-}
-
-function followAddress() {
-  const given = [...new URLSearchParams(location.hash.slice(1))].filter(([name]) => name in DEFAULTS);
-  const parsed = given.map(([name, text]) => [
-    name,
-    ["ranges", "thresholds", "descending"].includes(name) ? JSON.parse(text) : text,
-  ]);
-  return change({ ...DEFAULTS, ...Object.fromEntries(parsed) });
+  return gallery.search(query, place);
 }
 
 function showSummary(summary) {
@@ -86,20 +60,13 @@ function showSummary(summary) {
   scores.locate(inspector.hand);
 }
 
-function showStatus({ is_settled, problem, edition }) {
-  const text = is_settled ? "Shards are up to date" : `Saved. ${problem ?? "Updating the shards…"}`;
-  const reload = el("button", { onclick: () => location.reload() }, "The dataset has changed: reload");
-  fill(set($("#status"), { title: text }), edition === dataset.edition ? text : reload);
-}
-
-function showVerdicts(given) {
-  const hands = [
-    ...Object.keys(given).map(handAt),
-    ...gallery.tiles.map((tile) => tile.hand),
-    ...inspector.track,
-    inspector.hand,
-  ];
-  for (const hand of hands) if (hand && hand.sample_id in given) hand.verdict = given[hand.sample_id];
+function showSaving() {
+  const { problem, pending, status } = outbox;
+  const shards = status?.is_settled
+    ? "Shards are up to date"
+    : `Saved. ${status?.problem ?? "Updating the shards…"}`;
+  const text = problem ?? (pending.length || !status ? "Saving…" : shards);
+  fill(set($("#status"), { title: text }), el(problem ? "span.bad" : "span", {}, text));
   for (const tile of gallery.tiles) tile.mark();
   inspector.describe();
 }
@@ -108,16 +75,54 @@ function showVerdicts(given) {
 function judge(verdict) {
   const { hand } = inspector;
   if (!hand) return;
-  verdicts.give([hand], verdict);
+  giveVerdict([hand], verdict, hand.sample_id);
   if (!verdict) return;
-  if ($("#gallery [aria-selected=true]")?.dataset.id === hand.sample_id) gallery.move(1);
+  if (gallery.place.id === hand.sample_id) gallery.move(1);
   else inspector.step(1);
 }
 
-function judgeAll(hands, verdict, where) {
-  const open = hands.filter((hand) => hand && !hand.verdict);
-  verdicts.give(open, verdict);
-  toast(`${label(verdict)}ed ${counted(open.length, "hand")} ${where}. Z undoes it.`);
+async function judgeAll(hands, verdict, where) {
+  const open = hands.filter((hand) => !verdictOf(hand));
+  if (!open.length) return true;
+  const { done } = giveVerdict(open, verdict, inspector.hand?.sample_id ?? open[0].sample_id);
+  if (await done) toast(`${label(verdict)}ed ${counted(open.length, "hand")} ${where}. Z undoes it.`);
+  return done;
+}
+
+/** A page is accepted only when all of it has been on show. If that is refused, the gallery goes back to it. */
+async function acceptPage() {
+  const [hands, { id, visit }] = [gallery.tiles.map((tile) => tile.hand), gallery.place];
+  if (!gallery.isCurrent || !hands.every(Boolean)) return;
+  const judging = judgeAll(hands, "accept", "on that page");
+  gallery.turn(1);
+  if (!(await judging) && visit === gallery.place.visit) gallery.reveal(id);
+}
+
+async function applyThresholds() {
+  const { thresholds } = query;
+  const before = dataset.scores.filter(({ setting }) => setting in thresholds);
+  const { done } = outbox.give({
+    label: "the new thresholds",
+    path: "/api/thresholds",
+    body: { thresholds },
+    inverse: { thresholds: Object.fromEntries(before.map(({ setting, chosen }) => [setting, chosen])) },
+    seen: dataset.revisions,
+  });
+  if (!(await done)) return;
+  toast("The dataset is filtered with the new thresholds. Z undoes it.");
+  if (thresholds === query.thresholds) change(withoutPreview(query), { id: gallery.place.id });
+}
+
+async function show(id) {
+  await gallery.reveal(id);
+  if (gallery.place.id !== id) await inspector.select(id);
+}
+
+/** Go to the hand that an undo or redo is about, so that nothing changes unseen. */
+async function retrace(change, word) {
+  if (!change) return toast(`Nothing to ${word.toLowerCase()}.`);
+  if (change.about) show(change.about);
+  if (await change.done) toast(`${word}ne: ${change.label}.`);
 }
 
 function toggleOverlay(name) {
@@ -129,25 +134,18 @@ function toggleOverlay(name) {
 }
 
 const actions = {
-  accept: () => judge("accept"),
-  reject: () => judge("reject"),
-  clearVerdict: () => judge(null),
-  acceptTrack: () => judgeAll(inspector.frames, "accept", "of this track"),
-  rejectTrack: () => judgeAll(inspector.frames, "reject", "of this track"),
-  acceptPage: () => {
-    const hands = gallery.tiles.map((tile) => tile.hand);
-    judgeAll(hands, "accept", "on that page");
-    gallery.turn(1);
-  },
-  undo: () => {
-    const ids = verdicts.undo();
-    toast(ids.length ? `Took back ${counted(ids.length, "verdict")}.` : "Nothing to undo.");
-    if (ids.length === 1) gallery.reveal(ids[0]);
-  },
-  correct: () => {
+  accept: once(() => judge("accept")),
+  reject: once(() => judge("reject")),
+  clearVerdict: once(() => judge(null)),
+  acceptTrack: once(() => judgeAll(inspector.frames, "accept", "of this track")),
+  rejectTrack: once(() => judgeAll(inspector.frames, "reject", "of this track")),
+  acceptPage: once(acceptPage),
+  undo: once(() => retrace(outbox.undo(), "Undo")),
+  redo: once(() => retrace(outbox.redo(), "Redo")),
+  correct: once(() => {
     inspector.stop();
     if (inspector.hand) corrector.open(inspector.hand);
-  },
+  }),
   left: () => gallery.move(-1),
   right: () => gallery.move(1),
   up: () => gallery.move(-gallery.columns),
@@ -179,22 +177,18 @@ function bindFields() {
   const orders = ["source", "random", ...dataset.scores.map(({ score }) => score)];
   set(fill($("#sort"), orders.map(option)), { onchange: ({ target }) => change({ sort: target.value }) });
   set($("#title"), { oninput: ({ target }) => change({ title: target.value, source: null }) });
-  addEventListener("hashchange", followAddress);
+  addEventListener("hashchange", () => change(readAddress()));
 }
 
-async function poll() {
-  await api("/api/status").then(showStatus, (error) => fill($("#status"), el("span.bad", {}, error.message)));
-  setTimeout(poll, POLL_MS);
-}
-
+await readDataset();
 const name = dataset.uri.split("/").at(-1);
 document.title = `${name} · handmill`;
 fill(set($("#name"), { title: dataset.uri }), name);
-fill($("#totals"), `${counted(dataset.found, "hand")} in ${counted(dataset.frames, "frame")}`);
-$("#sequences").hidden = !dataset.sequences;
 if (dataset.notice) toast(dataset.notice, true);
 bindControls(keysOf(actions), actions, () => !corrector.isOpen);
 bindFields();
 toggleOverlay();
-followAddress();
-poll();
+const place = keptPlace();
+await change(readAddress(), place);
+if (place.shown !== place.id && place.id === gallery.place.id) inspector.select(place.shown);
+outbox.start({ refresh, onchange: showSaving });

@@ -1,12 +1,19 @@
 // A histogram for each score. Dragging across it filters by that score; its handle previews a threshold.
 
+import { once } from "../controls.js";
 import { $, el, fill, set, svg, toast } from "../dom.js";
 import { count, label, rounded, span } from "./words.js";
 
+/** The changes to a query that end its preview. */
+export const withoutPreview = ({ outcome }) => ({
+  thresholds: {},
+  ...(["lost", "gained"].includes(outcome) && { outcome: "kept" }),
+});
+
 export class Scores {
-  /** `change` gets the parts of the query that the user alters. */
-  constructor(dataset, change) {
-    this.change = change;
+  /** `change` gets the parts of the query that the user alters, and `apply` a wish to apply the preview. */
+  constructor(dataset, change, apply) {
+    Object.assign(this, { change, apply });
     this.histograms = dataset.scores.map((score) => new Histogram(score, dataset.is_filtered, change));
     this.hint = "Drag across a histogram to filter by it.";
     if (dataset.is_filtered) this.hint += " Drag a handle to preview a threshold.";
@@ -34,21 +41,17 @@ export class Scores {
     };
     const copy = () =>
       navigator.clipboard.writeText(options).then(() => toast("Add these options to your collect command."));
-    const reset = () =>
-      this.change({ thresholds: {}, ...(["lost", "gained"].includes(query.outcome) && { outcome: "kept" }) });
+    const reset = () => this.change(withoutPreview(query));
+    const title = "Filter the whole dataset with these thresholds, and use them in later runs";
     fill(
       $("#preview"),
       el("strong.warn", {}, "Preview"),
       group("lost"),
       group("gained"),
-      el(
-        "span.muted.grow.clip",
-        { title: options },
-        "To apply it, collect again with ",
-        el("code", {}, options),
-      ),
-      el("button", { onclick: copy }, "Copy"),
+      el("code.muted.grow.clip", { title: options }, options),
+      el("button", { onclick: copy, title: "Copy these options" }, "Copy"),
       el("button", { onclick: reset }, "Reset"),
+      el("button.primary", { onclick: once(this.apply), title }, "Apply"),
     );
   }
 

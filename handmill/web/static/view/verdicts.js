@@ -1,41 +1,34 @@
-// Verdicts show at once and are saved in the order given. One that cannot be saved is taken back.
+// Verdicts show at once, and are marked as unsaved until the server has them.
 
-import { api, toast } from "../dom.js";
+import { outbox } from "../outbox.js";
+import { counted } from "./words.js";
 
-export class Verdicts {
-  #queue = Promise.resolve();
-  #history = [];
-  #unsaved = 0;
+const NOUNS = { accept: "the acceptance of", reject: "the rejection of", null: "the cleared verdict on" };
 
-  /** show(verdicts by id) puts them on the page. onsaved() follows when none is left to save. */
-  constructor(show, onsaved) {
-    Object.assign(this, { show, onsaved });
-    addEventListener("beforeunload", (event) => this.#unsaved && event.preventDefault());
-  }
+/** The verdict that a hand has, or will have when all is saved. */
+export function verdictOf({ sample_id, verdict }) {
+  const change = outbox.pending.findLast(({ body }) => sample_id in (body.verdicts ?? {}));
+  return change ? change.body.verdicts[sample_id] : verdict;
+}
 
-  /** `hands` need a sample_id and their present verdict. Null clears it. */
-  give(hands, verdict) {
-    if (!hands.length) return;
-    const before = Object.fromEntries(hands.map((hand) => [hand.sample_id, hand.verdict]));
-    this.#history.push(before);
-    this.#save(Object.fromEntries(hands.map((hand) => [hand.sample_id, verdict])), before);
-  }
+/** Why a hand is out of the shards, or null. Accepting overrides the filters. */
+export function causeOf(hand) {
+  const verdict = verdictOf(hand);
+  if (verdict === "reject") return "rejected_in_review";
+  return verdict === "accept" && hand.valid && !hand.is_withheld ? null : hand.reason;
+}
 
-  /** Returns the ids whose last verdict it took back. */
-  undo() {
-    const verdicts = this.#history.pop();
-    if (verdicts) this.#save(verdicts, {});
-    return Object.keys(verdicts ?? {});
-  }
+export const isUnsaved = ({ sample_id }) => outbox.unsaved.some(({ seen }) => sample_id in seen);
 
-  #save(verdicts, before) {
-    this.show(verdicts);
-    this.#unsaved++;
-    const saving = this.#queue.then(() => api("/api/verdicts", { verdicts }));
-    this.#queue = saving.catch(() => this.show(before)).then(() => --this.#unsaved);
-    saving.then(
-      () => this.#queue.then(() => this.#unsaved || this.onsaved()),
-      (error) => toast(`Not saved: ${error.message}`, true),
-    );
-  }
+/** `hands` need a sample_id, a revision and a verdict. Null clears it. An undo goes back to the hand `about`. */
+export function giveVerdict(hands, verdict, about) {
+  const each = (value) => Object.fromEntries(hands.map((hand) => [hand.sample_id, value(hand)]));
+  return outbox.give({
+    label: `${NOUNS[verdict]} ${hands.length > 1 ? counted(hands.length, "hand") : hands[0].sample_id}`,
+    path: "/api/verdicts",
+    body: { verdicts: each(() => verdict) },
+    inverse: { verdicts: each(verdictOf) },
+    seen: each((hand) => hand.revision),
+    about,
+  });
 }
