@@ -1,7 +1,6 @@
 """A video's subtitles and chapters. One that cannot be read costs a warning, and never the video."""
 
 import hashlib
-import html
 import io
 import json
 import logging
@@ -108,7 +107,7 @@ def _cues(path: Path) -> Iterator[tuple[float, float, str]]:
     if (unread := len(re.findall(r"\d *--> *\d", text)) - len(cues)) > 0:
         logger.warning("%d of the subtitles in %s are empty or cannot be read", unread, path.name)
     for cue in cues:
-        words = html.unescape(cue.text) if is_vtt else _SUBRIP_MARKUP.sub("", cue.raw_text)
+        words = cue.text if is_vtt else _SUBRIP_MARKUP.sub("", cue.text)
         yield cue.start_time.in_milliseconds() / 1000, cue.end_time.in_milliseconds() / 1000, words
 
 
