@@ -17,7 +17,6 @@ Videos = Annotated[
         consume_multiple=True, show_default=False, help="Local copies of the sources: files or folders."
     ),
 ]
-_FRAMES_SHOWN = 20
 
 
 def export(
@@ -29,23 +28,24 @@ def export(
     videos: Videos = (),
     model: Model = None,
     options: Options = None,
-) -> None:
-    """Write a dataset's samples in another format.
+) -> int:
+    """Write a dataset's samples or sequences in another format. Exits with 1 if whole frames are missing.
 
     Args:
-        dataset: The dataset's folder.
-        format: `labels` holds no picture. `youtube3dhands` and `video` get whole frames from the sources.
+        dataset: The dataset's folder, or a labels-only copy.
+        format: `npz`, `lerobot`, `pose` and `gltf` hold the sequences of --motion. `labels` holds no picture.
+            `youtube3dhands`, `lerobot` and `video` get whole frames from the sources.
         out: The folder to write into, or s3://bucket/prefix.
     """
-    from handmill.sharing.export import export
+    from handmill.sharing.export import IncompleteExportError, export
 
-    def show(report: "Report") -> None:
-        if report.error:
-            _say(f"{report.source.id}: its frames are black around the crops, as {report.error}")
-        _show_lost(report)
-
-    export(dataset, format, out, videos, Fetching(**given(options)), show)
+    try:
+        export(dataset, format, out, videos, on_source=_show, **given(options))
+    except IncompleteExportError as error:
+        _say(f"The export in {out} is incomplete. Sources with missing frames: {len(error.reports):,}.")
+        return 1
     _say(f"Exported {dataset} to {out}")
+    return 0
 
 
 def restore(labels: str, /, *, out: str, videos: Videos = (), options: Options = None) -> int:
@@ -62,7 +62,7 @@ def restore(labels: str, /, *, out: str, videos: Videos = (), options: Options =
         source = report.source
         outcome = f"{source.state}: {source.cause}" if report.error else f"{source.found:,} hands"
         _say(f"{source.id}: {outcome}")
-        _show_lost(report)
+        _show(report)
 
     reports = restore(labels, out, videos, Fetching(**given(options)), show)
     failed, lost = sum(bool(each.error) for each in reports), sum(len(each.lost) for each in reports)
@@ -120,10 +120,9 @@ def remove(
         _say("Nothing of it is left.")
 
 
-def _show_lost(report: "Report") -> None:
-    if lost := report.lost:
-        shown = ", ".join(map(str, lost[:_FRAMES_SHOWN])) + (", ..." if len(lost) > _FRAMES_SHOWN else "")
-        _say(f"{report.source.id}: left out {len(lost):,} labelled frames that no longer exist: {shown}")
+def _show(report: "Report") -> None:
+    for line in report.lines():
+        _say(line)
 
 
 def _say(line: str) -> None:

@@ -2,88 +2,102 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
+from typing import Any, get_args
 
 from handmill.collection.curate import settle, unsettled
-from handmill.errors import UsageError
+from handmill.errors import SourceError, UsageError
+from handmill.hand.model import load_model
 from handmill.media.own_files import MARKER, marker
-from handmill.sharing import labels
-from handmill.sharing.formats import coco, npz, obj, sequence_video, video, youtube3dhands
-from handmill.sharing.frames import frames_by_source
+from handmill.sharing.job import Job
+from handmill.sharing.labels import Manifest
 from handmill.sharing.locator import FootageLocator, Report
 from handmill.sharing.options import Fetching, Format
-from handmill.sharing.shards import samples_by_source
 from handmill.storage.dataset import Dataset
 from handmill.storage.draft import drafted
 from handmill.storage.folder import STAGING, Folder
 from handmill.storage.layout import INFO, MANIFEST
+from handmill.storage.ledger import Batch
 from handmill.storage.ownership import require_outside_datasets
-from handmill.storage.sequences import list_sequences
 from handmill.threads import one_thread
 
-# What each format puts into its folder.
-_NAMES = {
-    "youtube3dhands": youtube3dhands.NAMES,
-    "coco": coco.NAMES,
-    "obj": obj.NAMES,
-    "video": video.NAMES,
-    "npz": npz.NAMES,
-    "labels": labels.NAMES,
-}
+_OF_SEQUENCES = ("npz", "lerobot", "pose", "gltf")
+_OF_EITHER = ("video", "labels")
+_WITHOUT_CROPS = ("obj", *_OF_SEQUENCES)
+
+
+class IncompleteExportError(SourceError):
+    """The export is written, but frames are black or left out. `reports` are of the sources in question."""
+
+    reports: Sequence[Report] = ()
 
 
 def export(
-    location: str | Path,
-    form: Format,
+    dataset: str | Path,
+    format: Format,
     out: str | Path,
-    copies: Sequence[str] = (),
-    options: Fetching = Fetching(),  # noqa: B008  (it is frozen)
+    videos: str | Path | Sequence[str | Path] = (),
+    *,
+    model: str | Path | None = None,
     on_source: Callable[[Report], None] = lambda _: None,
+    **fetching: Any,
 ) -> None:
-    """Write the samples into the folder `out`. `on_source` hears how whole frames were come by."""
-    if form == "npz":
-        return _export_sequences(location, form, Folder.at(out))
-    dataset, folder = _finished(location), Folder.at(out)
-    batches, records = dataset.ledger.batches, [source for source in dataset.ledger if source.kept]
-    followed = [source for source in dataset.ledger if source.has_sequences]
-    if not records and not (form in ("labels", "video") and followed):
-        raise UsageError(f"{dataset.folder.uri} has no samples")
-    sources = samples_by_source(dataset.folder, batches)
-    with _filling(folder, _NAMES[form]) as scratch:
-        locator = FootageLocator(
-            {each.id: each for each in records + followed}.values(), copies, options, scratch
+    """Write a dataset, or its labels-only copy, into the folder `out`. The arguments are the command's.
+
+    `on_source` hears how each source's whole frames were come by. If any could not be had,
+    `IncompleteExportError` is raised once the rest is written.
+    """
+    if format not in get_args(Format):
+        raise UsageError(f"there is no format {format!r}; use {', '.join(get_args(Format))}")
+    options, copies = Fetching.load(**fetching), [videos] if isinstance(videos, str | Path) else videos
+    if model:
+        load_model(Path(model))
+    opened, batches = _opened(dataset, format)
+    wanted = [each for batch in batches for each in batch.sources if each.kept or each.has_sequences]
+    _require_content(opened, batches, format)
+    writer, folder, faults = import_module(f"handmill.sharing.formats.{format}"), Folder.at(out), []
+
+    def report(report: Report) -> None:
+        if report.error or report.lost:
+            faults.append(report)
+        on_source(report)
+
+    with _filling(folder, writer.NAMES) as scratch:
+        locator = FootageLocator(wanted, list(map(str, copies)), options, scratch)
+        writer.write(Job(opened, batches, folder, locator, report))
+    if faults:
+        raise _incomplete(folder, faults)
+
+
+def _opened(location: str | Path, format: Format) -> tuple[Dataset, list[Batch]]:
+    folder = Folder.at(location)
+    if folder.exists(INFO) or not folder.exists(MANIFEST):
+        dataset = _finished(location)
+        return dataset, dataset.ledger.batches
+    if format not in _WITHOUT_CROPS:
+        raise UsageError(
+            f"{folder.uri} is a labels-only copy, and {format} needs a dataset; `handmill restore` makes one"
         )
-        if form == "labels":
-            labels.write_labels(dataset, folder)
-        elif form == "coco":
-            coco.write(sources, folder)
-        elif form == "obj":
-            obj.write(sources, folder, dataset.faces)
-        elif form == "youtube3dhands":
-            youtube3dhands.write(frames_by_source(dataset.folder, sources, locator, on_source), folder)
-        else:
-            moving = (
-                samples
-                for samples in sources
-                if samples.source.kind != "photo" and not samples.source.has_sequences
-            )
-            video.write(frames_by_source(dataset.folder, moving, locator, on_source), folder, dataset.faces)
-            sequence_video.write(dataset, locator, folder, on_source)
-            if any(record.kind == "photo" for record in records):
-                again = samples_by_source(dataset.folder, batches)
-                video.write_photos(
-                    (each for each in again if each.source.kind == "photo"), folder, dataset.faces
-                )
+    manifest = Manifest.read(folder)
+    return Dataset(folder, manifest.info), manifest.batches
 
 
-def _export_sequences(location: str | Path, form: Format, out: Folder) -> None:
-    """They need no picture, so a labels-only copy serves as well as a dataset."""
-    is_copy = (folder := Folder.at(location)).exists(MANIFEST) and not folder.exists(INFO)
-    batches = labels.Manifest.read(folder).batches if is_copy else _finished(location).ledger.batches
-    if not any(source.has_sequences for batch in batches for source in batch.sources):
-        raise UsageError(f"{folder.uri} has no sequences; `handmill collect --motion` makes them")
-    with _filling(out, _NAMES[form]):
-        npz.write(list_sequences(folder, batches), out)
+def _require_content(dataset: Dataset, batches: Sequence[Batch], format: Format) -> None:
+    sources = [source for batch in batches for source in batch.sources]
+    has_sequences = any(source.has_sequences for source in sources)
+    if format in _OF_SEQUENCES:
+        if not has_sequences:
+            raise UsageError(f"{dataset.folder.uri} has no sequences; `handmill collect --motion` makes them")
+    elif not any(source.kept for source in sources) and not (format in _OF_EITHER and has_sequences):
+        raise UsageError(f"{dataset.folder.uri} has no samples")
+
+
+def _incomplete(out: Folder, reports: Sequence[Report]) -> IncompleteExportError:
+    others = f"; {len(reports) - 1:,} more sources lack frames" if reports[1:] else ""
+    error = IncompleteExportError(f"{out.uri} is written, but incomplete. {reports[0].lines()[0]}{others}")
+    error.reports = reports
+    return error
 
 
 def _finished(location: str | Path) -> Dataset:

@@ -1,7 +1,8 @@
 """Whole frames for the formats that want them: the real ones, or failing that the crops in their places."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,40 +10,68 @@ import cv2
 import numpy as np
 import pyarrow as pa
 
-from handmill.collection.downloads import kept_videos
 from handmill.errors import SourceError
 from handmill.hand.arrays import Picture
 from handmill.local_paths import recall
 from handmill.media.frame import Frame
-from handmill.sharing.locator import FootageLocator, Report
-from handmill.sharing.shards import Samples, by_frame
+from handmill.sharing.job import Job
+from handmill.sharing.locator import Report
+from handmill.sharing.matching import Match
+from handmill.sharing.motion import Copy
+from handmill.sharing.shards import Samples, by_frame, rows_of_source
 from handmill.stages import crops
 from handmill.storage.folder import Folder
-from handmill.storage.ledger import SourceRecord
+from handmill.storage.ledger import Batch, Kind, SourceRecord
 from handmill.storage.schema import to_numpy
+from handmill.storage.tables import take_rows
 
 # Each frame with the hands in it, whose labels are in that frame's pixels.
 LabelledFrames = Iterator[tuple[Frame, pa.Table]]
+BLACK = "its frames are black around the crops"
+_CHECKED_HANDS = 200
 
 
-def frames_by_source(
-    folder: Folder, sources: Iterable[Samples], locator: FootageLocator, on_source: Callable[[Report], None]
-) -> Iterator[tuple[SourceRecord, LabelledFrames]]:
+def frames_by_source(job: Job, sources: Iterable[Samples]) -> Iterator[tuple[SourceRecord, LabelledFrames]]:
     """A source's frames can be read until the next source is asked for."""
-    kept = kept_videos(folder)
     for samples in sources:
-        source = samples.source
-        with own_copies(folder, source, kept.get(source.id)) as own, locator.find(samples, own) as found:
+        with _found(job, samples) as found:
             if isinstance(found, SourceError):
-                yield source, _from_crops(samples)
-                on_source(Report(source, error=found))
+                yield samples.source, _from_crops(samples)
+                job.report(Report(samples.source, error=found, outcome=BLACK))
             else:
-                yield source, found.frames()
-                on_source(Report(source, lost=found.lost))
+                yield samples.source, found.frames()
+                job.report(Report(samples.source, lost=found.lost))
 
 
 @contextmanager
-def own_copies(folder: Folder, source: SourceRecord, kept: str | None) -> Iterator[list[Path]]:
+def copy_of(job: Job, batch: Batch, source: SourceRecord) -> Iterator[Copy | SourceError]:
+    """The footage of a source with sequences, or the reason why there is none."""
+    with _found(job, Samples(source, partial(_checked_hands, job, batch, source))) as found:
+        yield found if isinstance(found, SourceError) else Copy.of(found)
+
+
+def _checked_hands(job: Job, batch: Batch, source: SourceRecord) -> Iterator[pa.Table]:
+    """Hands from all over the source, kept or not, by which a copy of it is checked. There may be none."""
+    kind: Kind = "hands" if "hands" in batch.files else "samples"
+    rows = rows_of_source(job.dataset.folder, batch, kind, source)
+    if rows:
+        chosen = rows[:: len(rows) // _CHECKED_HANDS + 1]
+        hands = pa.concat_tables(take_rows(job.dataset.folder, batch.file(kind), chosen))
+        yield hands.filter(hands["valid"]) if kind == "hands" else hands
+
+
+@contextmanager
+def _found(job: Job, samples: Samples) -> Iterator[Match | SourceError]:
+    source = samples.source
+    with (
+        _own_copies(job.dataset.folder, source, job.kept_videos.get(source.id)) as own,
+        job.locator.find(samples, own) as found,
+    ):
+        yield found
+
+
+@contextmanager
+def _own_copies(folder: Folder, source: SourceRecord, kept: str | None) -> Iterator[list[Path]]:
     if kept is None:
         yield [path] if (path := recall(source.path_key)) else []
     else:

@@ -19,15 +19,28 @@ from handmill.storage.folder import Folder
 from handmill.storage.ledger import Ledger, SourceRecord
 
 _SAME_LENGTH_S = 1.5
+_FRAMES_SHOWN = 20
 
 
 @dataclass(frozen=True)
 class Report:
-    """What became of one source: why its frames could not be had, or which of them no longer exist."""
+    """What became of one source: why its frames could not be had, or which of them no longer exist.
+
+    An export says in `outcome` what it did about the error.
+    """
 
     source: SourceRecord
     error: SourceError | None = None
     lost: list[int] = field(default_factory=list)
+    outcome: str = ""
+
+    def lines(self) -> list[str]:
+        """What the user is told of the outcome and of lost frames."""
+        lines = [f"{self.outcome}, as {self.error}"] if self.outcome else []
+        if lost := self.lost:
+            shown = ", ".join(map(str, lost[:_FRAMES_SHOWN])) + (", ..." if lost[_FRAMES_SHOWN:] else "")
+            lines.append(f"left out {len(lost):,} labelled frames that no longer exist: {shown}")
+        return [f"{self.source.id}: {line}" for line in lines]
 
 
 class FootageLocator:

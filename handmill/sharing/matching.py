@@ -114,8 +114,10 @@ def match(samples: Samples, footage: Footage) -> Match:
         raise PermanentError(f"its shape differs: it is {shapes}")
     if (footage.digest, footage.width, footage.height) == (source.digest, source.width, source.height):
         labelled = {index: index for table in samples.tables() for index in table["frame_index"].to_pylist()}
-        if max(labelled) < len(footage.timestamps):
+        if max(labelled, default=0) < len(footage.timestamps):
             return _SameFile(samples, footage, labelled, lost=[])
+    if not any(map(len, samples.tables())):
+        raise PermanentError("it is not the very same file, and there is no sample to check it by")
     speed = footage.fps / source.fps if source.fps and footage.fps else 1
     stride, drops_frames = max(math.ceil(speed - 0.01), 1), speed < 0.99
     bests = {index: _Best.of(comparisons, stride) for index, comparisons in compare(samples, footage).items()}

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from handmill.sharing.footage import Footage, resizing
+from handmill.sharing.footage import Footage, nearest, resizing
 from handmill.sharing.matching import Match
 from handmill.storage.draft import require_sound
 from handmill.storage.folder import Folder
@@ -30,10 +30,8 @@ class Copy:
     def of(cls, match: Match) -> Self:
         tables = (table.select(["frame_index", "timestamp"]).to_pydict() for table in match.samples.tables())
         then = {index: time_s for table in tables for index, time_s in zip(*table.values(), strict=True)}
-        now_s = match.footage.timestamps
-        return cls(
-            match.footage, float(np.median([now_s[new] - then[old] for old, new in match.indices.items()]))
-        )
+        delays_s = [match.footage.timestamps[new] - then[old] for old, new in match.indices.items()]
+        return cls(match.footage, float(np.median(delays_s or 0)))
 
     def fitted(self, rows: pa.Table) -> pa.Table:
         """Rows of a sequence in its pixels, each at its nearest frame."""
@@ -48,7 +46,7 @@ class Copy:
             "width": np.full(len(rows), footage.width),
             "height": np.full(len(rows), footage.height),
             "timestamp": time_s,
-            "frame_index": np.searchsorted((footage.timestamps[1:] + footage.timestamps[:-1]) / 2, time_s),
+            "frame_index": nearest(footage.timestamps, time_s),
         }
         return to_table(rows.schema, columns, base=rows)
 

@@ -7,7 +7,19 @@ from pydantic import Field, SecretStr
 
 from handmill.settings import Downloading, Section
 
-Format = Literal["youtube3dhands", "coco", "obj", "video", "npz", "labels"]
+Format = Literal[
+    "webdataset",
+    "hamer",
+    "coco",
+    "youtube3dhands",
+    "obj",
+    "npz",
+    "lerobot",
+    "pose",
+    "gltf",
+    "video",
+    "labels",
+]
 
 _DOWNLOADING = Downloading.model_fields
 

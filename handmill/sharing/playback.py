@@ -1,8 +1,8 @@
 """One source's sequences as they are played: the pictures of its frames, and the meshes in them."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import repeat
 
 import cv2
 import numpy as np
@@ -14,6 +14,7 @@ from handmill.hand.model import HandModel
 from handmill.hand.skinning import pose_hand
 from handmill.sharing.footage import Footage
 from handmill.sharing.frames import crops_in_place
+from handmill.sharing.shards import rows_of_source
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import Batch, Kind, SourceRecord
 from handmill.storage.schema import to_numpy
@@ -42,9 +43,10 @@ class Playback:
     @classmethod
     def open(cls, folder: Folder, batch: Batch, source: SourceRecord) -> "Playback":
         def column(kind: Kind, name: str) -> tuple[int, np.ndarray]:
+            if not (own := rows_of_source(folder, batch, kind, source)):
+                return 0, np.empty(0)  # a source that was restored without samples has no hands
             with open_rows(folder, batch.file(kind)) as rows:
-                own = next(span for each, span in rows.runs("source_id") if each == source.id)
-                return own.start, to_numpy(own.table([name]), name)
+                return own.start, to_numpy(rows[own.start : own.stop].table([name]), name)
 
         sequences = list(list_sequences(folder, [batch.model_copy(update={"sources": [source]})]))
         # A restored dataset knows only the frames that are in a sequence.
@@ -58,21 +60,30 @@ class Playback:
             folder, batch, source, sequences, indices, timestamps, np.searchsorted(indices, firsts), hand_rows
         )
 
-    def pictures(self, rows: range, footage: Footage | None, delay_s: float = 0) -> Iterator[Picture]:
+    def pictures(
+        self,
+        rows: range,
+        footage: Footage | None,
+        delay_s: float = 0,
+        on_error: Callable[[SourceError], None] = lambda _: None,
+    ) -> Iterator[Picture]:
         """The footage's, where it has them at these times plus `delay_s`; else the hands' crops on black."""
         done = 0
-        if footage:
-            middles_s = (footage.timestamps[:-1] + footage.timestamps[1:]) / 2
-            nearest = np.searchsorted(middles_s, self.timestamps[rows.start : rows.stop] + delay_s)
-            wanted, repeats = np.unique(nearest, return_counts=True)
-            with suppress(SourceError):
-                for frame, count in zip(footage.frames(wanted), repeats, strict=True):
-                    yield from [frame.bgr] * count
-                    done += count
+        try:
+            for bgr in (
+                footage.pictures_at(self.timestamps[rows.start : rows.stop] + delay_s) if footage else ()
+            ):
+                yield bgr
+                done += 1
+        except SourceError as error:
+            on_error(error.with_traceback(None))
         size = (footage.width, footage.height) if footage else (self.source.width, self.source.height)
         yield from self._from_crops(rows[done:], size)
 
     def _from_crops(self, rows: range, size: tuple[int, int]) -> Iterator[Picture]:
+        if self.hand_rows[0] == self.hand_rows[-1]:
+            yield from repeat(np.zeros((*size[::-1], 3), np.uint8), len(rows))
+            return
         with open_rows(self.folder, self.batch.file("hands")) as stored:
             for row in rows:
                 hands = stored[self.hand_rows[row] : self.hand_rows[row + 1]].table(["image", "crop"])

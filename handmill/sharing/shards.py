@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
+from urllib.parse import quote
 
 import pyarrow as pa
 
 from handmill.storage.draft import require_sound
 from handmill.storage.folder import Folder
-from handmill.storage.ledger import Batch, SourceRecord
+from handmill.storage.ledger import Batch, Kind, SourceRecord
 from handmill.storage.schema import HANDS, MESH, SAMPLES, extended, to_numpy, to_table, types_of
 from handmill.storage.tables import open_rows, read_schema, rows_between, runs_of
 
@@ -33,6 +34,15 @@ def samples_by_source(folder: Folder, batches: Iterable[Batch]) -> Iterator[Samp
                 yield Samples(sources[source_id], own.tables)
 
 
+def rows_of_source(folder: Folder, batch: Batch, kind: Kind, source: SourceRecord) -> range:
+    """Where the source's rows are in one of the batch's files, if it has any there."""
+    if kind not in batch.files:
+        return range(0)
+    with open_rows(folder, batch.file(kind)) as rows:
+        spans = (range(own.start, own.stop) for each, own in rows.runs("source_id") if each == source.id)
+        return next(spans, range(0))
+
+
 def hands_schema(folder: Folder, batch: Batch, with_meshes: bool) -> pa.Schema:
     """That of a hands file to make from the batch's shard. Meshes go in if no model gives them."""
     types = types_of(read_schema(folder, batch.file("samples")))
@@ -54,6 +64,11 @@ def rows(samples: Samples, names: Sequence[str]) -> Iterator[dict[str, Any]]:
         table = to_table(schema, {}, base=stored)
         for values in zip(*(to_numpy(table, name) for name in names), strict=True):
             yield dict(zip(names, values, strict=True))
+
+
+def file_stem(sample_id: str) -> str:
+    """An id as a name without dots or slashes. Only that of someone else's labels could have any."""
+    return quote(sample_id, safe="").replace(".", "%2E")
 
 
 def by_frame(tables: Iterable[pa.Table]) -> Iterator[tuple[int, pa.Table]]:

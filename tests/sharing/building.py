@@ -42,6 +42,12 @@ def samples_of(folder):
     return pyarrow.dataset.dataset(Path(folder, "samples")).to_table()
 
 
+def contents_of(folder):
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()
+    }
+
+
 def files_holding(folder, *texts):
     """The files whose name, bytes or, for Parquet, decoded values hold any of the texts."""
     needles = [text.encode() if isinstance(text, str) else text for text in texts]

@@ -5,7 +5,9 @@ import pytest
 
 from handmill.cli import app
 from handmill.sharing.export import export
+from tests.motion.scenes import exported
 from tests.sharing.building import build, encode
+from tests.sharing.moving import build as build_moving
 
 LINK = "https://www.youtube.com/watch?v=-aB3_dEfGh0"
 TITLE = "<script>alert(1)</script> | **bold** [x](https://example.org) ![y](z) `code`\n# www.example.org"
@@ -39,6 +41,26 @@ def made(data, tmp_path_factory):
         link=LINK,
         title=TITLE,
     )
+
+
+@pytest.fixture(scope="session")
+def moving(tmp_path_factory):
+    return _with_sequences(tmp_path_factory.mktemp("moving"))
+
+
+@pytest.fixture(scope="session")
+def moving_mano(data, tmp_path_factory):
+    model = data / "mano_layout/stand_in_right.pkl"
+    return _with_sequences(tmp_path_factory.mktemp("moving-mano"), model=model)
+
+
+def _with_sequences(root, **settings):
+    """`sequences` are the arrays of the npz export, by the videos' order."""
+    videos, folder = build_moving(root, **settings)
+    by_uri = {str(arrays["source_uri"]): arrays for arrays in exported(folder)}
+    sequences = [by_uri[video.name] for video in videos]
+    names = [f"{arrays['source_id']}-0000-0" for arrays in sequences]
+    return SimpleNamespace(folder=folder, videos=videos, sequences=sequences, names=names)
 
 
 @pytest.fixture

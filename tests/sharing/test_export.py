@@ -8,6 +8,7 @@ from pycocotools.coco import COCO
 
 from handmill.errors import UsageError
 from handmill.hand.affine import moved
+from handmill.hand.camera import project
 from handmill.hand.skinning import pose_hand
 from handmill.media.probing import probe
 from handmill.media.video import read_frames
@@ -79,8 +80,10 @@ def test_labels_follow_a_smaller_copy(made, tmp_path):
 def test_the_crops_stand_in_for_a_video_that_changed(made, copy, run, tmp_path):
     (copy / "kept_videos").mkdir()
     shutil.copy(made.video, copy / "kept_videos/-aB3_dEfGh0.mkv")
-    _, said = run("export", copy, "--format", "youtube3dhands", "--out", tmp_path / "out", "--no-download")
-    assert "black around the crops" in said and "content differs" in said
+    status, said = run(
+        "export", copy, "--format", "youtube3dhands", "--out", tmp_path / "out", "--no-download"
+    )
+    assert status == 1 and "black around the crops" in said and "content differs" in said
     assert_labels_lie_on_their_pixels(copy, tmp_path / "out")
 
 
@@ -102,6 +105,10 @@ def test_coco_opens_in_its_own_library_with_joints_on_the_crops(made, tmp_path):
             assert shown.sum() == annotation["num_keypoints"] and not triples[~shown].any()
             np.testing.assert_allclose(triples[shown, :2], joints[shown], atol=0.01)
             assert ((triples[:, 2] == 2) == (shown & (np.array(row["visibility"]) >= 0.5))).all()
+            np.testing.assert_allclose(annotation["joints_3d"], row["joints_3d"], atol=1e-6)
+            projected = project(np.array(annotation["joints_3d"]), np.array(image["K"]))
+            np.testing.assert_allclose(projected, joints, atol=0.02)
+            assert (image["source_uri"], image["frame_index"]) == (row["source_uri"], row["frame_index"])
             corner, size = np.reshape(annotation["bbox"], (2, 2))
             assert (corner <= triples[shown, :2]).all() and (triples[shown, :2] <= corner + size).all()
     assert not rows
@@ -173,7 +180,8 @@ def test_a_depth_sequence_is_exported_from_its_crops_and_cannot_be_restored(copy
         source.kind = "depth"
     for batch in ledger.batches:
         ledger.save(batch)
-    assert "black around the crops" in run("export", copy, "--format", "video", "--out", tmp_path / "out")[1]
+    status, said = run("export", copy, "--format", "video", "--out", tmp_path / "out")
+    assert status == 1 and "black around the crops" in said
     export(copy, "labels", tmp_path / "labels")
     status, said = run("restore", tmp_path / "labels", "--out", tmp_path / "back")
     assert status == 1 and "neither a video nor a photo" in said

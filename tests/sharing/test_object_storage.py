@@ -10,6 +10,7 @@ from handmill.sharing.restore import restore
 from handmill.sharing.verify import verify
 from handmill.storage import folder
 from handmill.storage.dataset import Dataset
+from tests.sharing.building import contents_of
 
 
 @pytest.fixture
@@ -43,6 +44,20 @@ def test_every_command_works_in_s3(made, bucket):
     remove("s3://shared/set", made.link)
     for each in bucket.objects.filter(Prefix="set/"):
         assert source.id.encode() not in each.key.encode() + each.get()["Body"].read()
+
+
+def test_formats_are_the_same_from_and_to_s3(moving, bucket, tmp_path):
+    for name, content in contents_of(moving.folder).items():
+        bucket.put_object(Key=f"moving/{name}", Body=content)
+    for form in ("webdataset", "hamer", "lerobot", "pose", "gltf"):
+        export("s3://shared/moving", form, f"s3://shared/formats/{form}")
+        export(moving.folder, form, tmp_path / "formats" / form)
+    stored = {
+        each.key: each.get()["Body"].read() for each in bucket.objects.filter(Prefix="formats/") if each.size
+    }
+    local = contents_of(tmp_path)
+    assert stored.keys() == local.keys()
+    assert [name for name in local if local[name] != stored[name]] == ["formats/hamer/datasets_tar.yaml"]
 
 
 def test_a_file_too_large_to_copy_is_uploaded_to_its_name(bucket, monkeypatch):

@@ -1,6 +1,7 @@
 """Sequences, played in Chromium and exported as a video."""
 
 import shutil
+from contextlib import nullcontext
 
 import cv2
 import numpy as np
@@ -11,7 +12,7 @@ from handmill.hand.render import FILLED_BGR, LEFT_BGR, RIGHT_BGR
 from handmill.media.encoding import write_video
 from handmill.media.probing import probe
 from handmill.media.video import read_frames
-from handmill.sharing.export import export
+from handmill.sharing.export import IncompleteExportError, export
 from handmill.sharing.options import Fetching
 from handmill.sharing.restore import restore
 from tests.collecting import collect
@@ -83,7 +84,8 @@ def test_the_video_has_the_real_speed_with_the_footage_or_without(tmp_path, sett
     palms, indices = palms_px(out), exported(out)[0]["frame_index"]
     copy = shutil.move(tmp_path / "gaps.mp4", tmp_path / "moved.mp4")
     for copies, behind in (([str(copy)], "video"), ([], "black")):
-        export(out, "video", tmp_path / behind, copies)
+        with nullcontext() if copies else pytest.raises(IncompleteExportError, match="black"):
+            export(out, "video", tmp_path / behind, copies)
         [video] = map(probe, (tmp_path / behind / "overlays").iterdir())
         assert video.duration_s == pytest.approx(2.5, abs=0.11) and video.fps == pytest.approx(FPS)
         frames = [frame.bgr for frame in read_frames(video, range(len(video.pts)))]

@@ -1,19 +1,25 @@
 """COCO keypoints on the crops, one hand an image, as mmpose's top-down hand models read them."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
 from handmill.hand.affine import moved
+from handmill.hand.occlusion import self_occluded
 from handmill.hand.skeleton import BONES, JOINT_NAMES
+from handmill.hand.topology import Faces
 from handmill.sharing.formats.json_lists import split_files
-from handmill.sharing.shards import Samples, rows
-from handmill.stages import crops
-from handmill.storage.folder import Folder
+from handmill.sharing.geometry import MESH_LABEL, camera_vertices, crop_intrinsics, pictured_joints
+from handmill.sharing.job import Job
+from handmill.sharing.shards import file_stem, rows
+from handmill.stages.crops import CROP_PX
 
 NAMES = ("images", "annotations")
-_COLUMNS = ("sample_id", "image", "crop", "joints_2d", "vertices", "confidence", "is_left", "width", "height")
+_COLUMNS = (
+    *("sample_id", "frame_index", "timestamp", "image", "crop", "width", "height"),
+    *("is_left", "confidence", "visibility", *MESH_LABEL),
+)
 _HAND = {
     "id": 1,
     "name": "hand",
@@ -21,34 +27,39 @@ _HAND = {
     "keypoints": JOINT_NAMES,
     "skeleton": (BONES + 1).tolist(),
 }
+_CONSTANTS = {"info": {"description": "Hand keypoints from handmill"}, "licenses": [], "categories": [_HAND]}
 _VISIBLE_CHANCE = 0.5
 
 
-def write(sources: Iterable[Samples], out: Folder) -> None:
-    constants = {
-        "info": {"description": "Hand keypoints from handmill"},
-        "licenses": [],
-        "categories": [_HAND],
+def write(job: Job) -> None:
+    with split_files(job.out, "annotations/{}.json", _CONSTANTS) as lists:
+        for samples in job.samples():
+            source = samples.source
+            images, annotations = lists[source.split]
+            for row in rows(samples, _COLUMNS):
+                name = f"{source.id}/{file_stem(row['sample_id'])}.jpg"
+                job.out.write(f"images/{name}", row["image"], durable=False)
+                image_id = images.add(file_name=name, source_uri=source.uri, **_image(row))
+                annotations.add(image_id=image_id, **_annotation(row, job.dataset.faces))
+
+
+def _image(row: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "width": CROP_PX,
+        "height": CROP_PX,
+        "frame_index": int(row["frame_index"]),
+        "timestamp": float(row["timestamp"]),
+        "K": _rounded(crop_intrinsics(row), 3),
+        "crop": _rounded(row["crop"], 6),
     }
-    with split_files(out, "annotations/{}.json", constants) as lists:
-        for samples in sources:
-            images, annotations = lists[samples.source.split]
-            for row in rows(samples, (*_COLUMNS, "visibility")):
-                name = f"{samples.source.id}/{row['sample_id']}.jpg"
-                out.write(f"images/{name}", row["image"], durable=False)
-                image_id = images.add(file_name=name, width=crops.CROP_PX, height=crops.CROP_PX)
-                annotations.add(image_id=image_id, **_annotation(row))
 
 
-def _annotation(row: dict[str, Any]) -> dict[str, Any]:
-    """A joint outside the frame or the crop is unlabelled. Where no visibility is known, doubt hides it."""
-    joints, last_px = moved(row["joints_2d"], row["crop"]).astype(float).round(2), crops.CROP_PX - 1
-    in_frame = (row["joints_2d"] >= -0.5) & (row["joints_2d"] <= (row["width"] - 0.5, row["height"] - 0.5))
-    is_labelled = (in_frame & (joints >= 0) & (joints <= last_px)).all(axis=1)
-    chance = np.where(np.isnan(row["visibility"]), row["confidence"], row["visibility"])
-    visibility = np.where(chance >= _VISIBLE_CHANCE, 2, 1) * is_labelled
+def _annotation(row: dict[str, Any], faces: Faces) -> dict[str, Any]:
+    """A joint outside the frame or the crop is unlabelled."""
+    joints, is_labelled = moved(row["joints_2d"], row["crop"]).astype(float).round(2), pictured_joints(row)
+    visibility = np.where(_shows(row, faces), 2, 1) * is_labelled
     triples = zip((joints * is_labelled[:, None] + 0.0).tolist(), visibility.tolist(), strict=True)
-    outline = np.vstack([moved(row["vertices"][:, :2], row["crop"]), joints]).clip(0, last_px)
+    outline = np.vstack([moved(row["vertices"][:, :2], row["crop"]), joints]).clip(0, CROP_PX - 1)
     corner, size = np.floor(outline.min(axis=0)), np.ceil(outline.max(axis=0)) - np.floor(outline.min(axis=0))
     return {
         "category_id": _HAND["id"],
@@ -59,4 +70,18 @@ def _annotation(row: dict[str, Any]) -> dict[str, Any]:
         "iscrowd": 0,
         "is_left": bool(row["is_left"]),
         "sample_id": row["sample_id"],
+        "joints_3d": _rounded(row["joints_3d"], 6),
     }
+
+
+def _shows(row: dict[str, Any], faces: Faces) -> Bool[np.ndarray, " 21"]:
+    """Where no visibility is stored, a joint is hidden if the mesh covers it or the detector doubts it."""
+    chance = row["visibility"]
+    if np.isnan(chance).any():
+        is_covered = self_occluded(camera_vertices(row), row["joints_3d"], faces)
+        chance = np.where(np.isnan(chance), row["confidence"] * ~is_covered, chance)
+    return np.asarray(chance >= _VISIBLE_CHANCE)
+
+
+def _rounded(array: np.ndarray, digits: int) -> Any:
+    return array.astype(float).round(digits).tolist()

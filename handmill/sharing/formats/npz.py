@@ -1,6 +1,5 @@
 """One NumPy file for each person in each shot. docs/motion.md lists its arrays."""
 
-from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 from zipfile import ZipFile
@@ -8,7 +7,7 @@ from zipfile import ZipFile
 import numpy as np
 from numpy.lib import format as npy
 
-from handmill.storage.folder import Folder
+from handmill.sharing.job import Job
 from handmill.storage.schema import SEQUENCES, to_numpy
 from handmill.storage.sequences import Sequence
 
@@ -17,11 +16,11 @@ _ONCE = ("source_id", "shot", "person", "betas", "width", "height", "K", "focal_
 _EACH_FRAME = [name for name in SEQUENCES.names if name not in (*_ONCE, "sample_id")]
 
 
-def write(sequences: Iterable[Sequence], out: Folder) -> None:
+def write(job: Job) -> None:
     """The long arrays are streamed into the archive, and nothing in it needs pickle."""
-    for sequence in sequences:
+    for sequence in job.sequences():
         with (
-            out.writing(f"sequences/{sequence.name}.npz", durable=False) as stream,
+            job.out.writing(f"sequences/{sequence.name}.npz", durable=False) as stream,
             ZipFile(stream, "w") as archive,
             sequence.opened() as rows,
         ):

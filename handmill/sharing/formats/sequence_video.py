@@ -1,65 +1,46 @@
 """A source's sequences as one video at its real speed, with everybody's hands drawn in every frame."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from itertools import chain, repeat
 
 import numpy as np
-import pyarrow as pa
 
-from handmill.collection.downloads import kept_videos
 from handmill.collection.overlays import write_overlay
+from handmill.errors import SourceError
 from handmill.hand.arrays import Picture
 from handmill.hand.camera import image_vertices
 from handmill.hand.model import HandModel
 from handmill.hand.render import draw_mesh
 from handmill.motion.gaps import FILLED
-from handmill.reviewing.labels import label_vertices
-from handmill.sharing.frames import own_copies
-from handmill.sharing.locator import FootageLocator, Report
-from handmill.sharing.matching import Match
+from handmill.sharing.frames import BLACK, copy_of
+from handmill.sharing.job import Job
+from handmill.sharing.locator import Report
 from handmill.sharing.playback import MESH_COLUMNS, Playback, meshes_of
-from handmill.sharing.shards import Samples
-from handmill.storage.dataset import Dataset
 from handmill.storage.folder import Folder
-from handmill.storage.schema import MESH, extended, to_table
-from handmill.storage.tables import take_rows
 from handmill.threads import in_parallel
 
 _WINDOW_FRAMES = 256
-_CHECKED_HANDS = 200
 # One hand in a frame: its mesh in camera space, the camera, and whether it is left and filled in.
 _Drawn = tuple[np.ndarray, np.ndarray, bool, bool]
 
 
-def write(
-    dataset: Dataset, locator: FootageLocator, out: Folder, on_source: Callable[[Report], None]
-) -> None:
-    folder, kept = dataset.folder, kept_videos(dataset.folder)
-    for source in (each for each in dataset.ledger if each.has_sequences):
-        playback = Playback.open(folder, dataset.ledger.batch_of(source.id), source)
-        landmarks = Samples(source, partial(_landmarks, playback, dataset.model))
-        with own_copies(folder, source, kept.get(source.id)) as own, locator.find(landmarks, own) as found:
-            _write(playback, found if isinstance(found, Match) else None, dataset.model, out)
-            on_source(Report(source, error=None if isinstance(found, Match) else found))
+def write(job: Job) -> None:
+    for batch in job.batches:
+        for source in (each for each in batch.sources if each.has_sequences):
+            playback = Playback.open(job.dataset.folder, batch, source)
+            rows, errors = range(len(playback.indices)), list[SourceError]()
+            with copy_of(job, batch, source) as copy:
+                if isinstance(copy, SourceError):
+                    errors.append(copy)
+                    pictures = playback.pictures(rows, None)
+                else:
+                    pictures = playback.pictures(rows, copy.footage, copy.delay_s, errors.append)
+                _write(playback, pictures, job.dataset.model, job.out)
+            job.report(Report(source, error=errors[0], outcome=BLACK) if errors else Report(source))
 
 
-def _landmarks(playback: Playback, model: HandModel) -> Iterator[pa.Table]:
-    """Hands from all over the source, by which a copy of it is checked. It may have no samples."""
-    rows = range(playback.hand_rows[0], playback.hand_rows[-1])
-    chosen = rows[:: len(rows) // _CHECKED_HANDS + 1]
-    hands = pa.concat_tables(take_rows(playback.folder, playback.batch.file("hands"), chosen))
-    hands = hands.filter(hands["valid"])
-    yield to_table(extended(hands.schema, MESH), {"vertices": label_vertices(model, hands)}, base=hands)
-
-
-def _write(playback: Playback, found: Match | None, model: HandModel, out: Folder) -> None:
+def _write(playback: Playback, pictures: Iterator[Picture], model: HandModel, out: Folder) -> None:
     rows = range(len(playback.indices))
-    pictures = (
-        playback.pictures(rows, found.footage, _delay_s(playback, found))
-        if found
-        else playback.pictures(rows, None)
-    )
     hands = chain.from_iterable(
         _hands(playback, rows[at : at + _WINDOW_FRAMES], model) for at in rows[::_WINDOW_FRAMES]
     )
@@ -70,12 +51,6 @@ def _write(playback: Playback, found: Match | None, model: HandModel, out: Folde
     fps, counts = _clock(playback)
     drawn = in_parallel(draw, zip(pictures, hands, strict=True))
     write_overlay(out, playback.source.id, chain.from_iterable(map(repeat, drawn, counts)), fps)
-
-
-def _delay_s(playback: Playback, found: Match) -> float:
-    """How much later the copy shows the same frames."""
-    own_s = np.interp(list(found.indices), playback.indices, playback.timestamps)
-    return float(np.median(found.footage.timestamps[list(found.indices.values())] - own_s))
 
 
 def _clock(playback: Playback) -> tuple[float, list[int]]:

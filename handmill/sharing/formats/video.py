@@ -10,7 +10,9 @@ from handmill.collection.overlays import with_meshes, write_overlay
 from handmill.hand.arrays import Picture
 from handmill.hand.topology import Faces
 from handmill.media.frame import Frame
-from handmill.sharing.frames import LabelledFrames
+from handmill.sharing.formats import sequence_video
+from handmill.sharing.frames import frames_by_source
+from handmill.sharing.job import Job
 from handmill.sharing.shards import Samples
 from handmill.storage.folder import Folder
 from handmill.storage.layout import OVERLAYS
@@ -21,12 +23,17 @@ NAMES = (OVERLAYS,)
 _PHOTOS_FPS = 2
 
 
-def write(sources: Iterable[tuple[SourceRecord, LabelledFrames]], out: Folder, faces: Faces) -> None:
-    for source, frames in sources:
-        write_overlay(out, source.id, in_parallel(partial(_drawn, faces), frames), _labelled_fps(source))
+def write(job: Job) -> None:
+    faces = job.dataset.faces
+    videos = (each for each in job.samples() if each.source.kind != "photo" and not each.source.has_sequences)
+    for source, frames in frames_by_source(job, videos):
+        write_overlay(job.out, source.id, in_parallel(partial(_drawn, faces), frames), _labelled_fps(source))
+    sequence_video.write(job)
+    if any(source.kind == "photo" for source in job.sources):
+        _write_photos((each for each in job.samples() if each.source.kind == "photo"), job.out, faces)
 
 
-def write_photos(photos: Iterable[Samples], out: Folder, faces: Faces) -> None:
+def _write_photos(photos: Iterable[Samples], out: Folder, faces: Faces) -> None:
     """Photos differ in size, so their crops are shown."""
     tables = (table for samples in photos for table in samples.tables())
     write_overlay(

@@ -1,6 +1,5 @@
 """The layout in which Kulon et al. released YouTube 3D Hands, with the labelled frames in place."""
 
-from collections.abc import Iterable
 from functools import partial
 from typing import get_args
 
@@ -9,7 +8,8 @@ import pyarrow as pa
 
 from handmill.media.frame import Frame
 from handmill.sharing.formats.json_lists import split_files
-from handmill.sharing.frames import LabelledFrames
+from handmill.sharing.frames import frames_by_source
+from handmill.sharing.job import Job
 from handmill.storage.folder import Folder
 from handmill.storage.ledger import SourceRecord, Split
 from handmill.storage.schema import to_numpy
@@ -24,11 +24,11 @@ _QUICK_PNG = (
 )
 
 
-def write(sources: Iterable[tuple[SourceRecord, LabelledFrames]], out: Folder) -> None:
-    with split_files(out, _FILES, {}) as lists:
-        for source, frames in sources:
+def write(job: Job) -> None:
+    with split_files(job.out, _FILES, {}) as lists:
+        for source, frames in frames_by_source(job, job.samples()):
             images, annotations = lists[source.split]
-            for name, frame, hands in in_parallel(partial(_write_frame, out, source), frames):
+            for name, frame, hands in in_parallel(partial(_write_frame, job.out, source), frames):
                 image_id = images.add(name=name, width=frame.bgr.shape[1], height=frame.bgr.shape[0])
                 meshes = to_numpy(hands, "vertices").astype(float).round(3).tolist()
                 for vertices, is_left in zip(meshes, to_numpy(hands, "is_left"), strict=True):
