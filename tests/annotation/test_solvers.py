@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 
 from handmill.annotation.depth.similarity import choose_references, closest_pairs, neighbour_graph
 from handmill.annotation.editor import Editor
+from handmill.annotation.inference.evidence import Evidence
 from handmill.annotation.inference.lift import lift
+from handmill.annotation.inference.solve import solve
 from handmill.annotation.prepare import create_project
 from handmill.annotation.project import Project
 from handmill.annotation.settings import Recording
@@ -91,11 +93,12 @@ def test_the_labelled_nyu_frame_lifts_to_its_joints(data, tmp_path):
     known = np.load(data / "joints3d/nyu.npz")["joints_mm"][0]
     create_project(tmp_path, [data / "depth/nyu"], Recording(intrinsics=(588.03, 587.07, 320, 240)))
     with Project(tmp_path) as project:
-        editor = Editor(project)
         marks = (Mark(pixel=tuple(pixel), visible=True) for pixel in to_pixels(known, project.K))
-        lifted = editor.save(0, Marks(joints=tuple(marks), confirmed=True))
-    assert error_mm(lifted.joints, known) < 7
-    assert lifted.contradictions == []
+        project.save_marks(0, Marks(joints=tuple(marks), confirmed=True))
+        project.save_solution(solution := solve(Evidence.of(project)))
+        shown = Editor(project).show(0)
+    assert solution.fits.all() and error_mm(shown.joints, known) < 7
+    assert shown.contradictions == []
 
 
 def test_a_mark_beyond_the_crop_does_not_throw_the_hand(project, truth):
