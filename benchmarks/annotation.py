@@ -91,12 +91,13 @@ def poster_table(evidence: Evidence, rig: Rig, references: list[Pose], truth: Tr
         dict(zip(evidence.marks, references, strict=True)),
     )
     closest, aligned = [], []
-    for row, source in enumerate(closest_of(evidence.descriptors, evidence.references)):
+    for row, source in enumerate(closest_of(evidence.descriptors, evidence.references, 1)[:, 0]):
         arguments = evidence.crop(source), rig.joints(lifted[source]), evidence.crop(row)
         closest.append(transferred(*arguments))
         aligned.append(flowed(*arguments))
-    poses = propagate(workers := Workers(evidence, silent), rig, lifted)
-    stages = closest, aligned, joints_of(rig, poses), joints_of(rig, refine(workers, rig, poses))
+    with Workers(evidence, silent) as workers:
+        poses = propagate(workers, rig, lifted)
+        stages = closest, aligned, joints_of(rig, poses), joints_of(rig, refine(workers, rig, poses))
     return {
         name: scores(np.array(joints), truth, evidence.frames)
         for name, joints in zip(list(POSTER_MM)[3:], stages, strict=True)
@@ -109,7 +110,7 @@ def selection_table(evidence: Evidence, rig: Rig, truth: Truth) -> Table:
     regular = ((np.arange(budget) + 0.5) * len(evidence) / budget).astype(int).tolist()
     for name, rows in ("coverage", list(evidence.marks)), ("regular", regular):
         chosen = replace(evidence, marks={row: truth.marks(evidence.frames[row]) for row in rows})
-        closest = truth.joints[evidence.frames[closest_of(evidence.descriptors, chosen.references)]]
+        closest = truth.joints[evidence.frames[closest_of(evidence.descriptors, chosen.references, 1)[:, 0]]]
         shift = (truth.joints[evidence.frames] - closest).mean(axis=1, keepdims=True)
         table[f"{name}: gap to reference"] = scores(closest + shift, truth, evidence.frames)
     other = solve(chosen)
@@ -144,7 +145,9 @@ def measure(folder: Path, person: int, count: int, share: float) -> dict:
             project.save_marks(frame, truth.marks(frame))
         started = time.perf_counter()
         solution = solve(evidence := Evidence.of(project))
-        outcome = publish(evidence, replace(solution, fits=np.ones_like(solution.fits)), str(folder / "out"))
+        outcome = publish(
+            evidence, replace(solution, outcomes=np.ones_like(solution.outcomes)), str(folder / "out")
+        )
         solve_s = time.perf_counter() - started
 
         samples = pyarrow.dataset.dataset(folder / "out/samples").to_table(["frame_index", "joints_3d"])

@@ -1,5 +1,6 @@
 """Moving a project's crops: by a click, and to where the confirmed marks say that the hand is."""
 
+from contextlib import suppress
 from itertools import pairwise
 
 import numpy as np
@@ -8,6 +9,7 @@ from handmill.annotation.depth.background import Background
 from handmill.annotation.depth.crop import CROP_PX, crop_from_frame
 from handmill.annotation.depth.locate import centre_behind, follow_hand, point_at
 from handmill.annotation.depth.points import Camera, Point
+from handmill.annotation.depth.sequence import Depth
 from handmill.annotation.progress import Progress, reported, silent
 from handmill.annotation.project import Project, StoredHand
 from handmill.annotation.terms.marks import Marks
@@ -25,7 +27,7 @@ def relocate(project: Project, frame: int, pixel: tuple[float, float] | None) ->
     if pixel is not None and centre is None:
         raise UsageError("There is no depth at that point: click on the middle of the hand")
     marks = project.marks().get(frame, Marks())
-    if marks.confirmed and centre is not None and not _holds(centre, project.K, marks.pixels):
+    if marks.confirmed and centre is not None and not holds(centre, project.K, marks.pixels):
         raise UsageError("The frame's confirmed marks lie elsewhere: remove them first, or click among them")
     background = Background.load(project.folder, project.K)
     background = background.sparing(depth, np.array([pixel])) if pixel else background
@@ -63,10 +65,11 @@ class _Follower:
 
     def place(self, frame: int, pixels: np.ndarray) -> None:
         if frame in self._by_person or (
-            frame in self.centres and _holds(self.centres[frame], self._K, pixels)
+            frame in self.centres and holds(self.centres[frame], self._K, pixels)
         ):
             return
-        depth = self._project.depth(frame)
+        if (depth := self._read(frame)) is None:
+            return
         self._background = self._background.sparing(depth, pixels)
         foreground = self._background.removed_from(depth)
         if (centre := centre_behind(foreground, self._K, pixels)) is not None:
@@ -81,17 +84,21 @@ class _Follower:
             centre = self.centres[frame]
 
     def _find(self, frame: int, before: Point) -> bool:
-        try:
-            foreground = self._background.removed_from(self._project.depth(frame))
-        except UsageError:
+        if (depth := self._read(frame)) is None:
             return False
+        foreground = self._background.removed_from(depth)
         if (centre := follow_hand(foreground, self._K, before)) is None:
             return False
         if frame in self.centres and _is_near(self.centres[frame], centre):
             return True
         return _is_near(centre, before) and self._move(frame, foreground, centre)
 
-    def _move(self, frame: int, foreground: np.ndarray, centre: Point) -> bool:
+    def _read(self, frame: int) -> Depth | None:
+        with suppress(UsageError):
+            return self._project.depth(frame)
+        return None
+
+    def _move(self, frame: int, foreground: Depth, centre: Point) -> bool:
         hand = StoredHand.of(foreground, centre, self._K)
         if hand.centre is None or np.array_equal(centre, self.centres.get(frame, ())):
             return False
@@ -104,7 +111,7 @@ def _is_near(centre: Point, other: Point) -> bool:
     return bool(np.linalg.norm(centre - other) < _SAME_HAND_MM)
 
 
-def _holds(centre: Point, K: Camera, pixels: np.ndarray) -> bool:
+def holds(centre: Point, K: Camera, pixels: np.ndarray) -> bool:
     """Whether a crop there has room for the marks. One stray mark is not worth moving it for."""
     inside = moved(pixels, crop_from_frame(centre, K)[:2])
     return np.count_nonzero(((inside < _MARGIN_PX) | (inside > CROP_PX - _MARGIN_PX)).any(axis=1)) <= 1

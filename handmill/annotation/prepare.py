@@ -4,26 +4,30 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from handmill.annotation.depth.locate import Point, choose_hands, find_candidates, follow_hand, point_at
+from handmill.annotation.depth.background import SAMPLED_FRAMES, Background
+from handmill.annotation.depth.locate import Candidates, choose_hands, find_candidates
+from handmill.annotation.depth.points import Camera, Point
 from handmill.annotation.depth.sequence import Depth, DepthFile, list_frames
 from handmill.annotation.depth.similarity import choose_references, neighbour_graph
+from handmill.annotation.depth.units import check_unit
 from handmill.annotation.progress import Progress, reported, silent
 from handmill.annotation.project import (
     DATABASE,
     INFO,
     Database,
     Info,
-    Project,
     StoredHand,
     camera_of,
     write_info,
 )
+from handmill.annotation.proposals import detect, open_colour
 from handmill.annotation.settings import Recording
 from handmill.errors import UsageError
 from handmill.hand.model import load_model
@@ -32,7 +36,7 @@ from handmill.threads import in_parallel, one_thread
 T = TypeVar("T")
 
 _UNFINISHED = "unfinished.sqlite"
-_SAME_PLACE_MM = 30
+_UNIT_FRAMES = 6
 log = logging.getLogger(__name__)
 
 
@@ -40,30 +44,26 @@ log = logging.getLogger(__name__)
 def create_project(
     folder: Path, inputs: Sequence[Path], recording: Recording, progress: Progress = silent
 ) -> Info:
-    folder = folder.expanduser().resolve()
-    if (folder / INFO).exists():
-        raise UsageError(f"{folder} already holds a project: continue it with `handmill annotate edit`")
-    files = list_frames([path.expanduser() for path in inputs])
+    _require_unused(folder := folder.expanduser().resolve())
+    files, K = list_frames([path.expanduser() for path in inputs]), camera_of(recording.intrinsics)
     height, width = files[0].read(recording.unit_mm).shape
     _check_centre(recording, width, height)
-    model = load_model(recording.model)
-    folder.mkdir(parents=True, exist_ok=True)
-    if (folder / DATABASE).exists():
-        raise UsageError(
-            f"{folder} holds a {DATABASE} but no {INFO}: restore that file, or use another folder"
-        )
-    (unfinished := folder / _UNFINISHED).unlink(missing_ok=True)
-    try:
-        with closing(Database(unfinished, create=True)) as database:
-            with database.transaction() as connection:
-                paths = (os.path.relpath(file.path.resolve(), folder) for file in files)
-                rows = zip(range(len(files)), paths, (file.layer for file in files), strict=True)
-                connection.executemany("INSERT INTO frames VALUES (?, ?, ?)", rows)
-            database.save_hands(_found_hands(files, recording, (height, width), progress))
-            references, identity = _references(database, recording.share), _identity(database)
-        unfinished.replace(folder / DATABASE)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    model, frames = load_model(recording.model), _Frames(files, recording.unit_mm, (height, width))
+    color = recording.color and recording.color.expanduser().resolve()
+    video = color and open_colour(color, len(files), (width, height), recording.fps)
+    background = _background(frames, K)
+
+    def foreground(frame: int) -> Depth:
+        return background.removed_from(frames.read(frame))
+
+    detected = video and detect(video, foreground, K, recording.left, progress)
+    with _new_database(folder, files) as database:
+        known = detected.centres if detected else [None] * len(files)
+        database.save_hands(_found_hands(foreground, K, known, progress))
+        references, identity = _references(database, recording.share), _identity(database)
+        background.save(folder)
+        if detected:
+            detected.proposals.save(folder)
     info = Info(
         id=identity,
         title=(
@@ -72,7 +72,8 @@ def create_project(
         frames=len(files),
         width=width,
         height=height,
-        is_left=recording.left,
+        is_left=detected.is_left if detected else recording.left,
+        color=color and os.path.relpath(color, folder),
         model_sha256=model.sha256 if recording.model else None,
         references=references,
         **recording.model_dump(include={"intrinsics", "unit_mm", "fps"}),
@@ -81,50 +82,73 @@ def create_project(
     return info
 
 
-def relocate(project: Project, frame: int, pixel: tuple[float, float] | None) -> int:
-    """Centre a frame's crop on a click, and follow that hand both ways in time for as long as it was missed.
+@dataclass(frozen=True)
+class _Frames:
+    files: list[DepthFile]
+    unit_mm: float | None
+    size: tuple[int, ...]
 
-    Without a pixel, the frame shows no hand. Returns how many frames changed.
-    """
-    depth = project.depth(frame)
-    centre = None if pixel is None else point_at(depth, project.K, np.array(pixel))
-    if pixel is not None and centre is None:
-        raise UsageError("There is no depth at that point: click on the middle of the hand")
-    hands = [(frame, StoredHand.of(depth, centre, project.K))]
-    if centre is not None:
-        hands += _followed(project, range(frame + 1, project.info.frames), centre)
-        hands += _followed(project, range(frame - 1, -1, -1), centre)
-    project.for_writing().save_hands(hands, by_person=frame)
-    return len(hands)
-
-
-def _followed(project: Project, frames: range, centre: Point) -> Iterator[tuple[int, StoredHand]]:
-    for frame in frames:
-        depth, stored = project.depth(frame), project.crop(frame)
-        if project.is_located_by_person(frame) or (found := follow_hand(depth, project.K, centre)) is None:
-            return
-        if stored and np.linalg.norm(stored.centre - found) < _SAME_PLACE_MM:
-            return
-        yield frame, StoredHand.of(depth, centre := found, project.K)
-
-
-def _found_hands(
-    files: list[DepthFile], recording: Recording, size: tuple[int, int], progress: Progress
-) -> Iterator[tuple[int, StoredHand]]:
-    K = camera_of(recording.intrinsics)
-
-    def read(frame: int) -> Depth:
-        if (depth := files[frame].read(recording.unit_mm)).shape != size:
+    def read(self, frame: int) -> Depth:
+        if (depth := self.files[frame].read(self.unit_mm)).shape != self.size:
             raise UsageError(
-                f"{files[frame].path} has {depth.shape[::-1]} pixels, but the first {size[::-1]}"
+                f"{self.files[frame].path} has {depth.shape[::-1]} pixels, but the first {self.size[::-1]}"
             )
         return depth
 
-    def each_frame(work: Callable[[int], T], stage: str) -> Iterator[T]:
-        return in_parallel(work, reported(range(len(files)), stage, progress))
+    def sample(self) -> list[Depth]:
+        count = min(SAMPLED_FRAMES, len(self.files))
+        return [self.read(frame) for frame in np.linspace(0, len(self.files) - 1, count).astype(int)]
 
-    centres = choose_hands(list(each_frame(lambda frame: find_candidates(read(frame), K), "Finding hands")))
-    return enumerate(each_frame(lambda frame: StoredHand.of(read(frame), centres[frame], K), "Cropping"))
+
+def _found_hands(
+    foreground: Callable[[int], Depth], K: Camera, known: Sequence[Point | None], progress: Progress
+) -> Iterator[tuple[int, StoredHand]]:
+    """`known` are the centres that the detector gave."""
+
+    def candidates(frame: int) -> Candidates:
+        centre = known[frame]
+        return find_candidates(foreground(frame), K) if centre is None else np.array([[*centre, 0]])
+
+    def each_frame(work: Callable[[int], T], stage: str) -> Iterator[T]:
+        return in_parallel(work, reported(range(len(known)), stage, progress))
+
+    centres = choose_hands(list(each_frame(candidates, "Finding hands")))
+    return enumerate(
+        each_frame(lambda frame: StoredHand.of(foreground(frame), centres[frame], K), "Cropping")
+    )
+
+
+@contextmanager
+def _new_database(folder: Path, files: list[DepthFile]) -> Iterator[Database]:
+    """It takes its name only once it is whole."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (unfinished := folder / _UNFINISHED).unlink(missing_ok=True)
+    try:
+        with closing(Database(unfinished, create=True)) as database:
+            with database.transaction() as connection:
+                paths = (os.path.relpath(file.path.resolve(), folder) for file in files)
+                rows = zip(range(len(files)), paths, (file.layer for file in files), strict=True)
+                connection.executemany("INSERT INTO frames VALUES (?, ?, ?)", rows)
+            yield database
+        unfinished.replace(folder / DATABASE)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def _require_unused(folder: Path) -> None:
+    if (folder / INFO).exists():
+        raise UsageError(f"{folder} already holds a project: continue it with `handmill annotate edit`")
+    if (folder / DATABASE).exists():
+        raise UsageError(
+            f"{folder} holds a {DATABASE} but no {INFO}: restore that file, or use another folder"
+        )
+
+
+def _background(frames: _Frames, K: Camera) -> Background:
+    sample = frames.sample()
+    if frames.unit_mm and not frames.files[0].is_packed:
+        check_unit(sample[:: -(-len(sample) // _UNIT_FRAMES)], K, frames.unit_mm)
+    return Background.learn(sample, K)
 
 
 def _references(database: Database, share: float) -> list[int]:

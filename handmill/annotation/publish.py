@@ -45,10 +45,14 @@ class Publication:
     annotated: int
     kept: int
     least_certain: int | None
+    refused: list[int]  # annotated frames that were not written
 
     @property
     def headline(self) -> str:
         counts = f"{self.kept:,} of {self.frames:,} frames are labelled, from {self.annotated:,} annotated."
+        if self.refused:
+            listed = ", ".join(map(str, self.refused[:5])) + ("..." if len(self.refused) > 5 else "")
+            return f"{counts} Check the annotated frames that were left out: {listed}."
         return counts + (
             "" if self.least_certain is None else f" The least certain is frame {self.least_certain}."
         )
@@ -82,8 +86,11 @@ def publish(evidence: Evidence, solution: Solution, out: str, progress: Progress
         write_contact_sheet(dataset)
         write_card(dataset)
         kept = dataset.ledger.batch_of(source.id).sources[0].kept
-    least_certain = solution.least_certain(besides=evidence.frames[evidence.references].tolist())
-    return Publication(dataset.folder.uri, project.info.frames, len(evidence.marks), kept, least_certain)
+    project.note_written(dataset.folder.uri)
+    least_certain = solution.least_certain(besides=evidence.frames[list(evidence.marks)].tolist())
+    refused = [int(evidence.frames[row]) for row in evidence.marks if not solution.fits[row]]
+    counts = project.info.frames, len(evidence.marks), kept
+    return Publication(dataset.folder.uri, *counts, least_certain, refused)
 
 
 def _source(project: Project, found: int) -> SourceRecord:
@@ -128,11 +135,17 @@ def _row(
     """The keypoints are the person's marks where there are any, and else the personal skeleton."""
     project, crop, frame = evidence.project, evidence.crop(row), int(evidence.frames[row])
     confidence = np.full(len(pixels), 1 / (1 + (uncertainty_mm / _EVEN_ODDS_MM) ** 2))
+    visibility = np.full(len(pixels), np.nan)
     for joint, mark in enumerate(evidence.marks[row].joints if row in evidence.marks else ()):
         if mark.pixel:
             pixels[joint], confidence[joint] = mark.pixel, 1
+        if mark.visible is not None:
+            visibility[joint] = mark.visible
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     bgr = cv2.warpAffine(crop_picture(crop), crop.from_frame[:2], (source.width, source.height), flags=flags)
     hand = TrackedHand(hand=Hand(pixels, confidence, project.info.is_left), track_id=0)
     (detection,) = detection_rows(source, Frame(frame, frame / source.fps, bgr), [hand])
-    return detection | {"origin": "annotated" if row in evidence.marks else "inferred"}
+    return detection | {
+        "origin": "annotated" if row in evidence.marks else "inferred",
+        "visibility": visibility,
+    }

@@ -16,6 +16,10 @@ class Recording(Section):
     unit_mm: float | None = Field(
         None, gt=0, le=1e4, description="Millimetres in one unit of a 16-bit PNG or an .npy file."
     )
+    color: Path | None = Field(
+        None,
+        description="Colour frames aligned with the depth, as a video or a folder, to propose marks from.",
+    )
     left: bool = Field(False, description="The hand looks like a left hand.")
     fps: float = Field(30, ge=0.001, le=1e4, description="The frame rate, for timestamps and smoothing.")
     share: float = Field(0.1, gt=0, le=1, description="The greatest share of the frames to annotate.")

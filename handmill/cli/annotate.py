@@ -26,7 +26,8 @@ def new(project: Path, depth: list[Path], /, *, recording: Annotated[Recording, 
 
     with _progress_bar() as progress:
         info = create_project(project, depth, recording, progress)
-    print(f"Annotate {len(info.references):,} of the {info.frames:,} frames with `handmill annotate edit`.")
+    verb = "Confirm the proposed marks in" if info.color else "Annotate"
+    print(f"{verb} {len(info.references):,} of the {info.frames:,} frames with `handmill annotate edit`.")
 
 
 @annotate.command(sort_key=1)
@@ -56,7 +57,27 @@ def edit(
         serve(PAGE, annotator.routes(), port, open_browser)
 
 
-@annotate.command(sort_key=2)
+@annotate.command(name="import", sort_key=2)
+def import_(
+    project: Path, file: Path, /, *, replace: Annotated[bool, Parameter(negative="")] = False
+) -> None:
+    """Take confirmed marks from COCO keypoints, as CVAT and other tools write them.
+
+    Args:
+        project: The project's folder.
+        file: The .json file, or CVAT's zip. Each picture's `file_name` names its frame.
+        replace: Give up the marks that those frames have already.
+    """
+    from handmill.annotation.coco.importing import import_marks
+    from handmill.annotation.project import Project
+    from handmill.threads import one_thread
+
+    with one_thread(), Project(project) as opened, _progress_bar() as progress:
+        count = import_marks(opened, file, replace, progress)
+    print(f"Imported the marks of {count:,} frames. Label all frames with `handmill annotate solve`.")
+
+
+@annotate.command(sort_key=3)
 def solve(project: Path, /, *, out: str = "", model: Model = None) -> None:
     """Solve all frames from the annotated ones, and write them as a dataset.
 
@@ -69,7 +90,8 @@ def solve(project: Path, /, *, out: str = "", model: Model = None) -> None:
     from handmill.annotation.publish import check_destination
 
     with Project(project) as opened:  # a mistake need not wait for Prefect
-        Evidence.of(opened)
+        if not any(marks.confirmed for marks in opened.marks().values()):
+            Evidence.of(opened)
         folder, out = str(opened.folder), check_destination(opened, out)
 
     from handmill.flows import annotate as flows

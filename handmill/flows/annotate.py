@@ -8,11 +8,10 @@ from prefect import flow
 from prefect.states import Completed, State
 from pydantic import Field
 
-from handmill.annotation.inference.evidence import Evidence
 from handmill.annotation.progress import Progress, silent
 from handmill.annotation.project import Project
 from handmill.annotation.publish import Publication, check_destination
-from handmill.tasks.annotate import solve_frames, write_dataset
+from handmill.tasks.annotate import gather_evidence, solve_frames, write_dataset
 from handmill.tasks.task import ends_in_a_line
 
 # A caller in this process may watch the stages; Prefect could not store that as a parameter.
@@ -29,7 +28,8 @@ def annotate(
 ) -> State[Publication]:
     """Solve every frame of a depth sequence from the annotated ones, and write them as a dataset."""
     with Project(Path(project.strip())) as opened:
-        evidence, out = Evidence.of(opened), check_destination(opened, out.strip())
+        out = check_destination(opened, out.strip())
+        evidence = gather_evidence(opened, watcher.get())
         solution = solve_frames(evidence, watcher.get())
         publication = write_dataset(evidence, solution, out, watcher.get())
     return Completed(message=publication.headline, data=publication)

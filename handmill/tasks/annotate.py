@@ -2,10 +2,11 @@
 
 import logging
 
+from handmill.annotation.crops import follow_marks
 from handmill.annotation.inference.evidence import Evidence
 from handmill.annotation.inference.solve import solve
 from handmill.annotation.progress import Progress
-from handmill.annotation.project import Solution
+from handmill.annotation.project import Project, Solution
 from handmill.annotation.publish import Publication, publish
 from handmill.storage.folder import Folder
 from handmill.storage.layout import CONTACT_SHEET
@@ -13,6 +14,13 @@ from handmill.tasks.report import ProgressArtifact, show_picture
 from handmill.tasks.task import task
 
 log = logging.getLogger(__name__)
+
+
+@task("Put the crops on the marks")
+def gather_evidence(project: Project, progress: Progress) -> Evidence:
+    if moved := follow_marks(project, progress):
+        log.info("The marks moved %d crops.", moved)
+    return Evidence.of(project)
 
 
 @task("Solve all frames")

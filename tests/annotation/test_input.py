@@ -2,14 +2,14 @@ import cv2
 import numpy as np
 import pytest
 
+from handmill.annotation.crops import follow_marks, relocate
 from handmill.annotation.depth.crop import Crop, cut
 from handmill.annotation.depth.locate import choose_hands, find_candidates
 from handmill.annotation.depth.sequence import DepthFile, list_frames
-from handmill.annotation.prepare import relocate
 from handmill.annotation.project import Project, camera_of
 from handmill.errors import UsageError
 from handmill.hand.camera import project as to_pixels
-from tests.annotation.scene import WALL_MM, K, depth_frames, new_project, write
+from tests.annotation.scene import WALL_MM, K, depth_frames, marks_at, new_project, write
 
 RAMP = (np.arange(20 * 32).reshape(20, 32) + 500).astype(np.uint16)
 
@@ -104,21 +104,40 @@ def test_the_hand_is_not_given_up_for_a_moment_of_doubt():
     assert [each.tolist() for each in chosen[:3]] == [hand] * 3 and chosen[3] is None
 
 
-def test_a_click_moves_the_crop_and_the_other_frames_follow(tmp_path):
-    depth, joints = depth_frames(6)
+@pytest.fixture
+def misled(tmp_path):
+    """A project whose crops lie on a thing that is nearer than the hand, and the true joints."""
+    depth, joints = depth_frames(5)
     depth[:, 20:120, 5:95] = 300
     write(tmp_path / "depth", depth)
     with Project(new_project(tmp_path / "project", tmp_path / "depth")) as project:
+        assert on_the_hand(project, joints) == []
+        yield project, joints
 
-        def misses_mm():
-            return [
-                np.linalg.norm(project.crop(frame).centre - joints[frame].mean(axis=0)) for frame in range(5)
-            ]
 
-        assert min(misses_mm()) > 100
-        assert relocate(project, 5, None) == 1
-        assert relocate(project, 2, tuple(to_pixels(joints[2], K)[9])) == 5
-        assert max(misses_mm()) < 60
-        assert project.crop(5) is None
-        with pytest.raises(UsageError, match="no depth"):
-            relocate(project, 2, (-50, -50))
+def on_the_hand(project, joints):
+    crops = {frame: crop for frame in range(len(joints)) if (crop := project.crop(frame))}
+    return [
+        frame for frame, crop in crops.items() if np.linalg.norm(crop.centre - joints[frame].mean(0)) < 60
+    ]
+
+
+def test_a_click_moves_one_crop_and_never_away_from_confirmed_marks(misled):
+    project, joints = misled
+    relocate(project, 2, tuple(to_pixels(joints[2], K)[9]))
+    assert on_the_hand(project, joints) == [2]
+    project.save_marks(2, marks_at(joints[2]))
+    with pytest.raises(UsageError, match="confirmed marks lie elsewhere"):
+        relocate(project, 2, (50, 70))
+    with pytest.raises(UsageError, match="no depth"):
+        relocate(project, 2, (-50, -50))
+    assert on_the_hand(project, joints) == [2]
+
+
+def test_confirmed_marks_place_all_crops_but_those_of_a_person(misled):
+    project, joints = misled
+    relocate(project, 4, None)
+    project.save_marks(1, marks_at(joints[1], j8={"pixel": (50, 70)}))
+    assert follow_marks(project) == 4
+    assert on_the_hand(project, joints) == [0, 1, 2, 3] and project.crop(4) is None
+    assert follow_marks(project) == 0

@@ -23,6 +23,7 @@ _HOLE, _BLOCKED, _EMPTY = 0, 1, 2
 _FIRST_STEP, _FIRST_OTHER, _STEP_MM = 3, 2048, 0.25
 _JUMP_MM = 30  # neighbouring pixels that differ by more lie on different surfaces
 _WIDEST_ARM_MM, _BODY_SHARE = 130, 0.1
+_RAMP_MM = 12  # across three pixels, a slope of about 70 degrees
 _SUPPORT_SHARE = 0.2
 
 Codes = UInt16[np.ndarray, "160 160"]
@@ -154,7 +155,7 @@ class Crop:
     @cached_property
     def cloud(self) -> Float32[np.ndarray, "3 points"]:
         """An even sample of the surface."""
-        return np.ascontiguousarray(self._points(self.depth, _SAMPLED).T, np.float32)
+        return np.ascontiguousarray(self._points(self.depth, _SAMPLED & ~self._is_smeared()).T, np.float32)
 
     @cached_property
     def grey(self) -> UInt8[np.ndarray, "160 160"]:
@@ -169,6 +170,13 @@ class Crop:
     def surface_range(self, pixels: Float[np.ndarray, "points 2"]) -> tuple[np.ndarray, np.ndarray]:
         """The least and the greatest depth around pixels, each infinite where the hand is not near."""
         return sample(self._widened, pixels), sample(self._furthest, pixels)
+
+    def _is_smeared(self) -> Bool[np.ndarray, "160 160"]:
+        """A camera that blurs draws a ramp from the hand's outline down to what lies behind it."""
+        if self.sensor.trust == 1:
+            return np.zeros_like(self.is_hand)
+        is_steep = self._furthest > self.nearest + _RAMP_MM
+        return is_steep if np.count_nonzero(self.is_hand & _SAMPLED & ~is_steep) else np.zeros_like(is_steep)
 
     def _decoded(self, mask: np.ndarray, first: int) -> Map:
         front = np.float32(self.centre[2] - CUBE_MM / 2 - first * _STEP_MM)

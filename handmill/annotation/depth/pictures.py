@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool
 
-from handmill.annotation.depth.crop import CROP_PX, MM_PER_PX, Crop
+from handmill.annotation.depth.crop import CROP_PX, CUBE_MM, MM_PER_PX, Crop
 from handmill.annotation.depth.sequence import Depth
 from handmill.hand.arrays import Picture
 
@@ -12,11 +12,13 @@ from handmill.hand.arrays import Picture
 _NEAR_TO_FAR_BGR = np.array([(205, 235, 255), (165, 180, 205), (160, 135, 120), (110, 70, 55)])
 _COLOURS = cv2.resize(_NEAR_TO_FAR_BGR.astype(np.float32)[None], (342, 1))[0, 43:299]
 _HAND_DEPTH_MM, _SCENE_DEPTH_MM = 140, 900
+_DIMMING = 3
 
 
 def crop_picture(crop: Crop, zoom: int = 1) -> Picture:
-    """The hand on black, with sides of `zoom` times the crop's."""
+    """The hand in its dimmed surroundings, with sides of `zoom` times the crop's."""
     picture = _shaded(crop.depth, crop.is_hand, MM_PER_PX, _HAND_DEPTH_MM)
+    picture += _shaded(crop.surroundings, np.isfinite(crop.surroundings), MM_PER_PX, CUBE_MM) // _DIMMING
     return np.asarray(cv2.resize(picture, (zoom * CROP_PX,) * 2, interpolation=cv2.INTER_CUBIC))
 
 

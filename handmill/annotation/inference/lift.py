@@ -14,7 +14,7 @@ from handmill.fitting.solver.residuals import Term
 from handmill.fitting.solver.rig import ANGLES, POSE_SIZE, ROTATION, WRIST, Pose, Rig
 from handmill.hand.rotations import align_rigidly
 
-_FEWEST_PLACED = 6
+FEWEST_PLACED = 6
 _STARTS = 4
 
 
@@ -24,7 +24,7 @@ def lift(
     """Meet the marks first, whose pull reaches far, and then the `others` as well."""
     starts = [
         *guesses,
-        *(_starts_from_marks(rig, crop, marks) if marks.is_placed.sum() >= _FEWEST_PLACED else []),
+        *(_starts_from_marks(rig, crop, marks) if marks.is_placed.sum() >= FEWEST_PLACED else []),
     ]
     starts = starts or [recover(rig, crop, [marks, *others], [])]
     reached = [descend(rig, start, [marks], 10).pose for start in starts]

@@ -1,25 +1,22 @@
 """From the references to all frames: along the closest pairs, then along time."""
 
-from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from handmill.annotation.depth.crop import Crop
 from handmill.annotation.depth.similarity import closest_pairs, neighbour_graph
+from handmill.annotation.inference.checks import outlier_share
 from handmill.annotation.inference.evidence import Evidence
+from handmill.annotation.inference.guess import guess, shifted, transfer
 from handmill.annotation.inference.recover import FEW_OUTLIERS, recover
-from handmill.annotation.inference.uncertainty import outlier_share
 from handmill.annotation.inference.workers import Workers
-from handmill.annotation.terms.appearance import flowed, patch_term
-from handmill.fitting.solver.descent import descend
-from handmill.fitting.solver.residuals import Term, position_term
-from handmill.fitting.solver.rig import POSE_SIZE, WRIST, Pose, Poses, Rig
+from handmill.fitting.solver.descent import best_of, descend
+from handmill.fitting.solver.residuals import position_term
+from handmill.fitting.solver.rig import POSE_SIZE, Pose, Poses, Rig
 
 Pairs = list[tuple[int, int]]
 
-_PATCH_SLACK = 3.0  # beside the surface, patches are the weaker evidence
-_FLOW_SIGMA_MM = 2.0
 _MOTION_SIGMA_MM = 8.0
 _SAME_POSE_MM = 6.0
 
@@ -29,7 +26,7 @@ def propagate(workers: Workers, rig: Rig, references: dict[int, Pose]) -> Poses:
     evidence = workers.evidence
     trees: dict[int, Pairs] = {row: [] for row in references}
     tree_of = dict(trees)
-    for row, source in closest_pairs(neighbour_graph(evidence.descriptors), evidence.references):
+    for row, source in closest_pairs(neighbour_graph(evidence.descriptors), np.array(list(references))):
         tree_of[row] = tree_of[source]
         tree_of[row].append((row, source))
     poses = np.zeros((len(evidence), POSE_SIZE))
@@ -44,19 +41,8 @@ def _grow(evidence: Evidence, rig: Rig, tree: tuple[dict[int, Pose], Pairs]) -> 
     poses, pairs = tree
     for row, source in pairs:
         crop = evidence.crop(row)
-        poses[row] = transfer(rig, evidence.crop(source), poses[source], crop, evidence.surface_terms(crop))
+        poses[row] = transfer(rig, evidence.crop(source), poses[source], crop, evidence.terms(row, crop))
     return poses
-
-
-def transfer(rig: Rig, source: Crop, pose: Pose, target: Crop, surface: Sequence[Term]) -> Pose:
-    """Align by dense flow, then optimise for patch similarity and the surface."""
-    joints = rig.joints(pose)
-    aligned = flowed(source, joints, target)
-    start = descend(
-        rig, _shifted(pose, (aligned - joints).mean(axis=0)), [position_term(aligned, _FLOW_SIGMA_MM)], 2
-    )
-    patches = patch_term(source, joints, target, aligned, _PATCH_SLACK if surface else 1)
-    return descend(rig, start.pose, [patches, *surface], 8).pose
 
 
 def track(workers: Workers, rig: Rig, poses: Poses) -> Poses:
@@ -67,16 +53,25 @@ def track(workers: Workers, rig: Rig, poses: Poses) -> Poses:
 def _mend(evidence: Evidence, rig: Rig, stretch: tuple[int, Poses]) -> Poses:
     """Follow, and then try harder on the frames whose pose leaves some of the depth unexplained."""
     first, poses = stretch[0], _follow(evidence, rig, *stretch)
-    for at in range(len(poses)):
-        crop = evidence.crop(first + at)
-        if outlier_share(rig.posed(poses[at]), crop) > FEW_OUTLIERS:
-            terms = evidence.terms(first + at, crop)
+    for at, row in enumerate(range(first, first + len(poses))):
+        crop = evidence.crop(row)
+        terms = evidence.terms(row, crop)
+        if _is_doubtful(rig, poses[at], crop):
             beside = [each for each in (at - 1, at + 1) if 0 <= each < len(poses)]
             transferred = [
                 transfer(rig, evidence.crop(first + each), poses[each], crop, terms) for each in beside
             ]
             poses[at] = recover(rig, crop, terms, [poses[at], *transferred])
+            if _is_doubtful(rig, poses[at], crop):
+                guessed = guess(
+                    rig, crop, evidence.sources(row), (), evidence.proposals.marks(evidence.frames[row])
+                )
+                poses[at] = best_of(rig, [poses[at], guessed], terms, 4).pose
     return poses
+
+
+def _is_doubtful(rig: Rig, pose: Pose, crop: Crop) -> bool:
+    return outlier_share(rig.posed(pose), crop) > FEW_OUTLIERS / crop.sensor.trust**2
 
 
 def _follow(evidence: Evidence, rig: Rig, first: int, poses: Poses) -> Poses:
@@ -93,13 +88,7 @@ def _follow(evidence: Evidence, rig: Rig, first: int, poses: Poses) -> Poses:
             ]
             candidates = (
                 descend(rig, poses[at], terms, 2),
-                descend(rig, _shifted(poses[before], shift), terms, 8),
+                descend(rig, shifted(poses[before], shift), terms, 8),
             )
             poses[at] = min(candidates, key=lambda solved: solved.cost).pose
     return poses
-
-
-def _shifted(pose: Pose, shift_mm: np.ndarray) -> Pose:
-    moved = pose.copy()
-    moved[WRIST] += shift_mm
-    return moved

@@ -6,10 +6,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from handmill.annotation.depth.crop import MM_PER_PX, Crop, mirror
-from handmill.annotation.inference.uncertainty import outlier_share
-from handmill.annotation.terms.surface import surface_term
+from handmill.annotation.inference.checks import outlier_share
+from handmill.annotation.terms.surface import gaps_mm
 from handmill.fitting.solver.descent import best_of, descend
-from handmill.fitting.solver.residuals import RESIDUAL, Term, position_term
+from handmill.fitting.solver.residuals import Term, position_term
 from handmill.fitting.solver.rig import JOINTS, Pose, Rig
 from handmill.hand.skeleton import TIPS
 
@@ -35,7 +35,7 @@ def find_fingers(rig: Rig, pose: Pose, crop: Crop, terms: Sequence[Term]) -> Pos
         posed = rig.posed(pose)
         if not FEW_OUTLIERS < (left_over := outlier_share(posed, crop)) < 0.9 * before:
             break
-        gaps, before = surface_term(crop)(posed)[: crop.cloud.shape[1], RESIDUAL], left_over
+        gaps, before = gaps_mm(posed, crop)[: crop.cloud.shape[1]], left_over
         reached = [_reach(rig, pose, tip, crop.cloud[:, gaps.argmax()]) for tip in TIPS]
         pose = best_of(rig, [pose, *reached], terms, 6).pose
     return pose

@@ -1,0 +1,1 @@
+"""Marks that were made in another tool, as COCO keypoints."""
