@@ -21,7 +21,7 @@ from handmill.storage.dataset import Dataset, ModelInfo
 from handmill.storage.draft import Draft, require_sound
 from handmill.storage.layout import LOST, VIDEOS
 from handmill.storage.ledger import FORMAT_VERSION, Batch, SourceRecord
-from handmill.storage.reviews import Correction, Review, read_reviews, write_review
+from handmill.storage.reviews import Review, read_reviews, write_review
 from handmill.storage.schema import ORIGINAL_JOINTS, PARAMETERS, extended, floats, to_numpy, to_table
 from handmill.storage.tables import stream_tables
 from handmill.threads import in_parallel, one_thread
@@ -126,16 +126,17 @@ class _Labels:
         columns["betas"], _ = transfer_shapes(self.old, self.new, shared["betas"])
         return to_table(frames.schema, columns, base=frames)
 
-    def of_review(self, review: Review) -> Review:
-        if not (own := review.corrections):
-            return review
-        hands = {name: np.array([each.columns[name] for each in own.values()]) for name in GIVEN}
-        fitted = transfer(self.old, self.new, hands).columns()
-
-        def moved(row: int, correction: Correction) -> Correction:
-            columns = {ORIGINAL_JOINTS: correction.columns["joints_3d"]} | correction.columns
-            columns |= {name: fitted[name][row].tolist() for name in _LABEL}
-            return correction.model_copy(update={"columns": columns})
-
-        corrections = {sample_id: moved(row, own[sample_id]) for row, sample_id in enumerate(own)}
-        return review.model_copy(update={"corrections": corrections})
+    def of_review(self, given: Review) -> Review:
+        review = given.model_copy(deep=True)
+        own = (
+            columns
+            for each in review.corrections.values()
+            for columns in (each.columns, each.earlier.columns)
+        )
+        if labels := list(filter(None, own)):
+            hands = {name: np.array([label[name] for label in labels]) for name in GIVEN}
+            fitted = transfer(self.old, self.new, hands).columns()
+            for row, label in enumerate(labels):
+                label.setdefault(ORIGINAL_JOINTS, label["joints_3d"])
+                label |= {name: fitted[name][row].tolist() for name in _LABEL}
+        return review

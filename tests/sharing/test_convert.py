@@ -56,6 +56,7 @@ def reviewed(clips, tmp_path_factory):
     track = pq.read_table(root / "hands/hands/000000.parquet")
     pin = to_numpy(track, "joints_2d")[3, 8] + 12
     review = correct(load_model(), track, 3, Edit(pins={8: tuple(pin)}), Review())
+    review = correct(load_model(), track, 5, Edit(detached=True), review)
     write_review(dataset.folder, track["source_id"][0].as_py(), review)
     settled(root / "hands")
     [*_, rejected] = samples(root / "hands").filter(pc.field("is_left")).to_pylist()
