@@ -6,11 +6,24 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from handmill.errors import UsageError
     from handmill.fitting.api import fit
+    from handmill.hand.smplx_layers import to_smplx, to_smplx_hand_poses
     from handmill.launch.local import collect
     from handmill.network.data.samples import HandDataset
+    from handmill.sharing.convert import convert
+    from handmill.sharing.export import export
     from handmill.stages.stage import Stage
 
-__all__ = ["HandDataset", "Stage", "UsageError", "collect", "fit"]
+__all__ = [
+    "HandDataset",
+    "Stage",
+    "UsageError",
+    "collect",
+    "convert",
+    "export",
+    "fit",
+    "to_smplx",
+    "to_smplx_hand_poses",
+]
 
 # Each name is imported on first use: Prefect, Numba and torch take seconds to load.
 _HOMES = {
@@ -18,7 +31,11 @@ _HOMES = {
     "Stage": "stages.stage",
     "UsageError": "errors",
     "collect": "launch.local",
+    "convert": "sharing.convert",
+    "export": "sharing.export",
     "fit": "fitting.api",
+    "to_smplx": "hand.smplx_layers",
+    "to_smplx_hand_poses": "hand.smplx_layers",
 }
 
 
