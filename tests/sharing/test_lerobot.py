@@ -17,7 +17,7 @@ from handmill.hand.skeleton import TIPS
 from handmill.media.probing import probe
 from handmill.media.video import read_frames
 from handmill.sharing.export import export
-from handmill.sharing.formats.lerobot import dataset, statistics
+from handmill.sharing.formats.lerobot import statistics
 from tests.motion.scenes import FPS, HEIGHT, WIDTH
 from tests.sharing.moving import LOST_FROM, TEXT, in_world, index_of
 
@@ -28,8 +28,12 @@ CAMERA = "observation.images.camera"
 def episodes(moving, tmp_path_factory):
     """Small limits make several episodes of a sequence, and several files and chunks."""
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in {"_LONGEST_EPISODE_S": 1, "_FILE_FRAMES": 20, "_CHUNK_FILES": 2}.items():
-            patch.setattr(dataset, name, value)
+        for name, value in {
+            "episodes._LONGEST_S": 1,
+            "dataset._FILE_FRAMES": 20,
+            "dataset._CHUNK_FILES": 2,
+        }.items():
+            patch.setattr(f"handmill.sharing.formats.lerobot.{name}", value)
         export(moving.folder, "lerobot", root := tmp_path_factory.mktemp("lerobot"))
     frames = pd.read_parquet(root / "data")
     return SimpleNamespace(

@@ -1,7 +1,8 @@
-"""No format that needs footage passes off black frames, or none, as a finished export."""
+"""No export passes off black frames, missing ones or half of its files as a finished one."""
 
 import json
 import shutil
+from unittest.mock import Mock
 
 import pytest
 
@@ -11,7 +12,7 @@ from handmill.sharing.export import IncompleteExportError, export
 from handmill.sharing.options import Fetching
 from handmill.sharing.restore import restore
 from handmill.storage.dataset import Dataset
-from tests.collecting import collect
+from tests.collecting import collect, killed_after
 from tests.motion.scenes import MOTION
 from tests.sharing.building import contents_of, encode
 from tests.sharing.moving import numbered
@@ -98,3 +99,17 @@ def test_an_unusable_call_says_why(made, form, options, message, tmp_path):
 def test_a_labels_only_copy_has_no_crops_to_give(made, tmp_path):
     with pytest.raises(UsageError, match="handmill restore"):
         export(made.labels, "webdataset", tmp_path)
+
+
+@pytest.mark.parametrize("form", ["webdataset", "hamer", "lerobot", "pose", "gltf"])
+def test_an_interrupted_export_leaves_nothing(moving, form, tmp_path):
+    with killed_after(2) as stopped:
+        export(moving.folder, form, tmp_path)
+    assert stopped and not list(tmp_path.iterdir())
+
+
+def test_a_full_disk_between_episodes_leaves_nothing(moving, tmp_path, monkeypatch):
+    monkeypatch.setattr("handmill.sharing.formats.lerobot.dataset.write_tables", Mock(side_effect=OSError))
+    with pytest.raises(OSError):
+        export(moving.folder, "lerobot", tmp_path)
+    assert not list(tmp_path.iterdir())
