@@ -1,11 +1,13 @@
-"""Semi-automatic annotation: both tables of Oberweger et al., on a rendered sequence that is not theirs.
+"""Semi-automatic annotation: a real sequence, and both tables of Oberweger et al. on a rendered one.
 
     python benchmarks/annotation.py [--json]
-    python benchmarks/annotation.py --frames 600 --person 0
+    python benchmarks/annotation.py --only real
+    python benchmarks/annotation.py --only rendered --frames 600 --person 0 --held
 
-The motion is a person's of the NYU dataset, whose poses are taken out of the solver's prior. The solvers were
-tuned on person 0, and the search for the hand also on person 1's frames after the first 3,000.
-`mean_error_mm` is that of the written dataset's `joints_3d`, with the frames that it would drop kept in.
+The rendered motion is a person's of the NYU dataset, whose poses are taken out of the solver's prior. The
+solvers were tuned on person 0, and the search for the hand also on person 1's frames after the first 3,000.
+What they do for a camera that blurs was tuned on the real sequence, so its figures are not held out.
+`mean_error_mm` is that of the rendered dataset's `joints_3d`, with the frames that it would drop kept in.
 """
 
 import logging
@@ -19,9 +21,11 @@ from tempfile import TemporaryDirectory
 import harness
 import numpy as np
 import pyarrow.dataset
+from annotation_real import real_table
 from annotation_scene import INTRINSICS, Truth, render_sequence, with_prior
 from scipy.stats import spearmanr
 
+from handmill.annotation.crops import follow_marks
 from handmill.annotation.depth.similarity import closest_of
 from handmill.annotation.editor import Editor
 from handmill.annotation.inference.evidence import Evidence
@@ -131,8 +135,8 @@ def single_frame_ms(project: Project, truth: Truth) -> float:
     return 1000 * float(np.median(seconds))
 
 
-def measure(folder: Path, person: int, count: int, share: float) -> dict:
-    truth = render_sequence(harness.data(), person, slice(count), folder / "depth")
+def measure(folder: Path, person: int, count: int, share: float, held: bool) -> dict:
+    truth = render_sequence(harness.data(), person, slice(count), folder / "depth", held)
     started = time.perf_counter()
     create_project(
         folder / "project", [folder / "depth"], Recording(intrinsics=INTRINSICS, unit_mm=1, share=share)
@@ -144,6 +148,7 @@ def measure(folder: Path, person: int, count: int, share: float) -> dict:
         for frame in project.info.references:
             project.save_marks(frame, truth.marks(frame))
         started = time.perf_counter()
+        follow_marks(project)
         solution = solve(evidence := Evidence.of(project))
         outcome = publish(
             evidence, replace(solution, outcomes=np.ones_like(solution.outcomes)), str(folder / "out")
@@ -152,6 +157,8 @@ def measure(folder: Path, person: int, count: int, share: float) -> dict:
 
         samples = pyarrow.dataset.dataset(folder / "out/samples").to_table(["frame_index", "joints_3d"])
         written = scores(1000 * to_numpy(samples, "joints_3d"), truth, to_numpy(samples, "frame_index"))
+        trusted = samples.filter(np.isin(to_numpy(samples, "frame_index"), solution.frames[solution.fits]))
+        kept = scores(1000 * to_numpy(trusted, "joints_3d"), truth, to_numpy(trusted, "frame_index"))
         skeleton = joints_of(rig := Rig(model, solution.shape), solution.poses)
         errors = np.linalg.norm(skeleton - truth.joints[solution.frames], axis=-1).mean(axis=1)
         references, poses = reference_table(evidence, solution, rig, truth)
@@ -164,13 +171,14 @@ def measure(folder: Path, person: int, count: int, share: float) -> dict:
             "frames_scored": outcome.kept,
             "frames_distrusted": int((~solution.fits).sum()),
             "frames_over_10_mm": int((errors > 10).sum()),
+            "trusted_frames_over_10_mm": int((errors[solution.fits] > 10).sum()),
             "uncertainty_rank_correlation": spearmanr(errors, solution.uncertainty_mm)[0],
             "prepare_s": prepare_s,
             "solve_and_write_s": solve_s,
             "single_frame_ms": single_frame_ms(project, truth),
             "reference_frames": references,
             "all_frames": poster_table(evidence, rig, poses, truth)
-            | {"+ surface: skeleton": solved, "dataset's joints_3d": written},
+            | {"+ surface: skeleton": solved, "dataset's joints_3d": written, "of the trusted frames": kept},
             "selection": selection_table(evidence, rig, truth) | {"coverage: solved": solved},
         }
 
@@ -191,12 +199,17 @@ def main() -> None:
     parser.add_argument("--frames", type=int, default=3000)
     parser.add_argument("--person", type=int, choices=(0, 1), default=1)
     parser.add_argument("--share", type=float, default=0.1, help="of the frames to annotate, at most")
-    arguments = parser.parse_args()
+    parser.add_argument("--held", action="store_true", help="put an object in the rendered hand")
+    parser.add_argument("--only", choices=("real", "rendered"))
+    options, result = parser.parse_args(), {}
     logging.getLogger("handmill").setLevel(logging.ERROR)
     with TemporaryDirectory() as folder, one_thread():
-        result = measure(Path(folder), arguments.person, arguments.frames, arguments.share)
-    show(result)
-    harness.finish(arguments, result)
+        if options.only != "real":
+            show(result := measure(Path(folder), options.person, options.frames, options.share, options.held))
+        if options.only != "rendered":
+            result["real"] = real_table(Path(folder, "real"))
+            harness.show("A real hand on a table", result["real"])
+    harness.finish(options, result)
 
 
 if __name__ == "__main__":

@@ -36,7 +36,6 @@ from handmill.threads import in_parallel, one_thread
 T = TypeVar("T")
 
 _UNFINISHED = "unfinished.sqlite"
-_UNIT_FRAMES = 6
 log = logging.getLogger(__name__)
 
 
@@ -147,7 +146,7 @@ def _require_unused(folder: Path) -> None:
 def _background(frames: _Frames, K: Camera) -> Background:
     sample = frames.sample()
     if frames.unit_mm and not frames.files[0].is_packed:
-        check_unit(sample[:: -(-len(sample) // _UNIT_FRAMES)], K, frames.unit_mm)
+        check_unit(sample, frames.unit_mm)
     return Background.learn(sample, K)
 
 

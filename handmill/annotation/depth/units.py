@@ -1,47 +1,38 @@
-"""Whether the depth's unit can be right: a wrong one gives everything the wrong size."""
+"""Whether the depth's unit can be right: a wrong one gives everything the wrong distance and size."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from handmill.annotation.depth.locate import find_candidates, nearness
-from handmill.annotation.depth.planes import on_planes
-from handmill.annotation.depth.points import Camera
 from handmill.annotation.depth.sequence import Depth
 from handmill.errors import UsageError
 
-# Millimetres, RealSense's SR300, L515 and D405, TUM's PNG files, centimetres and metres.
-_COMMON_UNITS_MM = (1, 0.125, 0.25, 0.1, 0.2, 10, 1000)
-_HAND_MM, _LEAST_HAND_PX = 180, 24
-_NEAREST_MM = 120  # no depth camera sees a whole hand from nearer
-_LEAST_FACTOR = 3  # sizes cannot tell closer units apart
-_MUCH_BETTER, _AS_GOOD = 1.5, 0.5  # in the logarithm of the likeness to a hand
+# The commonest first: millimetres, RealSense's SR300, metres, its L515 and D405, TUM's files, centimetres.
+_COMMON_UNITS_MM = (1, 0.125, 1000, 0.25, 0.1, 0.2, 10)
+_NEAREST_MM, _FURTHEST_MM = 150, 2000  # a nearer hand overfills the frame, and a further one has no fingers
+_USUAL_MM = (250, 1500)
 
 
-def check_unit(depths: Sequence[Depth], K: Camera, unit_mm: float) -> None:
-    """Refuse a unit if, with a very different one, these frames look much more like a hand."""
-    others = [each for each in _COMMON_UNITS_MM if not 1 / _LEAST_FACTOR < each / unit_mm < _LEAST_FACTOR]
-    scores = {each: _likeness(depths, K, each / unit_mm) for each in others}
-    best = max(scores.values())
-    if best > _likeness(depths, K, 1) + _MUCH_BETTER:
-        likely = next(each for each in others if scores[each] > best - _AS_GOOD)
-        raise UsageError(
-            f"with --unit-mm {unit_mm:g}, the nearest things are {_nearest_mm(depths):,.0f} mm away and none "
-            f"has the size of a hand: the unit is probably --unit-mm {likely:g}"
-        )
+def check_unit(depths: Sequence[Depth], unit_mm: float) -> None:
+    """Refuse a unit with which no hand could be annotated, as all is too far or too much is too near."""
+    quantiles = [np.quantile(each[each > 0], [0.005, 0.1]) for each in depths if each.any()]
+    if not quantiles:
+        return
+    nearest_mm, tenth_mm = np.min(quantiles, axis=0)[0], np.median(quantiles, axis=0)[1]
+    if nearest_mm <= _FURTHEST_MM and tenth_mm >= _NEAREST_MM:
+        return
+    distance_mm = nearest_mm if nearest_mm > _FURTHEST_MM else tenth_mm
+    fitting = [
+        each for each in _COMMON_UNITS_MM if _USUAL_MM[0] < distance_mm * each / unit_mm < _USUAL_MM[1]
+    ]
+    raise UsageError(
+        f"with --unit-mm {unit_mm:g}, the nearest things are {distance_mm:,.0f} mm away, but a hand must be "
+        f"within {_NEAREST_MM} to {_FURTHEST_MM:,} mm"
+        + (f": the unit is probably --unit-mm {fitting[0]:g}" if fitting else "")
+    )
 
 
-def _nearest_mm(depths: Sequence[Depth]) -> float:
-    return float(np.median([np.quantile(each[each > 0], 0.02) for each in depths if each.any()] or [0]))
-
-
-def _likeness(depths: Sequence[Depth], K: Camera, factor: float) -> float:
-    """Of the most hand-like thing in the better frames, by its size alone."""
-    if not _NEAREST_MM < factor * _nearest_mm(depths) < K[0, 0] * _HAND_MM / _LEAST_HAND_PX:
-        return -np.inf
-    best = []
-    for depth in depths:
-        scaled = depth * np.float32(factor)
-        candidates = find_candidates(scaled * ~on_planes(scaled, K), K)
-        best.append(max((each[3] - nearness(each) for each in candidates), default=-20))
-    return float(np.quantile(best, 0.75))
+def likely_unit_mm(unit_mm: float, oversize: float) -> float:
+    """The common unit with which a hand that seems `oversize` times its size would have the right one."""
+    fitting = (each for each in _COMMON_UNITS_MM if 0.6 < oversize * each / unit_mm < 1.4)
+    return next(fitting, float(f"{unit_mm / oversize:.1g}"))

@@ -5,21 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from handmill.annotation.depth.crop import Crop
-from handmill.annotation.terms.surface import gaps_mm
 from handmill.fitting.solver.rig import Posed, Rig
 
 _SHARP_MM = 1.5  # bare hands stay below this median gap with cameras that resolve fingers
 _LEAST_TRUST = 0.35
-_ON_HAND_MM = 12  # points that are further from the skin belong to something else
 _FLESH_MM = 3.0  # by which a resting palm gives way
 _FEWEST_RESTING = 3
-
-
-def roughness_mm(posed: Posed, crop: Crop) -> float:
-    """The median gap between the skin and the measured points on it."""
-    gaps = gaps_mm(posed, crop)[: crop.cloud.shape[1]]
-    gaps = gaps[(gaps > 0) & (gaps < _ON_HAND_MM)]
-    return float(np.median(gaps)) if len(gaps) else _ON_HAND_MM
 
 
 def trust_from(roughnesses_mm: Sequence[float]) -> float:

@@ -11,29 +11,48 @@ from handmill.fitting.solver.rig import Posed
 from handmill.hand.camera import project
 
 _MOST_OUTLIERS, _LEAST_SEEN = 0.1, 0.6
+_LEAST_HELD, _MOST_HELD = 0.03, 0.6  # of the measured points
+_ROUGHEST, _FINEST_MM = 1.9, 0.9
+_ON_HAND_MM = 12
 _OUTLIER_MM, _MISSED_MM = 7.5, 12.0
 
 
-def left_over(posed: Posed, crop: Crop) -> Float[np.ndarray, "points 3"]:
-    """The measured points that are far from the skin, in the terms of `Crop.held`."""
-    points = crop.cloud.T[_is_far(posed, crop)[: crop.cloud.shape[1]]]
+def held_points(posed: Posed, crop: Crop) -> Float[np.ndarray, "points 3"]:
+    """What a marked hand leaves over, as `Crop.held`, if enough stands out from the skin to be an object."""
+    gaps = gaps_mm(posed, crop)[: crop.cloud.shape[1]]
+    is_object = np.mean(gaps > 2 * _OUTLIER_MM) > _LEAST_HELD and np.mean(gaps > _OUTLIER_MM) < _MOST_HELD
+    points = crop.cloud.T[_is_far(gaps, crop) & is_object]
     return np.asarray((points - posed.joints[0]) @ posed.transforms[:, :3, 0])
 
 
+def roughness_mm(posed: Posed, crop: Crop) -> float:
+    """The median gap between the skin and the measured points on it."""
+    gaps = gaps_mm(posed, crop)[: crop.cloud.shape[1]]
+    gaps = gaps[(gaps > 0) & (gaps < _ON_HAND_MM)]
+    return float(np.median(gaps)) if len(gaps) else _ON_HAND_MM
+
+
 def outlier_share(posed: Posed, crop: Crop) -> float:
-    """The points and vertices that are far from any match, as a share of the measured points."""
-    return float(np.count_nonzero(_is_far(posed, crop)) / crop.cloud.shape[1])
+    """The points and vertices that are far from any match, as a share of the measured points.
+
+    A camera that blurs sees through thin fingers, so there a stray vertex counts for less.
+    """
+    is_far, count = _is_far(gaps_mm(posed, crop), crop), crop.cloud.shape[1]
+    return float((is_far[:count].sum() + crop.sensor.trust * is_far[count:].sum()) / count)
 
 
-def _is_far(posed: Posed, crop: Crop) -> np.ndarray:
-    return np.asarray(gaps_mm(posed, crop) > _OUTLIER_MM / np.sqrt(crop.sensor.trust))
+def _is_far(gaps: np.ndarray, crop: Crop) -> np.ndarray:
+    return np.asarray(gaps > _OUTLIER_MM / np.sqrt(crop.sensor.trust))
 
 
 def outcome(posed: Posed, crop: Crop) -> Outcome:
     """Whether the thing in the crop is a hand in this pose: it leaves little over, and most of it shows."""
     if np.isfinite(sample(crop.nearest, project(posed.points, crop.K))).mean() < _LEAST_SEEN:
         return Outcome.UNSEEN
-    is_explained = outlier_share(posed, crop) < _MOST_OUTLIERS / np.sqrt(crop.sensor.trust)
+    slack, usual_mm = 1 / np.sqrt(crop.sensor.trust), crop.sensor.roughness_mm
+    # Closed fingers can cover a face, but they fit it worse than they fit the hand in other frames.
+    is_smooth = usual_mm is None or roughness_mm(posed, crop) < slack * _ROUGHEST * max(usual_mm, _FINEST_MM)
+    is_explained = is_smooth and outlier_share(posed, crop) < slack * _MOST_OUTLIERS
     return Outcome.LABELLED if is_explained else Outcome.UNEXPLAINED
 
 

@@ -4,11 +4,13 @@ import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.spatial.distance import pdist
 
 from handmill.annotation.depth.sensor import Sensor
 from handmill.annotation.depth.similarity import closest_of
+from handmill.annotation.depth.units import likely_unit_mm
 from handmill.annotation.inference import checks
-from handmill.annotation.inference.calibrate import roughness_mm, trust_from
+from handmill.annotation.inference.calibrate import trust_from
 from handmill.annotation.inference.evidence import Evidence
 from handmill.annotation.inference.guess import SOURCES
 from handmill.annotation.inference.interpolate import interpolate
@@ -21,52 +23,54 @@ from handmill.fitting.solver.descent import descend
 from handmill.fitting.solver.rig import Pose, Rig
 from handmill.fitting.solver.shape import MOST_FRAMES, learn_shape
 
-_LEAST_HELD, _MOST_HELD = 0.03, 0.6  # of a reference's points: what its marks leave over is an object
+_HAND_MM, _MOST_OVERSIZE = 160, 2.5
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _Lifted:
-    pose: Pose
+class _Judged:
     outcome: Outcome
-    roughness_mm: float
     held: np.ndarray
     complaint: str
 
 
 def lift_references(workers: Workers) -> tuple[Rig, dict[int, Pose]]:
     """The hand, and the pose of each reference that can be explained. The workers learn the rest."""
-    rig, lifted = _lift_all(workers)
-    if (trust := trust_from([each.roughness_mm for each in lifted.values()])) < 1:
-        workers.know(replace(workers.evidence, sensor=Sensor(trust)))
-        rig, lifted = _lift_all(workers)
+    rig, poses, judged = _lift_and_judge(workers, workers.evidence.references.tolist())
     evidence = workers.evidence
-    for row in evidence.marks:
-        if lifted[row].outcome != Outcome.LABELLED:
-            log.warning("Frame %d is left out. %s", evidence.frames[row], lifted[row].complaint)
-    sound = {row: each for row, each in lifted.items() if each.outcome == Outcome.LABELLED}
+    sound = {row: pose for row, pose in poses.items() if judged[row].outcome == Outcome.LABELLED}
     if not sound:
-        row = next(iter(lifted))
-        raise UsageError(
-            f"no marked frame can be explained: check the side, the unit and the intrinsics. "
-            f"Frame {evidence.frames[row]}: {lifted[row].complaint}"
-        )
-    poses = {row: each.pose for row, each in sound.items()}
+        raise UsageError(_why_none(evidence, judged))
+    refused = {row: judged[row].outcome for row in evidence.marks if row not in sound}
+    for row in refused:
+        log.warning("Frame %d is left out. %s", evidence.frames[row], judged[row].complaint)
     workers.know(
         replace(
             evidence,
-            refused={row: lifted[row].outcome for row in evidence.marks if row not in sound},
-            held={row: each.held for row, each in sound.items() if len(each.held)},
-            lifted=poses,
-            alike=closest_of(evidence.descriptors, np.array(list(poses)), SOURCES),
-            expected=interpolate(evidence.frames / evidence.project.info.fps, poses),
+            refused=refused,
+            held={row: judged[row].held for row in sound if len(judged[row].held)},
+            lifted=sound,
+            alike=closest_of(evidence.descriptors, np.array(list(sound)), SOURCES),
+            expected=interpolate(evidence.frames / evidence.project.info.fps, sound),
         )
     )
-    return rig, poses
+    return rig, sound
 
 
-def _lift_all(workers: Workers) -> tuple[Rig, dict[int, _Lifted]]:
-    evidence, rows = workers.evidence, workers.evidence.references.tolist()
+def _lift_and_judge(workers: Workers, rows: list[int]) -> tuple[Rig, dict[int, Pose], dict[int, _Judged]]:
+    """The first lift measures the camera. If it blurs, the second gives it less say."""
+    rig, poses = _lift_all(workers, rows)
+    roughnesses_mm = workers.map("Measuring the camera", _roughness_mm, rig, list(poses.items()))
+    sensor = Sensor(trust_from(roughnesses_mm), roughness_mm=float(np.quantile(roughnesses_mm, 0.25)))
+    workers.know(replace(workers.evidence, sensor=sensor))
+    if sensor.trust < 1:
+        rig, poses = _lift_all(workers, rows)
+    judged = workers.map("Checking references", _judge, rig, list(poses.items()))
+    return rig, poses, dict(zip(rows, judged, strict=True))
+
+
+def _lift_all(workers: Workers, rows: list[int]) -> tuple[Rig, dict[int, Pose]]:
+    evidence = workers.evidence
     poses = workers.map("Measuring the hand", _lift, Rig(evidence.project.model), rows)
     some = slice(None, None, -(-len(rows) // MOST_FRAMES))
     terms = [evidence.terms(row, evidence.crop(row)) for row in rows[some]]
@@ -80,15 +84,40 @@ def _lift(evidence: Evidence, rig: Rig, row: int) -> Pose:
     return lift(rig, crop, MarkTerm(evidence.marks_of(row), crop), evidence.surface_terms(crop)).pose
 
 
-def _refit(evidence: Evidence, rig: Rig, start: tuple[int, Pose]) -> _Lifted:
-    row, crop = start[0], evidence.crop(start[0])
-    pose = descend(rig, start[1], evidence.terms(row, crop), 15).pose
-    posed, marks = rig.posed(pose), MarkTerm(evidence.marks_of(row), crop)
-    held = checks.left_over(posed, crop)
-    held = held if _LEAST_HELD < len(held) / crop.cloud.shape[1] < _MOST_HELD else crop.held
-    outcome = checks.outcome(posed, replace(crop, held=held))
-    complaint = outcome.message
-    if not checks.meets(marks, posed, crop):
-        outcome = Outcome.IMPOSSIBLE_MARKS
-        complaint = next((each.message for each in marks.contradictions(posed.joints)), outcome.message)
-    return _Lifted(pose, outcome, roughness_mm(posed, crop), held, complaint)
+def _refit(evidence: Evidence, rig: Rig, start: tuple[int, Pose]) -> Pose:
+    row, pose = start
+    return descend(rig, pose, evidence.terms(row, evidence.crop(row)), 15).pose
+
+
+def _roughness_mm(evidence: Evidence, rig: Rig, lifted: tuple[int, Pose]) -> float:
+    return checks.roughness_mm(rig.posed(lifted[1]), evidence.crop(lifted[0]))
+
+
+def _judge(evidence: Evidence, rig: Rig, lifted: tuple[int, Pose]) -> _Judged:
+    crop, posed = evidence.crop(lifted[0]), rig.posed(lifted[1])
+    marks, held = MarkTerm(evidence.marks_of(lifted[0]), crop), checks.held_points(posed, crop)
+    if checks.meets(marks, posed, crop):
+        outcome = checks.outcome(posed, replace(crop, held=held))
+        return _Judged(outcome, held, outcome.message)
+    complaints = (each.message for each in marks.contradictions(posed.joints))
+    return _Judged(Outcome.IMPOSSIBLE_MARKS, held, next(complaints, Outcome.IMPOSSIBLE_MARKS.message))
+
+
+def _why_none(evidence: Evidence, judged: dict[int, _Judged]) -> str:
+    unit_mm, row = evidence.project.info.unit_mm, next(iter(judged))
+    oversize = float(np.median([_oversize(evidence, each) for each in judged]))
+    if unit_mm and oversize and not 1 / _MOST_OVERSIZE < oversize < _MOST_OVERSIZE:
+        return (
+            f"the marked hand is {oversize:.2g} times the size of a hand: start a project with the right "
+            f"unit, which is probably --unit-mm {likely_unit_mm(unit_mm, oversize):g}"
+        )
+    return (
+        "no marked frame can be explained: check the marks, the side and the intrinsics. "
+        f"Frame {evidence.frames[row]}: {judged[row].complaint}"
+    )
+
+
+def _oversize(evidence: Evidence, row: int) -> float:
+    """How far the marks spread at the crop's depth, against those of a usual hand."""
+    pixels, crop = evidence.marks_of(row).pixels, evidence.crop(row)
+    return float(pdist(pixels).max(initial=0) * crop.centre[2] / evidence.project.K[0, 0] / _HAND_MM)
