@@ -64,5 +64,17 @@ def annotate(opened, joints_mm):
         opened.save_marks(frame, marks_at(joints_mm[frame]))
 
 
+def as_coco(joints_mm, frames):
+    keypoints = np.pad(project(joints_mm, K), ((0, 0), (0, 0), (0, 1)), constant_values=2)
+    return {
+        "images": [{"id": frame, "file_name": f"depth_{frame}.png"} for frame in frames],
+        "annotations": [
+            {"image_id": frame, "category_id": 1, "keypoints": keypoints[frame].ravel().tolist()}
+            for frame in frames
+        ],
+        "categories": [{"id": 1, "name": "hand"}],
+    }
+
+
 def error_mm(joints_mm, truth_mm):
     return np.linalg.norm(joints_mm - truth_mm, axis=-1).mean()

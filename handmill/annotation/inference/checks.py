@@ -1,5 +1,7 @@
 """Whether a solved frame may be written."""
 
+from dataclasses import replace
+
 import numpy as np
 from jaxtyping import Float
 
@@ -19,7 +21,7 @@ _OUTLIER_MM, _MISSED_MM = 7.5, 12.0
 
 def held_points(posed: Posed, crop: Crop) -> Float[np.ndarray, "points 3"]:
     """What a marked hand leaves over, as `Crop.held`, if enough stands out from the skin to be an object."""
-    gaps = gaps_mm(posed, crop)[: crop.cloud.shape[1]]
+    gaps = gaps_mm(posed, replace(crop, held=crop.held[:0]))[: crop.cloud.shape[1]]
     is_object = np.mean(gaps > 2 * _OUTLIER_MM) > _LEAST_HELD and np.mean(gaps > _OUTLIER_MM) < _MOST_HELD
     points = crop.cloud.T[_is_far(gaps, crop) & is_object]
     return np.asarray((points - posed.joints[0]) @ posed.transforms[:, :3, 0])

@@ -4,11 +4,9 @@ import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.spatial.distance import pdist
 
 from handmill.annotation.depth.sensor import Sensor
 from handmill.annotation.depth.similarity import closest_of
-from handmill.annotation.depth.units import likely_unit_mm
 from handmill.annotation.inference import checks
 from handmill.annotation.inference.calibrate import trust_from
 from handmill.annotation.inference.evidence import Evidence
@@ -23,7 +21,7 @@ from handmill.fitting.solver.descent import descend
 from handmill.fitting.solver.rig import Pose, Rig
 from handmill.fitting.solver.shape import MOST_FRAMES, learn_shape
 
-_HAND_MM, _MOST_OVERSIZE = 160, 2.5
+_RARE_SHARE = 0.1
 log = logging.getLogger(__name__)
 
 
@@ -40,7 +38,11 @@ def lift_references(workers: Workers) -> tuple[Rig, dict[int, Pose]]:
     evidence = workers.evidence
     sound = {row: pose for row, pose in poses.items() if judged[row].outcome == Outcome.LABELLED}
     if not sound:
-        raise UsageError(_why_none(evidence, judged))
+        row = next(iter(judged))
+        raise UsageError(
+            "no marked frame can be explained: check the marks, the unit and the intrinsics. "
+            f"Frame {evidence.frames[row]}: {judged[row].complaint}"
+        )
     refused = {row: judged[row].outcome for row in evidence.marks if row not in sound}
     for row in refused:
         log.warning("Frame %d is left out. %s", evidence.frames[row], judged[row].complaint)
@@ -58,12 +60,15 @@ def lift_references(workers: Workers) -> tuple[Rig, dict[int, Pose]]:
 
 
 def _lift_and_judge(workers: Workers, rows: list[int]) -> tuple[Rig, dict[int, Pose], dict[int, _Judged]]:
-    """The first lift measures the camera. If it blurs, the second gives it less say."""
+    """The first lift shows how much the camera blurs, and what the hand holds. A second allows for both."""
     rig, poses = _lift_all(workers, rows)
-    roughnesses_mm = workers.map("Measuring the camera", _roughness_mm, rig, list(poses.items()))
+    roughnesses_mm, held = zip(
+        *workers.map("Measuring the camera", _measure, rig, list(poses.items())), strict=True
+    )
     sensor = Sensor(trust_from(roughnesses_mm), roughness_mm=float(np.quantile(roughnesses_mm, 0.25)))
-    workers.know(replace(workers.evidence, sensor=sensor))
-    if sensor.trust < 1:
+    objects = {row: points for row, points in zip(rows, held, strict=True) if len(points)}
+    workers.know(replace(workers.evidence, sensor=sensor, held=objects))
+    if sensor.trust < 1 or len(objects) > _RARE_SHARE * len(rows):
         rig, poses = _lift_all(workers, rows)
     judged = workers.map("Checking references", _judge, rig, list(poses.items()))
     return rig, poses, dict(zip(rows, judged, strict=True))
@@ -89,8 +94,9 @@ def _refit(evidence: Evidence, rig: Rig, start: tuple[int, Pose]) -> Pose:
     return descend(rig, pose, evidence.terms(row, evidence.crop(row)), 15).pose
 
 
-def _roughness_mm(evidence: Evidence, rig: Rig, lifted: tuple[int, Pose]) -> float:
-    return checks.roughness_mm(rig.posed(lifted[1]), evidence.crop(lifted[0]))
+def _measure(evidence: Evidence, rig: Rig, lifted: tuple[int, Pose]) -> tuple[float, np.ndarray]:
+    crop, posed = evidence.crop(lifted[0]), rig.posed(lifted[1])
+    return checks.roughness_mm(posed, crop), checks.held_points(posed, crop)
 
 
 def _judge(evidence: Evidence, rig: Rig, lifted: tuple[int, Pose]) -> _Judged:
@@ -101,23 +107,3 @@ def _judge(evidence: Evidence, rig: Rig, lifted: tuple[int, Pose]) -> _Judged:
         return _Judged(outcome, held, outcome.message)
     complaints = (each.message for each in marks.contradictions(posed.joints))
     return _Judged(Outcome.IMPOSSIBLE_MARKS, held, next(complaints, Outcome.IMPOSSIBLE_MARKS.message))
-
-
-def _why_none(evidence: Evidence, judged: dict[int, _Judged]) -> str:
-    unit_mm, row = evidence.project.info.unit_mm, next(iter(judged))
-    oversize = float(np.median([_oversize(evidence, each) for each in judged]))
-    if unit_mm and oversize and not 1 / _MOST_OVERSIZE < oversize < _MOST_OVERSIZE:
-        return (
-            f"the marked hand is {oversize:.2g} times the size of a hand: start a project with the right "
-            f"unit, which is probably --unit-mm {likely_unit_mm(unit_mm, oversize):g}"
-        )
-    return (
-        "no marked frame can be explained: check the marks, the side and the intrinsics. "
-        f"Frame {evidence.frames[row]}: {judged[row].complaint}"
-    )
-
-
-def _oversize(evidence: Evidence, row: int) -> float:
-    """How far the marks spread at the crop's depth, against those of a usual hand."""
-    pixels, crop = evidence.marks_of(row).pixels, evidence.crop(row)
-    return float(pdist(pixels).max(initial=0) * crop.centre[2] / evidence.project.K[0, 0] / _HAND_MM)

@@ -9,6 +9,7 @@ from handmill.annotation.inference.calibrate import offset_from, sunk_mm
 from handmill.annotation.inference.checks import meets, outcome
 from handmill.annotation.inference.evidence import Evidence
 from handmill.annotation.inference.guess import shifted
+from handmill.annotation.inference.mistakes import check_description
 from handmill.annotation.inference.propagate import propagate, track
 from handmill.annotation.inference.references import lift_references
 from handmill.annotation.inference.refine import refine
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 @one_thread()
 def solve(evidence: Evidence, progress: Progress = silent) -> Solution:
+    check_description(evidence)
     with Workers(evidence, progress) as workers:
         rig, references = lift_references(workers)
         poses = propagate(workers, rig, references)
