@@ -114,4 +114,4 @@ def _is_near(centre: Point, other: Point) -> bool:
 def holds(centre: Point, K: Camera, pixels: np.ndarray) -> bool:
     """Whether a crop there has room for the marks. One stray mark is not worth moving it for."""
     inside = moved(pixels, crop_from_frame(centre, K)[:2])
-    return np.count_nonzero(((inside < _MARGIN_PX) | (inside > CROP_PX - _MARGIN_PX)).any(axis=1)) <= 1
+    return bool(((inside < _MARGIN_PX) | (inside > CROP_PX - _MARGIN_PX)).any(axis=1).sum() <= 1)

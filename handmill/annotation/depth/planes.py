@@ -87,7 +87,7 @@ def _large_planes(depth: Depth, K: Camera) -> Iterator[tuple[Plane, Mask]]:
         sizes_mm2 = np.bincount(labels.ravel(), (areas_mm2 * patches).ravel())
         is_large = sizes_mm2 > _LEAST_AREA_MM2 / 4
         if sizes_mm2[is_large].sum() > _LEAST_AREA_MM2:
-            yield plane, is_large[labels]
+            yield plane, is_large[labels.astype(int)]
 
 
 def _heights_mm(plane: Plane, depth: Depth, K: Camera) -> Depth:

@@ -75,7 +75,7 @@ def _leave_to_object(rows: Rows, cloud: np.ndarray, held: np.ndarray) -> None:
     for row in np.flatnonzero(rows[:, RESIDUAL] > _ARM_RESIDUAL):
         reach = min(rows[row, RESIDUAL] * SIGMA_MM + _FACET_MM, _HELD_REACH_MM)
         for point in held:
-            x, y, z = _offset(cloud, row, point)
+            x, y, z = _offset(cloud, int(row), point)
             if x * x + y * y + z * z < reach * reach:
                 rows[row, 1:RESIDUAL], rows[row, RESIDUAL] = 0, _ARM_RESIDUAL
                 break
