@@ -23,6 +23,7 @@ _HOLE, _BLOCKED, _EMPTY = 0, 1, 2
 _FIRST_STEP, _FIRST_OTHER, _STEP_MM = 3, 2048, 0.25
 _JUMP_MM = 30  # neighbouring pixels that differ by more lie on different surfaces
 _WIDEST_ARM_MM, _BODY_SHARE = 130, 0.1
+_ARM_MM, _FEWEST_ON_ARM = 130, 8  # no finger reaches this far from the centre
 _RAMP_MM = 12  # across three pixels, a slope of about 70 degrees
 _SUPPORT_SHARE = 0.2
 
@@ -156,6 +157,14 @@ class Crop:
     def cloud(self) -> Float32[np.ndarray, "3 points"]:
         """An even sample of the surface."""
         return np.ascontiguousarray(self._points(self.depth, _SAMPLED & ~self._is_smeared()).T, np.float32)
+
+    @cached_property
+    def arm_end(self) -> Point | None:
+        """Where the forearm runs out of the cube, if it shows there."""
+        far = self.cloud.T[
+            np.linalg.norm(self.cloud.T - self.centre * mirror(self.is_left), axis=1) > _ARM_MM
+        ]
+        return np.median(far, axis=0).astype(float) if len(far) >= _FEWEST_ON_ARM else None
 
     @cached_property
     def grey(self) -> UInt8[np.ndarray, "160 160"]:

@@ -28,7 +28,9 @@ _EDGE_PX = 0.7  # the outline lies this far beyond the centres of the hand's pix
 _FREE_MARGIN_MM = 3.0
 CONTACT_MM = 12.0  # skin this near to another surface cannot be told from it
 _HELD_REACH_MM = 15.0  # by which an object may have shifted in the hand
-# The model has no forearm. Points in a cone behind the wrist cost what a fair fit does, and pull on nothing.
+# The model has no forearm. Points in a cone behind the wrist, or on the way from there to where the arm leaves
+# the crop, cost what a fair fit does and pull on nothing.
+_MOST_BENT = -0.2  # the cosine of 100 degrees
 _ARM_RADIUS_MM, _ARM_SPREAD, _ARM_RESIDUAL = 45.0, 1.5, 0.6
 
 
@@ -63,10 +65,22 @@ def gaps_mm(posed: Posed, crop: Crop) -> np.ndarray:
 
 
 def _rows(posed: Posed, crop: Crop) -> tuple[Rows, Rows]:
-    measured = _measured_rows(posed.points, posed.normals, posed.transforms[:, 0, 0], crop.cloud)
+    straight = posed.transforms[:, 0, 0].copy()
+    measured = _measured_rows(
+        posed.points, posed.normals, straight, _to_elbow(posed, straight, crop), crop.cloud
+    )
     if len(crop.held):
         _leave_to_object(measured, crop.cloud, crop.held @ posed.transforms[:, :3, 0].T + posed.joints[0])
     return measured, _free_space_rows(posed.points, crop.K, crop.nearest, crop.off_hand_px, crop.surroundings)
+
+
+def _to_elbow(posed: Posed, straight: np.ndarray, crop: Crop) -> np.ndarray:
+    """The direction of the forearm that shows, if a wrist can bend so far."""
+    if crop.arm_end is None:
+        return straight
+    direction = crop.arm_end - posed.joints[0]
+    direction /= np.sqrt(direction @ direction) + 1e-9
+    return direction if direction @ straight > _MOST_BENT else straight
 
 
 @njit(cache=True, nogil=True, fastmath=True)
@@ -82,12 +96,18 @@ def _leave_to_object(rows: Rows, cloud: np.ndarray, held: np.ndarray) -> None:
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _measured_rows(points: np.ndarray, normals: np.ndarray, forearm: np.ndarray, cloud: np.ndarray) -> Rows:
+def _measured_rows(
+    points: np.ndarray, normals: np.ndarray, straight: np.ndarray, to_elbow: np.ndarray, cloud: np.ndarray
+) -> Rows:
     rows = np.zeros((cloud.shape[1], ROW_SIZE))
     for row, vertex in enumerate(_nearest_vertices(points, normals, cloud)):
         rows[row, POINT], rows[row, KNEE] = vertex, _KNEE
-        along, across = _split(_offset(cloud, row, points[0]), forearm)
-        if along > 0 and across < _ARM_RADIUS_MM + _ARM_SPREAD * along:
+        from_wrist = _offset(cloud, row, points[0])
+        along, across = _split(from_wrist, straight)
+        up_arm, off_arm = _split(from_wrist, to_elbow)
+        if (along > 0 and across < _ARM_RADIUS_MM + _ARM_SPREAD * along) or (
+            up_arm > _ARM_RADIUS_MM / 2 and off_arm < _ARM_RADIUS_MM
+        ):
             rows[row, RESIDUAL] = _ARM_RESIDUAL
             continue
         offset, normal = _offset(cloud, row, points[vertex]), normals[vertex]
