@@ -12,8 +12,9 @@ from handmill.annotation.inference.guess import SOURCES, guess
 from handmill.annotation.inference.lift import lift
 from handmill.annotation.inference.recover import find_fingers
 from handmill.annotation.project import Project
+from handmill.annotation.proposals import Proposals
 from handmill.annotation.standing import Standing
-from handmill.annotation.terms.marks import Contradiction, Marks, MarkTerm, seems_visible
+from handmill.annotation.terms.marks import Contradiction, Mark, Marks, MarkTerm, seems_visible
 from handmill.annotation.terms.surface import surface_term
 from handmill.errors import UsageError
 from handmill.fitting.solver.residuals import Term
@@ -42,7 +43,7 @@ class Editor:
     """Not for two threads at once. `revision` changes whenever the project does."""
 
     def __init__(self, project: Project) -> None:
-        self.project = project
+        self.project, self.proposals = project, Proposals.of(project)
         self.reload()
 
     def reload(self) -> None:
@@ -95,7 +96,7 @@ class Editor:
         crop = self._crop(frame)
         before = self._tried[frame] if frame in self._tried else self._pose(frame, crop)
         starts = [*([] if marks.confirmed else [self._guess(frame, crop)]), before]
-        self._tried = {frame: self._meeting(marks, crop, starts)}
+        self._tried = {frame: self._meeting(frame, marks, crop, starts)}
         return self._lifted(crop, marks, self._tried[frame])
 
     def save(
@@ -153,27 +154,31 @@ class Editor:
         if frame not in self._poses:
             marks = self.marks_of(frame)
             starts = self._solved(frame) if marks.confirmed else [self._guess(frame, crop)]
-            self._poses[frame] = self._meeting(marks, crop, starts)
+            self._poses[frame] = self._meeting(frame, marks, crop, starts)
         return self._poses[frame]
 
-    def _meeting(self, marks: Marks, crop: Crop, starts: list[Pose]) -> Pose:
+    def _meeting(self, frame: int, marks: Marks, crop: Crop, starts: list[Pose]) -> Pose:
         """The pose that follows from marks. Without any, it is the first start."""
         if marks == _UNMARKED:
             return starts[0]
-        term, surface = MarkTerm(marks, crop), surface_term(crop)
+        term, others = MarkTerm(marks, crop), [surface_term(crop)]
+        if not marks.confirmed and (proposed := self.proposals.marks(frame)):
+            others.append(MarkTerm(_on_untouched_fingers(proposed, marks), crop))
         return find_fingers(
-            self._rig, lift(self._rig, crop, term, [surface], starts).pose, crop, [term, surface]
+            self._rig, lift(self._rig, crop, term, others, starts).pose, crop, [term, *others]
         )
 
     def _solved(self, frame: int) -> list[Pose]:
         return [] if (pose := self.standing.pose(frame)) is None else [pose]
 
     def _guess(self, frame: int, crop: Crop) -> Pose:
-        """The best of the solved pose, the poses of confirmed frames that look alike, and a search."""
+        """From the solved pose, confirmed frames that look alike, and the proposal or else a search."""
         if frame not in self._guesses:
             crops = {source: self._crop(source) for source in self._most_alike(frame)}
             sources = [(each, self._pose(source, each)) for source, each in crops.items()]
-            self._guesses[frame] = guess(self._rig, crop, sources, self._solved(frame))
+            self._guesses[frame] = guess(
+                self._rig, crop, sources, self._solved(frame), self.proposals.marks(frame)
+            )
         return self._guesses[frame]
 
     def _most_alike(self, frame: int) -> list[int]:
@@ -203,3 +208,13 @@ class Editor:
             seems_visible(crop, posed.joints),
             MarkTerm(marks, crop).contradictions(posed.joints),
         )
+
+
+def _on_untouched_fingers(proposed: Marks, marks: Marks) -> Marks:
+    """Mending one finger of a proposal leaves the others where they are. The wrist counts as a finger."""
+    touched = {(joint + 3) // 4 for joint, mark in enumerate(marks.joints) if mark.pixel}
+    return Marks(
+        joints=tuple(
+            Mark() if (joint + 3) // 4 in touched else mark for joint, mark in enumerate(proposed.joints)
+        )
+    )

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import cv2
+import numpy as np
 from pydantic import BaseModel
 from starlette.responses import Response
 from starlette.routing import Route
@@ -19,6 +20,7 @@ from handmill.annotation.inference.evidence import Evidence
 from handmill.annotation.inference.solve import solve
 from handmill.annotation.progress import Progress
 from handmill.annotation.project import Project
+from handmill.annotation.proposals import colour_frame
 from handmill.annotation.publish import check_destination, publish
 from handmill.annotation.terms.marks import Coordinate, Marks
 from handmill.errors import UsageError
@@ -83,6 +85,7 @@ class Annotator:
             route("/api/stop", lambda _: self._solver.stop(), Nothing),
             route(frame, alone(self.frame)),
             route(f"{frame}/crop.jpg", self.crop_picture),
+            route(f"{frame}/colour.jpg", self.colour_picture),
             route(f"{frame}/whole.jpg", lambda frame: _jpeg(frame_picture(project.depth(frame)))),
             route(f"{frame}/try", alone(lambda marks, frame: self._editor.try_marks(frame, marks)), Marks),
             write_route(f"{frame}/marks", alone(self.save_marks), Marking),
@@ -97,6 +100,7 @@ class Annotator:
         with suppress(OSError, UsageError):
             bookmark = read_record(Folder.at(self._project.folder), _BOOKMARK, Bookmark).frame
         facts = info.model_dump(include={"title", "frames", "width", "height", "references"})
+        facts["has_colour"] = bool(info.color and (self._project.folder / info.color).exists())
         return facts | {"faces": self._project.model.faces, "crop_px": CROP_PX, "bookmark": bookmark}
 
     def status(self) -> dict[str, Any]:
@@ -136,6 +140,7 @@ class Annotator:
             "revisions": self._marks_revision(frame) | self._crop_revision(frame),
             "standing": standing.of(frame),
             "outcome": None if (outcome := standing.outcome(frame)) is None else outcome.message,
+            "is_proposed": self._editor.proposals.at(frame) is not None,
             "crop_key": crop_key(self._project, frame),
             "crop_from_frame": crop and crop.from_frame,
             "hand": crop and self._editor.show(frame),
@@ -144,6 +149,13 @@ class Annotator:
     def crop_picture(self, frame: int) -> Response:
         crop = self._project.crop(frame)
         return _jpeg(crop_picture(crop, _ZOOM)) if crop else Response(status_code=404)
+
+    def colour_picture(self, frame: int) -> Response:
+        """The same part of the frame as `crop_picture` shows."""
+        if not (crop := self._project.crop(frame)) or (bgr := colour_frame(self._project, frame)) is None:
+            return Response(status_code=404)
+        zoomed = _ZOOM * crop.from_frame[:2] + [0, 0, (_ZOOM - 1) / 2]
+        return _jpeg(np.asarray(cv2.warpAffine(bgr, zoomed, (_ZOOM * CROP_PX,) * 2, flags=cv2.INTER_CUBIC)))
 
     def set_bookmark(self, bookmark: Bookmark) -> None:
         Folder.at(self._project.folder).write(_BOOKMARK, bookmark.model_dump_json().encode(), durable=False)

@@ -143,11 +143,12 @@ class Library:
             before = self.index.reviews
             reviews = read_reviews(self._folder, (source.id for source in search.index.sources))
             search.index.note(dict.fromkeys(search.index.reviews, Review()) | reviews)
-            self.search, self._seen, self.is_settled = search, listing, not search.index.unsettled()
+            self.search, self._seen = search, listing
             # S3 dates files to the second, and a review with the other verdict has the same size.
             self._looks_again = has_changed and not self._folder.is_local
             if has_changed or self.index.reviews != before:
                 self.revision = uuid.uuid4().hex
+            self.is_settled = not search.index.unsettled()
 
     def _listing(self, names: Sequence[str]) -> list[tuple[str, int, int]]:
         return [

@@ -41,7 +41,7 @@ class Pager:
         rows = selection.rows[start : start + page.size]
         causes = [REASON_CODES[cause] for cause in selection.causes[rows]]
         places = {"start": start, "cursor": cursor, "ids": search.index.ids_of(rows), "causes": causes}
-        return selection.summary | places
+        return selection.summary | places | {"edition": search.index.edition}
 
 
 def _place(search: Search, selection: Selection, page: Page) -> int:

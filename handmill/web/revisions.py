@@ -40,7 +40,7 @@ class Write(BaseModel):
         changed = [item for item in now if self.seen is not None and self.seen.get(item) != now[item]]
         if stale := [item for item in changed if not (self.is_retry and is_done(item))]:
             what = f"{stale[0]} has" if len(stale) == 1 else f"{stale[0]} and {len(stale) - 1:,} more have"
-            raise StaleError(f"{what} changed in another tab or program since this page showed it")
+            raise StaleError(f"{what} changed since this page showed it")
         return not changed
 
 

@@ -116,9 +116,10 @@ class Viewer:
         }
 
     def status(self) -> dict[str, Any]:
+        """The revision is read last, so that it is never older than the news that the shards are settled."""
         library = self._library
-        changes = {"revision": library.revision, "edition": library.index.edition}
-        return changes | {"is_settled": library.is_settled, "problem": library.problem}
+        shards = {"is_settled": library.is_settled, "problem": library.problem}
+        return shards | {"revision": library.revision, "edition": library.index.edition}
 
     def search(self, query: Query) -> dict[str, Any]:
         return self._library.search.run(query).summary

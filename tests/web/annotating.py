@@ -1,9 +1,23 @@
-"""What the annotation page shows."""
+"""A small project, and what the annotation page shows."""
 
 import numpy as np
 from playwright.sync_api import expect
 
+from handmill.annotation.project import Project
 from handmill.hand.affine import inverse, moved
+from tests.annotation.scene import marks_at, new_project, render
+
+CONFIRMED, INFERRED = 1, 3
+
+
+def started(folder, **settings):
+    """Five frames, of which one is confirmed. Returns their true joints."""
+    truth = render(folder / "depth")[:5]
+    for frame in range(5, 12):
+        (folder / f"depth/depth_{frame}.png").unlink()
+    with Project(new_project(folder / "project", folder / "depth", **settings)) as project:
+        project.save_marks(CONFIRMED, marks_at(truth[CONFIRMED]))
+    return truth
 
 
 def expect_open(page, frame):

@@ -8,13 +8,17 @@ from moto.server import ThreadedMotoServer
 from playwright.sync_api import expect
 from pyarrow import fs
 
+from handmill.annotation.inference.evidence import Evidence
+from handmill.annotation.inference.solve import solve
 from handmill.annotation.project import Project
+from handmill.annotation.publish import check_destination, publish
 from handmill.threads import one_thread
 from handmill.web import annotate
 from handmill.web.library import Library
 from handmill.web.server import running
 from handmill.web.viewer import PAGE, Viewer
 from tests.web import datasets
+from tests.web.annotating import started
 from tests.web.browser import LAPTOP
 
 expect.set_options(timeout=30_000)
@@ -51,6 +55,18 @@ def standard_dataset(tmp_path_factory):
 def out(standard_dataset, tmp_path):
     """A copy to change."""
     return shutil.copytree(standard_dataset, tmp_path / "hands")
+
+
+@pytest.fixture(scope="session")
+def solved(tmp_path_factory):
+    """The folder of a solved `project` and its `depth`, and the true joints."""
+    folder = tmp_path_factory.mktemp("solved")
+    with one_thread():
+        truth = started(folder)
+        with Project(folder / "project") as project:
+            project.save_solution(solution := solve(evidence := Evidence.of(project)))
+            publish(evidence, solution, check_destination(project, ""))
+    return folder, truth
 
 
 class Server:

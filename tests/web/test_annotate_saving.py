@@ -5,45 +5,32 @@ import re
 import shutil
 import threading
 
+import cv2
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from handmill.annotation.inference.evidence import Evidence
-from handmill.annotation.inference.solve import solve
+from handmill.annotation.depth.crop import CROP_PX
 from handmill.annotation.outcome import Outcome
 from handmill.annotation.project import Project
-from handmill.annotation.publish import check_destination, publish
+from handmill.annotation.proposals import Proposals
 from handmill.annotation.terms.marks import Marks
+from handmill.hand.affine import moved
 from handmill.hand.camera import project as to_pixels
-from handmill.threads import one_thread
-from tests.annotation.scene import K, marks_at, new_project, render
-from tests.web.annotating import expect_open, joint, on_screen, says, shown_pixels
+from handmill.media.encoding import write_video
+from tests.annotation.scene import K
+from tests.web.annotating import (
+    CONFIRMED,
+    INFERRED,
+    expect_open,
+    joint,
+    on_screen,
+    says,
+    shown_pixels,
+    started,
+)
 from tests.web.browser import covered_controls, drag
 from tests.web.datasets import samples
-
-CONFIRMED, INFERRED = 1, 3
-
-
-def started(folder, **settings):
-    """Five frames, of which one is confirmed. Returns their true joints."""
-    truth = render(folder / "depth")[:5]
-    for frame in range(5, 12):
-        (folder / f"depth/depth_{frame}.png").unlink()
-    with Project(new_project(folder / "project", folder / "depth", **settings)) as project:
-        project.save_marks(CONFIRMED, marks_at(truth[CONFIRMED]))
-    return truth
-
-
-@pytest.fixture(scope="module")
-def solved(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("solved")
-    with one_thread():
-        truth = started(folder)
-        with Project(folder / "project") as project:
-            project.save_solution(solution := solve(evidence := Evidence.of(project)))
-            publish(evidence, solution, check_destination(project, ""))
-    return folder, truth
 
 
 @pytest.fixture
@@ -163,6 +150,27 @@ def test_a_solve_that_is_stopped_or_interrupted_leaves_the_page_working(page, se
     server.start()
     expect(page.locator("#solving")).to_contain_text("The solve was interrupted")
     expect(page.locator("#solve")).to_be_enabled()
+
+
+def test_a_proposal_is_shown_over_its_colour_frame_and_only_needs_confirming(page, edit, tmp_path):
+    pixels, colour = to_pixels(started(tmp_path), K), np.zeros((5, 240, 320, 3), np.uint8)
+    pixels[INFERRED, 17:] += [[0, 0], [1, 1], [2, 2], [3, 3]]  # which the depth alone would not give
+    cv2.circle(colour[INFERRED], tip := pixels[INFERRED, 8].round().astype(int), 3, (255,) * 3, cv2.FILLED)
+    write_video(tmp_path / "colour.mp4", colour, 30)
+    Proposals(np.dstack([pixels, np.ones((5, 21))])).save(tmp_path / "project")
+    with Project(tmp_path / "project") as project:
+        project.update(color="../colour.mp4")
+    project = (server := edit(tmp_path / "project")).subject
+    says(visit(page, server, INFERRED), "Proposed by the detector")
+    jpeg = page.request.get(server.address + page.locator(".joint-editor image").get_attribute("href")).body()
+    picture = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_GRAYSCALE)
+    spot = (np.argwhere(picture > 128).mean(axis=0)[::-1] + 0.5) * CROP_PX / len(picture) - 0.5
+    np.testing.assert_allclose(spot, moved(tip[None], project.crop(INFERRED).from_frame[:2])[0], atol=0.3)
+    press(page, "1", "ArrowUp")
+    says(page, "Draft, saved")
+    press(page, "Enter")
+    expect(page.locator("#totals")).to_contain_text("2 of 5")
+    np.testing.assert_allclose(project.marks()[INFERRED].pixels, pixels[INFERRED], atol=2)
 
 
 def test_after_random_keys_the_page_shows_what_is_stored_and_written(page, edit, tmp_path, bucket, stand_in):

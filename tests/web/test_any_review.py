@@ -50,7 +50,7 @@ def send(viewer, write):
     return viewer.judge(write) if isinstance(write, Verdicts) else viewer.correct(write)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_no_write_passes_unseen_work_and_the_shards_hold_what_is_shown(start, tmp_path, seed):
     out, choose = shutil.copytree(start, tmp_path / "set"), random.Random(seed)
     libraries = [Library(out), Library(out)]

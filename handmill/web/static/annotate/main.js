@@ -200,6 +200,9 @@ const actions = {
   back: () => go(wanted - 1),
   forward: () => go(wanted + 1),
   locate: onHand(() => showWhole($("#whole").hidden)),
+  colour: onHand(
+    () => project.has_colour && set($("#colour"), { "aria-pressed": `${sheet.toggleColour()}` }),
+  ),
   noHand: idle(() => $("#whole").hidden || relocate(null)),
   flip: once(idle(flip)),
   solve: once(solve),
@@ -235,6 +238,7 @@ const KEYS = {
     Redo: { y: actions.redo, "ctrl+shift+z": actions.redo },
     "Remove all marks": { r: onHand(() => sheet.clear()) },
     "Hide or show the joints": { h: () => $("#editor").classList.toggle("bare") },
+    ...(project.has_colour && { "Colour or depth": { c: actions.colour } }),
     "Zoom out or in": { w: onHand(() => sheet.zoom()) },
     "Find the hand in the whole frame": { l: actions.locate },
     "There, say that it has no hand": { x: actions.noHand },
@@ -252,6 +256,7 @@ const KEYS = {
 document.title = `${project.title} · handmill`;
 fill($("#name"), project.title);
 fill($("#state"), el("span.muted", {}, "Making a first guess…"));
+$("#colour").hidden = !project.has_colour;
 bindControls(KEYS, actions);
 set($("#scene"), { onclick: once((event) => idle(() => relocate(pointOf(event, $("#scene"))))()) });
 const places = [Number.parseInt(location.hash.slice(1)), project.bookmark ?? NaN, overview.next ?? 0];

@@ -1,7 +1,7 @@
 // One frame's marks: the picture with its draggable joints, the list of joints, and the hand in 3D.
 // Marks are in the frame's pixels, and the editor works in the crop's.
 
-import { $, api, el, fill, latest, toast } from "../dom.js";
+import { $, api, el, fill, latest, set, toast } from "../dom.js";
 import { JointEditor } from "../joints.js";
 import { outbox } from "../outbox.js";
 import { jointColour } from "../paint.js";
@@ -17,6 +17,7 @@ export class Sheet {
   frame = null;
   stored = null; // the server's answer for this frame
   isLeft = false;
+  #isInColour;
   #tried = null; // the hand during a drag, and until that is saved
   #half = 0; // of the side of the part that is shown
   #turntables = [new Turntable($("#front")), new Turntable($("#beside"))];
@@ -29,7 +30,9 @@ export class Sheet {
   });
 
   constructor(project) {
-    this.project = project;
+    [this.project, this.#isInColour] = [project, project.has_colour];
+    const onerror = () => this.#isInColour && toast("The colour frames are no longer where they were.", true);
+    set(this.editor.picture, { onerror });
     this.#turntables[1].turn(-Math.PI / 2, 0);
   }
 
@@ -45,11 +48,22 @@ export class Sheet {
     [this.frame, this.stored, this.#tried] = [frame, stored, null];
     if (!isSame) this.editor.reset();
     if (stored.hand && !isSame) {
-      const [side, image] = [this.project.crop_px, `/api/frames/${frame}/crop.jpg?at=${stored.crop_key}`];
-      this.editor.show({ image, width: side, height: side, joints: this.#points() });
+      const side = this.project.crop_px;
+      this.editor.show({ image: this.#image, width: side, height: side, joints: this.#points() });
       this.#zoomTo(Math.max(0.39 * side, this.#reach() + 8));
     }
     this.draw();
+  }
+
+  /** Switch between the depth and the colour frame. Returns whether that is on show now. */
+  toggleColour() {
+    this.#isInColour = !this.#isInColour;
+    this.editor.show({ image: this.#image });
+    return this.#isInColour;
+  }
+
+  get #image() {
+    return `/api/frames/${this.frame}/${this.#isInColour ? "colour" : "crop"}.jpg?at=${this.stored.crop_key}`;
   }
 
   get #crop() {

@@ -22,8 +22,7 @@ export function frameState({ frame, hand, stored }, overview) {
   }
   if (overview.drafts.includes(frame))
     return ["warn", "Draft, saved", "A solve uses it only once you confirm it."];
-  if (standing === "left_out")
-    return ["bad", "Left out of the dataset", `${outcome ?? ""} This is only a guess.`];
+  if (standing === "left_out") return ["bad", "Left out of the dataset", `${outcome ?? ""} This is a guess.`];
   if (standing === "unwritten") return ["warn", "Not in the dataset", note];
   if (standing === "written") {
     const { frames, uncertainty_mm } = overview.solved ?? { frames: [], uncertainty_mm: [] };
@@ -35,7 +34,7 @@ export function frameState({ frame, hand, stored }, overview) {
   }
   if (stored.is_proposed)
     return ["warn", "Proposed by the detector", note ?? "Mend what is wrong, then confirm."];
-  return ["muted", "A guess", note];
+  return ["muted", "A guess", note ?? "Drag the joints that are wrong; the others follow."];
 }
 
 export function datasetState({ standing }, isInterrupted) {

@@ -2,7 +2,7 @@
 
 import { set } from "../dom.js";
 
-const FULL_HEIGHT_MM = 12;
+const FULL_HEIGHT_MM = 12; // or more, so that nine frames in ten fit
 
 export class Timeline {
   #shown = null;
@@ -33,8 +33,10 @@ export class Timeline {
       );
     };
     bars(overview.with_hand, "--raised", 1, () => 1);
-    const { frames = [], uncertainty_mm, left_out = [] } = overview.solved ?? {};
-    bars(frames, "--bad", 0.68, (row) => 0.68 * Math.min(1, uncertainty_mm[row] / FULL_HEIGHT_MM));
+    const { frames = [], uncertainty_mm = [], left_out = [] } = overview.solved ?? {};
+    const usual_mm = uncertainty_mm.toSorted((a, b) => a - b)[Math.floor(0.9 * frames.length)] ?? 0;
+    const full_mm = Math.max(FULL_HEIGHT_MM, usual_mm);
+    bars(frames, "--bad", 0.68, (row) => 0.68 * Math.min(1, uncertainty_mm[row] / full_mm));
     bars(left_out, "--muted", 0.68, () => 0.68);
     bars(project.references, "--accent", 1, () => 0.28);
     bars(overview.drafts, "--warn", 1, () => 0.28);

@@ -62,9 +62,12 @@ export class Corrector {
   open(hand) {
     if (!hand.can_correct || !hand.picture)
       return toast("Correcting needs a colour picture and the hand model.");
-    const waiting = outbox.pending.findLast(({ body }) => body.id === hand.sample_id);
-    [this.#hand, this.#history, this.#edit] = [hand, [], waiting?.body.edit ?? hand.edit];
-    [this.#opened, this.#saving] = [this.#edit, null];
+    // A copy, so that what another tab does meanwhile never counts as seen. This page's own changes do.
+    const [id, own] = [hand.sample_id, { ...hand, verdict: verdictOf(hand) }];
+    const waiting = outbox.pending.filter(({ seen }) => id in seen);
+    waiting.at(-1)?.done?.then((isSaved) => isSaved && (own.revision = waiting.at(-1).seen[id]));
+    this.#edit = waiting.findLast(({ body }) => body.edit)?.body.edit ?? hand.edit;
+    [this.#hand, this.#shown, this.#history, this.#opened, this.#saving] = [own, own, [], this.#edit, null];
     this.#editor.reset();
     $("#corrector").hidden = false;
     const { width, height } = hand.picture;
@@ -160,7 +163,7 @@ export class Corrector {
     if (isSaved) toast(resultOf(now));
     if (this.#hand?.sample_id !== id) return;
     if (isSaved && edit === this.#edit) return this.#close();
-    [this.#hand, this.#saving] = [now, null];
+    [this.#hand, this.#saving] = [{ ...now }, null];
     if (isSaved) return;
     this.#opened = now.edit;
     this.#apply(merged(opened, this.#edit, now.edit));

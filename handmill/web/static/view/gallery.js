@@ -73,9 +73,9 @@ export class Gallery {
     await this.refresh();
   }
 
-  /** Show the same hands as they are now. */
-  async renew() {
-    if (!this.isCurrent) return this.refresh();
+  /** Show the same hands as they are now or, in another edition of the dataset, those around the cursor. */
+  async renew(edition) {
+    if (!this.isCurrent || edition !== this.#page.edition) return this.refresh();
     const [tiles, hands] = [this.tiles, await Promise.all(load(this.#page.ids))];
     tiles.forEach((tile, at) => (tile.hand === hands[at] ? tile.mark() : tile.show(hands[at])));
   }

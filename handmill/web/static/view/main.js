@@ -39,9 +39,10 @@ async function readDataset() {
 async function refresh({ edition }) {
   const isNew = edition !== dataset.edition;
   await renew(isNew);
-  if (isNew) await readDataset().then(gallery.refresh);
+  if (isNew) await readDataset();
+  await gallery.renew(edition);
   const asked = query;
-  const [summary] = await Promise.all([api("/api/search", asked), gallery.renew(), inspector.renew()]);
+  const [summary] = await Promise.all([api("/api/search", asked), inspector.renew()]);
   if (asked === query) showSummary(summary);
 }
 

@@ -100,7 +100,7 @@ class Histogram {
       });
     const title = el(
       "button.clip",
-      { onclick: sort, title: "Sort by this score, worst first" },
+      { onclick: sort, title: `${label(score.score)}: sort by it, worst first` },
       label(score.score),
     );
     const sign = el("span.muted", { hidden: !hasThreshold }, this.#isFloor ? "≥" : "≤");
