@@ -225,11 +225,9 @@ class Project:
             self.update()
         with self.database.alone() as connection:
             if not self.database.has_later_tables:
-                written = self.written_to()
                 for statement in _LATER_TABLES:
                     connection.execute(statement)
-                if written:
-                    connection.execute("INSERT INTO written VALUES (?)", (written,))
+                if connection.execute("INSERT INTO written SELECT '' FROM shape").rowcount:
                     connection.executemany("INSERT INTO basis VALUES (?, ?)", self.basis().items())
         return self.database
 
@@ -276,15 +274,21 @@ class Project:
         return {frame: zlib.crc32(centre + marks.encode()) for frame, centre, marks in rows}
 
     def written_to(self) -> str | None:
-        """The dataset that has the latest solution. A project from before this was noted used its own."""
-        if not self.database.has_later_tables:
-            return str(self.folder / "dataset") if self.database.select("SELECT 1 FROM shape") else None
-        return next((row[0] for row in self.database.select("SELECT dataset FROM written")), None)
+        """The dataset that got the latest solution. Where that was not noted yet, the project's own."""
+        query = "SELECT dataset FROM written" if self.database.has_later_tables else "SELECT '' FROM shape"
+        return next((dataset or self._own_dataset for (dataset,) in self.database.select(query)), None)
 
     def note_written(self, dataset: str) -> None:
+        """The project's own is noted as an empty name, since it moves with the project."""
         with self.for_writing().transaction() as connection:
             connection.execute("DELETE FROM written")
-            connection.execute("INSERT INTO written VALUES (?)", (dataset,))
+            connection.execute(
+                "INSERT INTO written VALUES (?)", ("" if dataset == self._own_dataset else dataset,)
+            )
+
+    @property
+    def _own_dataset(self) -> str:
+        return Folder.at(self.folder / "dataset").uri
 
     def solution(self) -> Solution | None:
         """The latest solution, unless it was for another hand model or side."""

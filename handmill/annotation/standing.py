@@ -8,14 +8,20 @@ from jaxtyping import Bool
 from handmill.annotation.outcome import Outcome
 from handmill.annotation.project import Project
 from handmill.fitting.solver.rig import Pose
+from handmill.storage.folder import Folder
+from handmill.storage.layout import INFO
 
-# `outdated`: marks, crops or the side have changed since. `unwritten`: the solve ended before the dataset.
+# `outdated`: marks, crops or the side have changed since. `unwritten`: no dataset has the solution.
 State = Literal["unsolved", "outdated", "unwritten", "left_out", "written"]
 
 
 class Standing:
     def __init__(self, project: Project) -> None:
-        self._project, self.solution, self.written_to = project, project.solution(), project.written_to()
+        self._project, self.solution, self.written_to = (
+            project,
+            project.solution(),
+            _existing(project.written_to()),
+        )
         self._now = project.basis()
         self._then = (self.solution.basis or dict(self._now)) if self.solution else {}
         frames = self.solution.frames.tolist() if self.solution else []
@@ -55,3 +61,8 @@ class Standing:
         """What the solve found, even if it left the frame out or the frame has changed."""
         row = self._rows.get(frame)
         return self.solution.poses[row] if self.solution and row is not None else None
+
+
+def _existing(dataset: str | None) -> str | None:
+    """One on S3 is taken to be there, so that marking needs no network."""
+    return dataset if dataset and ("://" in dataset or Folder.at(dataset).exists(INFO)) else None

@@ -81,7 +81,8 @@ class _Spreader:
     def offers(self, row: int, edit: Edit) -> dict[int, Pins]:
         """The other rows that an edit reaches, each with the pins that could be followed to it."""
         if (key := (row, edit.model_dump_json())) not in self._offers:
-            near, offers = reach(self._track, row), {}
+            near = reach(self._track, row)
+            offers: dict[int, Pins] = {}
             for path in (range(row, near[-1] + 1), range(row, near[0] - 1, -1)):
                 followed = spread(edit.pins, [self._views[at] for at in path])
                 offers |= {at: next(followed, {}) for at in path[1:]}

@@ -82,7 +82,7 @@ class Review(BaseModel):
     @property
     def digest(self) -> str:
         """Ledgers store it, so it stays with the fields of format version 1. The others change no row."""
-        fields = {"edit": {"pins": True, "flipped": True}, "columns": True}
+        fields: dict[str, Any] = {"edit": {"pins": True, "flipped": True}, "columns": True}
         corrections = self.model_dump(include={"corrections": {"__all__": fields}})["corrections"]
         content = [*sorted(self.verdicts.items()), *sorted(corrections.items())]
         return hashlib.sha256(repr(content).encode()).hexdigest()[:12]

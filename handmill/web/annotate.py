@@ -131,7 +131,8 @@ class Annotator:
             "next": editor.next_frame(),
             "solved": solved,
             "standing": standing.of_all,
-            "dataset": standing.written_to or self._out,
+            "out": self._out,
+            "written_to": standing.written_to,
         }
 
     def frame(self, frame: int) -> dict[str, Any]:

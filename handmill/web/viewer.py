@@ -32,7 +32,11 @@ class One(BaseModel):
 
 
 class Several(BaseModel):
-    ids: list[str] = Field(max_length=5 * LARGEST_PAGE)
+    ids: list[str] = Field(max_length=LARGEST_PAGE)
+
+
+class Many(BaseModel):
+    ids: list[str]
 
 
 class Verdicts(Write):
@@ -78,7 +82,7 @@ class Viewer:
             route("/api/search", self.search, Query),
             route("/api/page", self.page, Page),
             route("/api/hands", self.hands, Several),
-            route("/api/states", self.states, Several),
+            route("/api/states", self.states, Many),
             route("/api/track", self.track, One),
             route("/api/preview", self.preview, Correcting),
             write_route("/api/verdicts", self.judge, Verdicts),
@@ -136,7 +140,7 @@ class Viewer:
         }
         return [hands[name] for name in wanted.ids]
 
-    def states(self, wanted: Several) -> list[dict[str, Any]]:
+    def states(self, wanted: Many) -> list[dict[str, Any]]:
         """Of those of the hands that still exist."""
         index = self._library.index
         rows, _ = index.find(wanted.ids)

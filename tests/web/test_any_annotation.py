@@ -90,6 +90,8 @@ def test_a_solution_from_before_its_basis_was_stored_stands_until_a_frame_change
     opened(folder).save_marks(Marking(marks=marks_at(solved[1][INFERRED])), INFERRED)
     again = opened(folder)
     assert [again.frame(frame)["standing"] for frame in (CONFIRMED, INFERRED)] == ["written", "outdated"]
+    shutil.rmtree(folder / "dataset")
+    assert opened(folder).frame(CONFIRMED)["standing"] == "unwritten"
 
 
 def test_looking_at_a_project_of_version_1_shows_its_marks_and_changes_nothing(opened, tmp_path):

@@ -20,7 +20,7 @@ from handmill.storage.reviews import Edit, Review
 from handmill.storage.schema import HANDS, SAMPLES, to_numpy, to_table
 from handmill.storage.tables import read_table
 from handmill.web.library import Library
-from handmill.web.viewer import Correcting, Several, Verdicts, Viewer
+from handmill.web.viewer import Correcting, Many, Verdicts, Viewer
 from tests.collecting import killed_after
 from tests.web.datasets import INDEX_TIP, add, bent, clip, detections, samples
 
@@ -194,7 +194,7 @@ def test_work_outlasts_a_run_that_dies_between_the_old_rows_and_the_new(out, sur
 
 def test_a_verdict_that_comes_while_a_run_replaces_its_hand_moves_with_it_or_is_refused(out):
     viewer, write = Viewer(Library(out)), curate.write_batch
-    (state,) = viewer.states(Several(ids=["wave-000006-0"]))
+    (state,) = viewer.states(Many(ids=["wave-000006-0"]))
 
     def after_a_verdict(dataset, draft):
         if draft.batch.number == 2:

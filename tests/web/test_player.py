@@ -72,8 +72,8 @@ def test_the_player_draws_both_hands_and_marks_their_gaps(page, view, tmp_path):
     expect(page.locator("#left")).to_have_text("Left: absent")
 
     (tmp_path / "gaps.mp4").unlink()
-    source = page.url.partition("#")[2]
-    page.goto(f"{view(out).address}/static/play.html#{source}")
+    view(out)
+    page.reload()
     assert shown(0, *palms[0], (WIDTH // 2, 2)) == ["left", "right", "black"]
     expect(page.locator("#facts")).to_contain_text("crops")
 

@@ -100,7 +100,7 @@ function drawStates() {
 
 function onchange() {
   const { stage, headline, error } = outbox.status?.solving ?? {};
-  if (wasSolving && headline) toast(`Wrote ${overview.dataset}`);
+  if (wasSolving && headline) toast(`Wrote ${overview.out}`);
   isInterrupted = !(stage || headline || error) && (isInterrupted || wasSolving);
   wasSolving = Boolean(stage);
   outbox.pollMs = stage ? SOLVING_POLL_MS : IDLE_POLL_MS;

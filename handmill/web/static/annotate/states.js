@@ -3,6 +3,7 @@
 import { outbox } from "../outbox.js";
 
 const SOLVE = "Press S to solve again.";
+const UNWRITTEN = "The last solve was interrupted, or its dataset is gone.";
 
 export function frameState({ frame, hand, stored }, overview) {
   if (outbox.pending.some(({ about }) => about === frame)) {
@@ -12,7 +13,7 @@ export function frameState({ frame, hand, stored }, overview) {
   const { standing, outcome } = stored;
   const note = {
     outdated: `Changed since the last solve. ${SOLVE}`,
-    unwritten: `The solve ended before it wrote the dataset. ${SOLVE}`,
+    unwritten: `${UNWRITTEN} ${SOLVE}`,
   }[standing];
   if (!hand) return ["muted", "No hand", note];
   if (hand.marks.confirmed) {
@@ -37,12 +38,15 @@ export function frameState({ frame, hand, stored }, overview) {
   return ["muted", "A guess", note ?? "Drag the joints that are wrong; the others follow."];
 }
 
-export function datasetState({ standing }, isInterrupted) {
+export function datasetState({ standing, out, written_to }, isInterrupted) {
   if (outbox.problem) return ["bad", outbox.problem];
   const { stage, share, headline, error } = outbox.status?.solving ?? {};
   if (stage) return ["muted", `${stage}… ${Math.round(100 * share)}%`];
   if (error) return ["bad", error];
-  if (standing === "unwritten" || isInterrupted) return ["bad", `The solve was interrupted. ${SOLVE}`];
+  if (isInterrupted) return ["bad", `The solve was interrupted. ${SOLVE}`];
+  if (standing === "unwritten") return ["bad", `${UNWRITTEN} ${SOLVE}`];
   if (standing === "outdated") return ["warn", `The dataset lacks your latest changes. ${SOLVE}`];
-  return ["good", standing === "written" ? (headline ?? "The dataset is up to date.") : ""];
+  if (standing === "unsolved") return ["muted", ""];
+  if (written_to !== out) return ["good", `Up to date in ${written_to}. A solve here writes ${out}.`];
+  return ["good", headline ?? "The dataset is up to date."];
 }
