@@ -32,7 +32,7 @@ class Image(_Record):
 
 class _Category(_Record):
     id: str
-    name: str = ""
+    name: str | None = None
     keypoints: list[str] | None = None
 
 
@@ -43,8 +43,8 @@ class _Annotation(_Record):
     category_id: str | None = None
     keypoints: list[float | None] | None = None
     is_left: bool | None = None
-    hand_type: str = ""
-    side: str = ""
+    hand_type: str | None = None
+    side: str | None = None
     attributes: dict[str, Any] | None = None
     lefthand_kpts: list[float | None] | None = None
     righthand_kpts: list[float | None] | None = None
@@ -56,8 +56,8 @@ class _Annotation(_Record):
         for name, value in (self.attributes or {}).items():
             if isinstance(value, bool) and (side := side_in(name)) is not None:
                 return side == value
-        texts = [value for value in (self.attributes or {}).values() if isinstance(value, str)]
-        return side_in(" ".join([self.hand_type, self.side, *texts]))
+        values = [self.hand_type, self.side, *(self.attributes or {}).values()]
+        return side_in(" ".join(value for value in values if isinstance(value, str)))
 
 
 class _File(_Record):
@@ -142,7 +142,7 @@ def _hands_of(
     if not annotation.keypoints or annotation.lefthand_kpts or annotation.righthand_kpts:
         return
     count = len(category.keypoints) if category and category.keypoints else 21
-    sides = [annotation.stated_side, side_in(category.name) if category else None]
+    sides = [annotation.stated_side, side_in(category.name or "") if category else None]
     for side, places in ({None: _IN_ORDER} if layout is None else layout).items():
         said = next((each for each in (side, *sides) if each is not None), None)
         yield said, _keypoints(annotation.keypoints, count, places)

@@ -28,8 +28,8 @@ _EDGE_PX = 0.7  # the outline lies this far beyond the centres of the hand's pix
 _FREE_MARGIN_MM = 3.0
 CONTACT_MM = 12.0  # skin this near to another surface cannot be told from it
 _HELD_REACH_MM = 15.0  # by which an object may have shifted in the hand
-# The model has no forearm. Points in a cone behind the wrist, or on the way from there to where the arm leaves
-# the crop, cost what a fair fit does and pull on nothing.
+# The model has no forearm. Points in a cone behind the wrist, or on the way from there to where the arm
+# leaves the crop, cost what a fair fit does and pull on nothing.
 _MOST_BENT = -0.2  # the cosine of 100 degrees
 _ARM_RADIUS_MM, _ARM_SPREAD, _ARM_RESIDUAL = 45.0, 1.5, 0.6
 
