@@ -1,4 +1,4 @@
-"""Mixed footage for the pipeline benchmark: the real clips, cut together as 720p H.264 like a web video."""
+"""Long footage for the benchmarks of commands: a folder's clips, cut together as 720p H.264."""
 
 import math
 import random
