@@ -12,7 +12,7 @@ from jaxtyping import Float64
 from handmill.errors import PermanentError, SourceError
 from handmill.media import photos
 
-_NUMBERED = re.compile(rf"([^.].*?|)(\d{{1,19}})(\D*{photos.SUFFIX.pattern})", re.IGNORECASE)
+_NUMBERED = re.compile(rf"(|[^.].*?)(\d{{1,19}})(\D*{photos.SUFFIX.pattern})", re.IGNORECASE)
 
 
 def series_in(folder: Path) -> dict[str, list[tuple[int, str]]]:
