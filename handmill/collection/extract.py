@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from handmill.collection.downloads import Media
 from handmill.collection.job import Job, record_of
 from handmill.collection.texts import text_table
 from handmill.detection.shots import change, cuts
+from handmill.devices import parts_at_once
 from handmill.errors import PermanentError, SourceError, UsageError
 from handmill.local_paths import key_of, without_folders
 from handmill.media.download import check_length
@@ -43,8 +44,6 @@ from handmill.threads import CORES
 # A video is detected in parts of this length, side by side. No track crosses from one to the next.
 PART_S = 60
 PHOTO_PARTS = f"{PARTS}/.photos"
-# Shared by all sources in the process, so that detection takes each core once.
-_cores = ThreadPoolExecutor(CORES, "detect")
 
 
 @dataclass
@@ -111,7 +110,7 @@ def detect_video(job: Job, frames: Frames) -> Extraction:
     job.meter.frames = len(frames.indices) - sum(len(part.indices) for part in to_do)
     # A video that cannot seek is decoded once, from its start, for all its parts.
     stretches = [[part] for part in to_do] if frames.video.seekable or not to_do else [to_do]
-    list(_cores.map(partial(_detect_stretch, job, frames), stretches))
+    list(_threads(job.settings.device).map(partial(_detect_stretch, job, frames), stretches))
 
     notes = [dict(np.load(io.BytesIO(job.folder.read(f"{part.stem}.npz")))) for part in parts]
     thumbnails = [each for note in notes for each in note["thumbnails"]]
@@ -133,7 +132,8 @@ def detect_video(job: Job, frames: Frames) -> Extraction:
 def detect_photos(job: Job) -> Extraction:
     """One file for all the photos. One that cannot be read fails alone."""
     job.meter.sources = job.meter.frames_planned = len(job.sources)
-    records, tables, seconds = zip(*_cores.map(partial(_photo, job), job.sources), strict=True)
+    found = _threads(job.settings.device).map(partial(_photo, job), job.sources)
+    records, tables, seconds = zip(*found, strict=True)
     write_tables(job.folder, name := _marker(job).replace(".json", ".parquet"), DETECTIONS, tables)
     return _marked(job, Extraction(sources=list(records), files=[name], seconds={"detect": sum(seconds)}))
 
@@ -163,6 +163,12 @@ def discard_parts(folder: Folder, files: Iterable[str]) -> None:
         for entry in sorted(folder.entries(own), key=lambda entry: entry.extension == "parquet"):
             folder.delete(f"{own}/{entry.base_name}")
         folder.delete(own)
+
+
+@cache
+def _threads(device: str) -> ThreadPoolExecutor:
+    """Shared by all sources in the process, so that detection takes each core once."""
+    return ThreadPoolExecutor(parts_at_once(device, CORES), "detect")
 
 
 def _content_facts(path: Path, kind: str) -> dict[str, Any]:
@@ -203,7 +209,8 @@ def _with_shots(folder: Folder, parts: list[_Part], notes: list[dict[str, np.nda
 
 def _detect_stretch(job: Job, frames: Frames, parts: list[_Part]) -> None:
     job.check()
-    with closing(read_frames(frames.video, np.concatenate([part.indices for part in parts]))) as decoded:
+    indices = np.concatenate([part.indices for part in parts])
+    with closing(read_frames(frames.video, indices, device=job.settings.device)) as decoded:
         for part in parts:
             # The last part reads to the end, where the decoder reports any damage.
             _detect_part(job, frames, part, islice(decoded, None if part is parts[-1] else len(part.indices)))

@@ -5,15 +5,17 @@ index is checked, never inferred from a count, whatever was skipped on the way t
 """
 
 import logging
-from collections.abc import Generator, Iterable
+import re
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int64
 
-from handmill.errors import PermanentError
+from handmill.devices import gpu_index
+from handmill.errors import PermanentError, SourceError
 from handmill.media import animations, filters, process
 from handmill.media.frame import Frame
 from handmill.media.packets import Packets
@@ -30,6 +32,14 @@ _SEEK_MARGIN_S = 1.0
 """Some containers seek by decoding time, which runs behind `pts`. Packets before the keyframe are dropped."""
 
 
+class _Way(NamedTuple):
+    """A way to decode. Without `packets` it takes everything from the start."""
+
+    packets: Packets | None
+    threads: int
+    gpu: int | None = None
+
+
 def sample(video: Video, fps: float) -> Indices:
     """The frame on screen at 0, 1/fps, 2/fps... seconds, each once; every frame if the video has no more."""
     if not fps > 0:
@@ -43,7 +53,9 @@ def sample(video: Video, fps: float) -> Indices:
     return np.flatnonzero(is_sampled)
 
 
-def read_frames(video: Video, indices: Iterable[int], threads: int = 1) -> Generator[Frame, None, None]:
+def read_frames(
+    video: Video, indices: Iterable[int], threads: int = 1, device: str = "cpu"
+) -> Generator[Frame, None, None]:
     """The frames at any ascending indices, with the pixels that a full decode gives them.
 
     One thread costs the least CPU, which suits callers that decode several stretches at once.
@@ -57,19 +69,29 @@ def read_frames(video: Video, indices: Iterable[int], threads: int = 1) -> Gener
             yield Frame(int(index), float(video.timestamps[index]), bgr)
         return
     done = 0
-    # A stream may flag as disposable a frame that others need, or as a keyframe one that is not whole.
-    for packets in [video.packets, video.packets.without_skipping(), None] if video.packets else [None]:
+    for way in (ways := list(_ways(video, threads, device))):
         try:
-            for run in _runs(video, packets, wanted[done:]):
-                with closing(_decode(video, run, packets, threads)) as frames:
+            for run in _runs(video, way.packets, wanted[done:]):
+                with closing(_decode(video, run, way)) as frames:
                     for frame in frames:
                         yield frame
                         done += 1
             return
-        except PermanentError as error:
-            if packets is None:
+        except SourceError as error:
+            if way is ways[-1] or (way.gpu is None and not isinstance(error, PermanentError)):
                 raise
             logger.debug("Decoding more of %s, as a shortcut failed: %s", video.path.name, error)
+
+
+def _ways(video: Video, threads: int, device: str) -> Iterator[_Way]:
+    """The quickest first.
+
+    A stream may flag as disposable a frame that others need, or as a keyframe one that is not whole.
+    """
+    if device != "cpu" and re.match(r"yuv420p\b", video.pixel_format):
+        yield _Way(video.packets, threads, gpu_index(device))
+    for packets in [video.packets, video.packets.without_skipping(), None] if video.packets else [None]:
+        yield _Way(packets, threads)
 
 
 def _runs(video: Video, packets: Packets | None, wanted: Indices) -> list[Indices]:
@@ -100,34 +122,36 @@ def _select(video: Video, indices: Indices) -> str:
     return filters.select_frames(video.pts, np.isin(video.pts, video.pts[indices]))
 
 
-def _decoder(video: Video, wanted: Indices, packets: Packets | None, threads: int, folder: Path) -> Any:
-    needed, select = _needed(video, wanted), _select(video, wanted)
-    seek, packet_filter = _skipping(video, packets, needed) if packets else ({}, process.FROM_FIRST_KEYFRAME)
+def _decoder(video: Video, wanted: Indices, way: _Way, folder: Path) -> Any:
+    needed, select, packets = _needed(video, wanted), _select(video, wanted), way.packets
+    options, packet_filter = (
+        _skipping(video, packets, needed) if packets else ({}, process.FROM_FIRST_KEYFRAME)
+    )
     if video.is_interlaced:
         select = f"{_select(video, needed)},{filters.DEINTERLACE},{select}"
+    if way.gpu is not None:  # Its pictures come as NV12, which the scaler would turn into other colours.
+        options, select = options | {"hwaccel": "cuda", "hwaccel_device": way.gpu}, f"{select},format=yuv420p"
     # An option named with a slash takes its value from a file: these can outgrow a command line.
     (folder / "packets").write_text(packet_filter)
     (folder / "frames").write_text(f"{select},{filters.to_bgr(video)}")
     report = {"stats_enc_pre": f"file:{folder / 'pts'}", "stats_enc_pre_fmt": "{pts}"}
     raw = {"f": "rawvideo", "threads": 1, "avioflags": "direct", **process.SAME_TIMES}
     source = process.open_video(
-        video.path, video.stream or 0, threads, **seek, **{"/bsf:v": folder / "packets"}
+        video.path, video.stream or 0, way.threads, **options, **{"/bsf:v": folder / "packets"}
     )
     return source.output("pipe:", **raw, **report, **{"/filter:v": folder / "frames"})
 
 
-def _decode(
-    video: Video, wanted: Indices, packets: Packets | None, threads: int
-) -> Generator[Frame, None, None]:
-    """One ffmpeg's worth of frames. Without `packets` it decodes everything from the start."""
+def _decode(video: Video, wanted: Indices, way: _Way) -> Generator[Frame, None, None]:
+    """One ffmpeg's worth of frames."""
     # Where a clock restarts, frames share a pts: all of them arrive, and the unwanted ones are passed over.
     arriving = np.flatnonzero(np.isin(video.pts[: wanted[-1] + 1], video.pts[wanted]))
     first = _needed(video, wanted)[:1]
-    start = np.searchsorted(video.pts, packets.keyframes(video.pts[first])[0]) if packets else 0
+    start = np.searchsorted(video.pts, way.packets.keyframes(video.pts[first])[0]) if way.packets else 0
     gaps = np.diff(arriving, prepend=start)
     with process.scratch() as folder:
         (folder / "pts").touch()
-        graph = _decoder(video, wanted, packets, threads, folder)
+        graph = _decoder(video, wanted, way, folder)
         with process.run(graph, folder) as decoder, (folder / "pts").open("rb") as reported:
             for index, gap, is_wanted in zip(arriving, gaps, np.isin(arriving, wanted), strict=True):
                 bgr = np.empty((video.height, video.width, 3), np.uint8)

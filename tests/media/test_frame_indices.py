@@ -128,6 +128,14 @@ def test_a_stream_whose_flags_mislead_is_still_read_exactly(open_gop):
         assert len(frames) == 3 and all(np.array_equal(frame.bgr, truth[frame.index]) for frame in frames)
 
 
+def test_a_gpu_that_cannot_decode_leaves_it_to_the_cpu(open_gop, caplog):
+    video, truth = open_gop
+    caplog.set_level(logging.DEBUG, "handmill.media.video")
+    frames = list(read_frames(video, [7, 100], device="cuda:99"))
+    assert len(frames) == 2 and all(np.array_equal(frame.bgr, truth[frame.index]) for frame in frames)
+    assert caplog.text.count("shortcut failed") == 1
+
+
 @pytest.mark.parametrize("indices", [[3, 2], [2, 2], [-1], [250]])
 def test_indices_must_ascend_within_the_video(open_gop, indices):
     with pytest.raises(ValueError, match="ascend"):
