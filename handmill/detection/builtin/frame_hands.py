@@ -23,7 +23,7 @@ from handmill.detection.builtin.observations import (
 from handmill.detection.builtin.palms import Palm, Window, find_palms
 from handmill.detection.builtin.patches import Patch
 from handmill.detection.builtin.regions import Region
-from handmill.detection.builtin.weights import BODY, BODY_LANDMARKS, LANDMARKS, PALM
+from handmill.detection.builtin.weights import BODY, BODY_LANDMARKS, LANDMARKS
 from handmill.hand import skeleton
 from handmill.media.frame import Frame
 
@@ -93,7 +93,7 @@ class FrameHands:
             for each in self.found
             if each.detection.quality > DOUBTFUL
         ]
-        for palm in find_palms(self.networks[PALM], self.frame.bgr, windows):
+        for palm in find_palms(self.networks, self.frame.bgr, windows):
             is_new = all(math.dist(palm.centre, centre) > palm.side_px / 2 for centre in taken)
             if is_new and (palm.score > _SURE_PALM or thorough or is_grey(self.frame.thumbnail)):
                 palms.append(palm)

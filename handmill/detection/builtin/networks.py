@@ -41,25 +41,46 @@ def read_graph(path: Path, *, outputs: int | None = None, signed: bool = False) 
     return steps.build()
 
 
+def resized(graph: Any, side_px: int) -> Any:
+    """A fully convolutional network, whose outputs have a row for each anchor, for crops of another size."""
+    share = side_px / graph.input().shape[1]
+    for node in graph.get_ordered_ops():
+        if node.get_type_name() == "Interpolate":
+            shape = [round(share * side) for side in list(node.output(0).shape)[2:]]
+        elif node.get_type_name() == "Reshape" and len(node.output(0).shape) == 3:
+            shape = [1, -1, node.output(0).shape[2]]
+        else:
+            continue
+        node.input(1).replace_source_output(ov.opset13.constant(np.array(shape)).output(0))
+    graph.get_parameters()[0].set_partial_shape(ov.PartialShape([1, side_px, side_px, 3]))
+    changed = ov.Model(graph.get_results(), graph.get_parameters())
+    changed.validate_nodes_and_infer_types()
+    return changed
+
+
 class CpuNetwork:
-    """Runs in the calling thread, without the GIL, in 16 bits where the CPU is faster at that."""
+    """Runs in the calling thread, without the GIL, in 16 bits where the CPU is faster at that.
+
+    Each thread that calls at once loads its own copy of `compiled`, in a fifth of the time to compile it.
+    """
 
     def __init__(self, graph: Any, *, exact: bool = False) -> None:
-        self._graph = graph
+        """`graph` may also be the `compiled` of an earlier one."""
         self._options = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
         if exact:
             self._options["INFERENCE_PRECISION_HINT"] = ov.Type.f32
         self._idle: queue.LifoQueue[Any] = queue.LifoQueue()
-        self._idle.put(self._compiled())
+        self.compiled: bytes = (
+            graph
+            if isinstance(graph, bytes)
+            else ov.Core().compile_model(graph, "CPU", self._options).export_model().getvalue()
+        )
 
     def __call__(self, crops: UInt8[np.ndarray, "batch side side 3"]) -> list[np.ndarray]:
         try:
             request = self._idle.get_nowait()
         except queue.Empty:
-            request = self._compiled()
+            request = ov.Core().import_model(self.compiled, "CPU", self._options).create_infer_request()
         results = [request.infer(crop[None], share_inputs=True).to_tuple() for crop in crops]
         self._idle.put(request)
         return [np.concatenate(output) for output in zip(*results, strict=True)]
-
-    def _compiled(self) -> Any:
-        return ov.Core().compile_model(self._graph, "CPU", self._options).create_infer_request()

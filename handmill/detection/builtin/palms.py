@@ -1,7 +1,8 @@
 """The palm network: from a window of the frame to the regions that may hold a hand."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import cv2
@@ -11,9 +12,13 @@ from jaxtyping import Float
 from handmill.detection.builtin.colours import Recolour
 from handmill.detection.builtin.networks import Network
 from handmill.detection.builtin.regions import Region, upright_angle
+from handmill.detection.builtin.weights import PALM
 from handmill.hand.arrays import Picture
 
 SIZE_PX = 192
+SMALL_PALM = "small_palm"
+"""The same network on fewer pixels, for a small window."""
+SIZES_PX = {PALM: SIZE_PX, SMALL_PALM: 128}
 _MIN_LOGIT = -1.5
 _SAME_PALM_IOU = 0.3
 _HAND_PER_PALM = 2.6
@@ -24,12 +29,15 @@ def anchor_grid(cells: int, per_cell: int) -> Float[np.ndarray, "anchors 2"]:
     return np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2).repeat(per_cell, axis=0)
 
 
-_ANCHORS = np.concatenate([anchor_grid(24, 2), anchor_grid(12, 6)])
+@cache
+def _anchors(size_px: int) -> Float[np.ndarray, "anchors 2"]:
+    return np.concatenate([anchor_grid(size_px // 8, 2), anchor_grid(size_px // 16, 6)])
 
 
 class Window(NamedTuple):
     region: Region
     recolour: Recolour
+    network: str = PALM
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,26 +50,31 @@ class Palm:
     region: Region
 
 
-def find_palms(network: Network, bgr: Picture, windows: Sequence[Window]) -> list[Palm]:
+def find_palms(networks: Mapping[str, Network], bgr: Picture, windows: Sequence[Window]) -> list[Palm]:
     """The palms in all the windows, likeliest first. Windows that overlap may give a palm twice."""
-    if not windows:
-        return []
-    crops = [recolour(region.crop(bgr, SIZE_PX, cv2.BORDER_CONSTANT)) for region, recolour in windows]
-    boxes, logits = network(np.stack(crops))
-    regions = [window.region for window in windows]
-    palms = [palm for found in zip(regions, boxes, logits[..., 0], strict=True) for palm in _decode(*found)]
+    palms = []
+    for name, size_px in SIZES_PX.items():
+        if own := [window for window in windows if window.network == name]:
+            crops = [each.recolour(each.region.crop(bgr, size_px, cv2.BORDER_CONSTANT)) for each in own]
+            for window, boxes, logits in zip(own, *networks[name](np.stack(crops)), strict=True):
+                palms += _decode(window.region, size_px, boxes, logits[:, 0])
     return sorted(palms, key=lambda palm: -palm.score)
 
 
 def _decode(
-    window: Region, boxes: Float[np.ndarray, "2016 18"], logits: Float[np.ndarray, "2016"]
+    window: Region,
+    size_px: int,
+    boxes: Float[np.ndarray, "anchors 18"],
+    logits: Float[np.ndarray, " anchors"],
 ) -> list[Palm]:
     """Each row is a centre, a size and seven points, about its anchor. Rows that overlap are averaged."""
     rows = np.flatnonzero(logits > _MIN_LOGIT)
+    if not len(rows):
+        return []
     scores = 1 / (1 + np.exp(-logits[rows]))
-    offsets = boxes[rows].reshape(-1, 9, 2) / SIZE_PX
+    offsets = boxes[rows].reshape(-1, 9, 2) / size_px
     sides_px = offsets[:, 1].max(axis=1) * window.side_px
-    points = window.to_frame(offsets[:, [0, 2, 4]] + _ANCHORS[rows, None])
+    points = window.to_frame(offsets[:, [0, 2, 4]] + _anchors(size_px)[rows, None])
     palms = []
     left = sides_px > 0
     while left.any():
