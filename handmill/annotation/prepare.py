@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -35,6 +36,7 @@ from handmill.threads import in_parallel, one_thread
 
 T = TypeVar("T")
 
+_SAMPLED_PIXELS = 110_000_000  # bounds the memory for very large frames
 _UNFINISHED = "unfinished.sqlite"
 log = logging.getLogger(__name__)
 
@@ -95,7 +97,7 @@ class _Frames:
         return depth
 
     def sample(self) -> list[Depth]:
-        count = min(SAMPLED_FRAMES, len(self.files))
+        count = min(SAMPLED_FRAMES, len(self.files), _SAMPLED_PIXELS // math.prod(self.size))
         return [self.read(frame) for frame in np.linspace(0, len(self.files) - 1, count).astype(int)]
 
 

@@ -15,7 +15,8 @@ from handmill.errors import UsageError
 from handmill.fitting.solver.rig import Rig
 
 _FRAMES = 7
-_HAND_MM, _MOST_OVERSIZE = 160, 3
+_SPAN_MM = 100  # a fifth of the pairs of joints are further apart than this, in a usual view
+_MOST_OVERSIZE = 3
 _CLEARLY_WORSE = 0.15  # of the cost
 
 
@@ -31,9 +32,10 @@ def check_description(evidence: Evidence) -> None:
 
 def _check_size(marked: list[tuple[Marks, Crop]], unit_mm: float | None) -> None:
     spans_mm = [
-        pdist(marks.pixels).max() * crop.centre[2] / crop.frame_camera[0, 0] for marks, crop in marked
+        np.quantile(pdist(marks.pixels), 0.8) * crop.centre[2] / crop.frame_camera[0, 0]
+        for marks, crop in marked
     ]
-    oversize = float(np.median(spans_mm)) / _HAND_MM
+    oversize = float(np.median(spans_mm)) / _SPAN_MM
     if unit_mm and oversize and not 1 / _MOST_OVERSIZE < oversize < _MOST_OVERSIZE:
         raise UsageError(
             f"the marked hand is {oversize:.2g} times the size of a hand: start a project with the right "
