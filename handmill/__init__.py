@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from handmill.hand.smplx_layers import to_smplx, to_smplx_hand_poses
     from handmill.launch.local import collect
     from handmill.network.data.samples import HandDataset
+    from handmill.network.predictor import load
     from handmill.sharing.convert import convert
     from handmill.sharing.export import export
     from handmill.stages.stage import Stage
@@ -21,6 +22,7 @@ __all__ = [
     "convert",
     "export",
     "fit",
+    "load",
     "to_smplx",
     "to_smplx_hand_poses",
 ]
@@ -34,6 +36,7 @@ _HOMES = {
     "convert": "sharing.convert",
     "export": "sharing.export",
     "fit": "fitting.api",
+    "load": "network.predictor",
     "to_smplx": "hand.smplx_layers",
     "to_smplx_hand_poses": "hand.smplx_layers",
 }

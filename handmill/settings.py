@@ -164,6 +164,9 @@ class Finding(Section):
         "builtin", description="builtin, openpose, openpose-json, or your own as package.module:Class."
     )
     weights: Path | None = Field(None, description="A folder with the detector's weights.")
+    network: Path | None = Field(
+        None, description="A finished training run, to serve as the built-in detector's 3D stage."
+    )
     openpose_json: Path | None = Field(None, description="The folder that OpenPose's --write_json filled.")
 
 

@@ -108,19 +108,22 @@ def predict(
     return 0 if summary.ok else 1
 
 
-def onnx(run: Path, /, *, out: Path, model: Path | None = None) -> None:
+def onnx(run: Path, /, *, out: Path, model: Path | None = None, weights: Path | None = None) -> None:
     """Export a network as ONNX.
 
     Args:
         run: The run's folder, or its checkpoint.
         out: The .onnx file to write.
         model: Where the network's MANO is, if it has moved.
+        weights: A folder with the detector's networks, in place of their download.
     """
     from handmill.network.checkpoint import Checkpoint
     from handmill.network.model.onnx import export_onnx
 
-    export_onnx(network := Checkpoint.load(run, model).network, out)
+    palms = export_onnx(network := Checkpoint.load(run, model, weights).network, out)
     print(f"Wrote {out}, which takes views of {network.recipe.size_px} x {network.recipe.size_px} pixels.")
+    if palms:
+        print(f"Wrote {palms}, with which examples/onnx_meshes.py finds those views in a picture.")
 
 
 def _print_evaluation(result: "Evaluation") -> None:

@@ -182,8 +182,8 @@ class Worklist:
             name for name, value in (wanted | {"fps": frame_rate(wanted)}).items() if value != had.get(name)
         }
         changed -= {"fps", "motion"} if source.kind == "photo" else set()
-        may_differ = self._general.upgrade or {"detector", "weights"} & self._choices.chosen.keys()
-        if changed - {"weights"} or not (may_differ and batch.detector and batch.detected_with):
+        may_differ = self._general.upgrade or {"detector", "weights", "network"} & self._choices.chosen.keys()
+        if changed - {"weights", "network"} or not (may_differ and batch.detector and batch.detected_with):
             return bool(changed)
         then, now = batch.detector, self._prepared(detecting)[1]
         if (now.version, Detect.version) != (then.version, batch.detected_with.version):

@@ -14,7 +14,12 @@ _loading = threading.Lock()
 
 
 def load_detector(
-    name: str, *, device: str = "cpu", weights: Path | None = None, openpose_json: Path | None = None
+    name: str,
+    *,
+    device: str = "cpu",
+    weights: Path | None = None,
+    network: Path | None = None,
+    openpose_json: Path | None = None,
 ) -> Detector:
     """The detector of that name, made once a process and shared between threads.
 
@@ -22,19 +27,37 @@ def load_detector(
         name: "builtin", "openpose", "openpose-json", or "package.module:Class" for a user's own.
         device: "cpu", "cuda" or "cuda:N". A GPU build of OpenPose takes the first GPU for "cpu" too.
         weights: the built-in detector's networks, OpenPose's model folder, or a plug-in's own.
+        network: a finished training run, whose 3D stage the built-in detector takes in place of its own.
         openpose_json: a `--write_json` folder, or a folder of those; by default, look beside each video.
     """
+    if network and name != "builtin":
+        raise UsageError(f"--network serves only the built-in detector, not {name}")
     with _loading:
-        return _load(name, device, weights, openpose_json)
+        return _load(name, device, weights, openpose_json, network and _trained_head(network))
+
+
+def _trained_head(run: Path) -> bytes:
+    """By its content, since a run may be trained anew in the same folder."""
+    from handmill.detection.builtin.head import head_file
+
+    path = head_file(run)
+    return _content(path, path.stat().st_mtime_ns)
+
+
+@functools.lru_cache(maxsize=4)
+def _content(path: Path, modified_ns: int) -> bytes:
+    return path.read_bytes()
 
 
 @functools.cache
-def _load(name: str, device: str, weights: Path | None, openpose_json: Path | None) -> Detector:
+def _load(
+    name: str, device: str, weights: Path | None, openpose_json: Path | None, head: bytes | None
+) -> Detector:
     # Each import waits for its turn, so that a run loads only the runtime that it uses.
     if name == "builtin":
         from handmill.detection.builtin.detector import BuiltinDetector
 
-        return BuiltinDetector(device, weights)
+        return BuiltinDetector(device, weights, head)
     if name == "openpose":
         from handmill.detection.openpose.bindings import OpenPoseDetector
 

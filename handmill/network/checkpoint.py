@@ -1,6 +1,7 @@
 """A run's one file: tensors and a JSON description, in safetensors' format, so loading runs no code."""
 
 import hashlib
+import io
 import json
 import logging
 import os
@@ -17,9 +18,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from handmill.detection.builtin.head import HEAD
+from handmill.detection.builtin.weights import LANDMARKS, SHA256
 from handmill.errors import UsageError
 from handmill.hand.model import find_model, load_model
 from handmill.network.model.network import MeshNetwork
+from handmill.network.model.timm_network import TimmNetwork
+from handmill.network.model.trunk_network import TrunkNetwork
 from handmill.network.settings import Recipe
 
 CHECKPOINT = "checkpoint.safetensors"
@@ -47,11 +52,15 @@ class ModelName(BaseModel, from_attributes=True):
 
 
 class Description(BaseModel):
-    """It holds no path: `datasets` are the names of their folders. `scaler` is float16's scaling state."""
+    """It holds no path: `datasets` are the names of their folders. `scaler` is float16's scaling state.
+
+    A network on the trunk holds none of the trunk's weights, and names their file by `trunk_sha256`.
+    """
 
     format_version: int = FORMAT_VERSION
     hand_model: ModelName
     recipe: Recipe
+    trunk_sha256: str | None = None
     datasets: list[str]
     rows_checksum: int | None
     samples: int
@@ -72,6 +81,8 @@ class Description(BaseModel):
     @property
     def headline(self) -> str:
         line = f"Step {self.step:,} of {self.steps:,}, on {self.samples:,} samples."
+        if self.history and not self.is_finished:
+            line += f" Loss: {sum(self.history[-1].losses.values()):.3g}."
         if checks := [point for point in self.history if point.val_error_px is not None]:
             error_px, baseline_px = checks[-1].val_error_px, checks[-1].val_mean_mesh_error_px
             line += (
@@ -90,11 +101,15 @@ class Checkpoint:
     optimiser: dict[int, dict[str, Tensor]]
 
     @classmethod
-    def load(cls, run: Path, model_path: Path | None = None, *, warn: bool = True) -> "Checkpoint":
-        """`run` is the folder or the file. `model_path` is where MANO is now, if it has moved."""
+    def load(
+        cls, run: Path, model_path: Path | None = None, weights: Path | None = None, *, warn: bool = True
+    ) -> "Checkpoint":
+        """`run` is the folder or the file. The other paths are as `Loading` has them."""
         description = read_description(run)
         if warn and description.warning:
             log.warning(description.warning)
+        if description.trunk_sha256 not in (None, SHA256[LANDMARKS]):
+            raise UsageError(f"{run} was trained on another {LANDMARKS} than this handmill's")
         named = description.hand_model
         model = load_model(model_path) if model_path else find_model(named.sha256, named.stored_path)
         if model.sha256 != named.sha256:
@@ -107,13 +122,18 @@ class Checkpoint:
         ) as file:  # copies, since Windows cannot replace a mapped file
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         levels = [faces.numpy() for _, faces in sorted(_under("levels.", tensors).items())]
-        network = MeshNetwork(description.recipe, model, levels)
+        recipe = description.recipe
+        network = (
+            TrunkNetwork(recipe, model, levels, weights)
+            if recipe.head == "trunk"
+            else TimmNetwork(recipe, model, levels)
+        )
         network.load_state_dict(_under("network.", tensors))
         optimiser: dict[int, dict[str, Tensor]] = {}
         for name, tensor in _under("optimiser.", tensors).items():
             number, _, moment = name.partition(".")
             optimiser.setdefault(int(number), {})[moment] = tensor
-        return cls(description, network, tensors["sources"].numpy(), optimiser)
+        return cls(description, network.eval(), tensors["sources"].numpy(), optimiser)
 
     def save(self, run: Path) -> None:
         """Replace the file in one step. A finished run keeps no optimiser."""
@@ -125,11 +145,23 @@ class Checkpoint:
         for number, state in ({} if self.description.is_finished else self.optimiser).items():
             tensors |= {f"optimiser.{number}.{moment}": tensor for moment, tensor in state.items()}
         packed = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-        with (partial := run / f".{CHECKPOINT}.partial").open("wb") as file:
-            file.write(save(packed, {_KEY: self.description.model_dump_json()}))
-            file.flush()
-            os.fsync(file)
-        partial.replace(run / CHECKPOINT)
+        if self.description.is_finished:
+            self.save_head(run)
+        _replace(run / CHECKPOINT, save(packed, {_KEY: self.description.model_dump_json()}))
+
+    def save_head(self, run: Path) -> None:
+        """The 3D stage, if the network has one, as the built-in detector takes it."""
+        if isinstance(self.network, TrunkNetwork):
+            np.savez(arrays := io.BytesIO(), allow_pickle=False, **self.network.head.weights())
+            _replace(run / HEAD.name, arrays.getvalue())
+
+
+def _replace(path: Path, content: bytes) -> None:
+    with (partial := path.with_name(f".{path.name}.partial")).open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file)
+    partial.replace(path)
 
 
 def read_description(run: Path) -> Description:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 from handmill.media.own_files import marked
 from handmill.network.checkpoint import Point
@@ -18,6 +19,7 @@ def curves_plot(history: Sequence[Point]) -> bytes:
     for name in history[0].losses:
         panels[0].plot([each.step for each in history], [each.losses[name] for each in history], label=name)
     panels[0].set(title="Training losses", xlabel="step", yscale="log")
+    panels[0].yaxis.set(major_formatter="{x:g}", minor_formatter=LogFormatter())  # mathtext is slow
     if checks:
         steps, errors_px, baselines_px = np.array(checks).T
         panels[1].plot(steps, errors_px, "o-", label="network")

@@ -6,7 +6,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from handmill.collection.overlays import with_meshes, write_overlay
@@ -18,8 +17,7 @@ from handmill.media.photos import read_photo
 from handmill.media.probing import probe
 from handmill.media.spans import frames_within
 from handmill.media.video import read_frames, sample
-from handmill.network.lifting import at_usual_size
-from handmill.network.model.network import Crops
+from handmill.network.predictor import camera_meshes
 from handmill.settings import frame_rate
 from handmill.sharing.shards import Samples, by_frame, samples_by_source
 from handmill.stages import crops
@@ -30,24 +28,18 @@ from handmill.storage.layout import OVERLAYS
 from handmill.storage.schema import MESH, to_numpy
 from handmill.threads import FEW_CORES, in_parallel, one_thread
 
-_CROPS_AT_ONCE = 32
-
 
 class Predict(Stage):
     """The mesh and the joints become the network's; the parameters and scores are a fit to those joints."""
 
     columns = MESH
     checkpoint_digest: str
+    looks: int | None = None
     network: Resource[Any]
 
     def __call__(self, hands: pa.Table) -> pa.Table:
         model, K = self.network.model, to_numpy(hands, "K")
-        groups = np.array_split(np.arange(len(hands)), len(hands) // _CROPS_AT_ONCE + 1)
-        images, affines, is_left = (to_numpy(hands, name) for name in Crops._fields)
-        in_frames = [
-            self.network.in_frames(Crops(list(images[at]), affines[at], is_left[at])) for at in groups
-        ]
-        meshes = at_usual_size(np.concatenate(in_frames), K, model.joint_regressor, model.v_template)
+        meshes, is_left = camera_meshes(self.network, hands, self.looks)
         joints = model.joint_regressor @ meshes
         fitted = fit(joints_3d=joints, is_left=is_left, K=K, model=model)
         hands = with_fit(hands, replace(fitted, joints_3d=joints, joints_2d=project(joints, K)))

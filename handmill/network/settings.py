@@ -12,6 +12,10 @@ Preset = Literal["small", "paper"]
 DecoderName = Literal["spiral", "spectral", "mano", "spiral-fixed", "spiral-tuned"]
 # A plain name. timm would take one with a prefix as a place to fetch from.
 _TIMM_NAME = r"^[A-Za-z0-9_.-]+$"
+TRUNK = "hand_landmark_full"  # MediaPipe's landmark network, which the built-in detector runs too
+LOOKS = 4  # at each hand, at most
+VIEWS_A_CROP = 3
+_DRAWS_A_VIEW = 16
 
 
 class Recipe(Section):
@@ -19,11 +23,13 @@ class Recipe(Section):
 
     `head` is how the encoder's features become the latent values. `widths` are the mesh decoder's channels
     at its five levels, coarsest first. `rendered_share` of the training views show a rendered hand.
+
+    On the trunk a run has all its `max_steps`, and rendered hands make up for what `epochs` do not give.
     """
 
     encoder: str = Field(pattern=_TIMM_NAME)
     pretrained: bool = True
-    head: Literal["pooled", "landmarks"]
+    head: Literal["pooled", "landmarks", "trunk"]
     decoder: DecoderName = "spiral"
     widths: tuple[int, int, int, int, int]
     size_px: int
@@ -37,8 +43,15 @@ class Recipe(Section):
     seed: int = 0
 
     def steps(self, samples: int) -> int:
+        if self.head == "trunk":
+            crops = self.epochs * samples / ((1 - self.rendered_share) or 1)
+            return self.max_steps or math.ceil(crops * VIEWS_A_CROP * _DRAWS_A_VIEW / self.batch_size)
         wanted = math.ceil(self.epochs * samples / self.batch_size)
         return min(wanted, self.max_steps or wanted)
+
+    def crops(self, steps: int) -> int:
+        """How many go through the trunk for that many steps."""
+        return math.ceil(steps * self.batch_size / (VIEWS_A_CROP * _DRAWS_A_VIEW))
 
     def rate(self, progress: float) -> float:
         """The learning rate at a point of the run, from 0 to 1."""
@@ -59,23 +72,40 @@ PRESETS = {
         schedule="stairs",
     ),
     "small": Recipe(
-        encoder="resnet18.a1_in1k",
-        head="landmarks",
+        encoder=TRUNK,
+        head="trunk",
         widths=(32, 16, 16, 8, 8),
-        size_px=96,
+        size_px=224,
         rendered_share=0.5,
-        max_steps=3000,
-        learning_rate=2e-3,
-        weight_decay=0.05,
+        epochs=10,
+        max_steps=2000,
+        batch_size=256,
+        learning_rate=3e-3,
+        weight_decay=0.1,
         schedule="ramp",
     ),
 }
+# The small preset with a timm encoder in place of the trunk.
+_SMALL_TIMM = Recipe(
+    encoder="resnet18.a1_in1k",
+    head="landmarks",
+    widths=(32, 16, 16, 8, 8),
+    size_px=96,
+    rendered_share=0.5,
+    max_steps=3000,
+    learning_rate=2e-3,
+    weight_decay=0.05,
+    schedule="ramp",
+)
 
 
 class Loading(Computing):
-    """Where a network runs, and where its hand model is."""
+    """Where a network runs, and where its hand model and its trunk are."""
 
     model: Path | None = Field(None, description="Where MANO is, if it has moved or is new to this machine.")
+    weights: Path | None = Field(
+        None, description="A folder with the detector's weights, and so the trunk's."
+    )
 
 
 class Training(Loading):
@@ -83,10 +113,13 @@ class Training(Loading):
 
     preset: Preset = Field("small", description="small: minutes on a CPU. paper: days on a GPU.")
     decoder: DecoderName = Field("spiral", description="The paper's decoder, or one that it compares with.")
-    encoder: str | None = Field(None, pattern=_TIMM_NAME, description="A convolutional timm model.")
-    pretrained: bool = Field(True, description="Start the encoder from its weights on Hugging Face.")
+    encoder: str | None = Field(
+        None, pattern=_TIMM_NAME, description="A convolutional timm model, in place of the preset's."
+    )
+    pretrained: bool = Field(True, description="Start a timm encoder from its weights on Hugging Face.")
     encoder_weights: Path | None = Field(None, description="A .safetensors file in place of that download.")
     epochs: int | None = Field(None, ge=1, le=100_000, description="Passes over the training split.")
+    rendered_share: float | None = Field(None, ge=0, le=1, description="Least share of rendered hands.")
     max_steps: int | None = Field(None, ge=1, description="Fit the schedule into this many steps at most.")
     batch_size: int | None = Field(None, ge=2, le=4096, description="Crops a step, over all processes.")
     learning_rate: float | None = Field(None, gt=0, le=1, description="Adam's highest learning rate.")
@@ -102,7 +135,10 @@ class Training(Loading):
         chosen = self.model_dump(include=set(Recipe.model_fields), exclude_none=True)
         if self.epochs and not self.max_steps:  # the preset's limit would cut short what was asked for
             chosen["max_steps"] = None
-        return PRESETS[self.preset].model_copy(update=chosen)
+        wants_timm = self.encoder not in (None, TRUNK) or self.encoder_weights or not self.pretrained
+        return (_SMALL_TIMM if self.preset == "small" and wants_timm else PRESETS[self.preset]).model_copy(
+            update=chosen
+        )
 
 
 class Evaluating(Loading):
@@ -113,3 +149,6 @@ class Evaluating(Loading):
 
 class Predicting(Loading, Optics, Finding):
     overlays: bool = Field(True, description="Also draw the meshes over the photos and videos.")
+    looks: int | None = Field(
+        None, ge=1, le=LOOKS, description="The default network's looks at a hand: 4 in a photo, 1 in a video."
+    )

@@ -15,7 +15,7 @@ def degrade(bgr: Picture, size_px: int, random: np.random.Generator) -> Picture:
     bgr = cv2.GaussianBlur(bgr, (0, 0), random.uniform(0.4, 0.65) * len(bgr) / filmed_px)
     bgr = cv2.resize(bgr, (filmed_px, filmed_px))
     if random.random() < _SHAKEN_SHARE:
-        bgr = cv2.filter2D(bgr, -1, _streak(filmed_px * min(random.exponential(0.015), 0.05), random))
+        bgr = cv2.filter2D(bgr, -1, streak(filmed_px * min(random.exponential(0.015), 0.05), random))
     elif random.random() < 0.3:
         bgr = cv2.addWeighted(bgr, 1.8, cv2.GaussianBlur(bgr, (5, 5), 0), -0.8, 0)
     saturation = 0 if random.random() < _GREY_SHARE else random.uniform(0.55, 1.25)
@@ -47,7 +47,7 @@ def cut_off(
     return cv2.remap(bgr, *maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE), reach < edge
 
 
-def _streak(reach_px: float, random: np.random.Generator) -> np.ndarray:
+def streak(reach_px: float, random: np.random.Generator) -> np.ndarray:
     """The kernel of a straight motion."""
     middle, angle = int(reach_px) + 1, random.uniform(0, np.pi)
     path = middle + np.outer(np.linspace(-reach_px, reach_px, 32), [np.cos(angle), np.sin(angle)])

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 
 from handmill.hand.arrays import Picture
 from handmill.hand.model import HandModel
-from handmill.hand.skeleton import TIPS
+from handmill.hand.occlusion import FLESH_M, sight_points
 from handmill.rendering import textures
 from handmill.rendering.degrade import cut_off, degrade
 from handmill.rendering.parts import PATTERNS, SKINS
@@ -25,8 +25,6 @@ The picture runs from 0 to 1 between its outer edges. A mirroring gives a left h
 _DETAIL = 0.8  # The share of the picture's pixels a side that is rendered; a camera gives no more.
 _NEAR_M = 0.06
 _PHOTO_SHARE, _CUT_OFF_SHARE = 0.5, 0.15
-_FLESH_M = np.array([36, 30, 22, 17, 14, *[24, 16, 14, 14] * 4]) / 1000
-"""How far from each joint its own skin can be."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +52,11 @@ class Renderer:
         skins = [side for _ in range(SKINS) for side in textures.skin(model, random)]
         self._textures = np.array([*skins, *(textures.clutter(random) for _ in range(PATTERNS))])
 
+    @property
+    def patterns(self) -> Sequence[Picture]:
+        """The procedural pictures of backgrounds and objects."""
+        return list(self._textures[2 * SKINS :])
+
     def render(self, framing: Framing, size_px: int, random: np.random.Generator) -> Rendering:
         scene, render_px = self._scenes.draw(random), round(_DETAIL * size_px)
         similarity = framing(_seen(scene.joints, scene), random)
@@ -69,9 +72,7 @@ class Renderer:
         bgr = self._background(render_px, random)
         shade(bgr, geometry, surfaces, self._textures, 1 / (per_m * render_px), random)
         bgr, joints = degrade(bgr, size_px, random), in_picture(scene.joints, size_px)
-        # A fingertip is on the skin, and often on the outline, so it is judged a little inside the finger.
-        probes = scene.joints.copy()
-        probes[TIPS] += 0.25 * (probes[TIPS - 1] - probes[TIPS])
+        probes = sight_points(scene.joints)
         visible = _shows(surfaces, probes, in_picture(probes, render_px)[:, :2])
         if random.random() < _CUT_OFF_SHARE:
             bgr, inside = cut_off(bgr, joints[:, :2], random)
@@ -102,5 +103,5 @@ def _shows(
 ) -> Bool[np.ndarray, " 21"]:
     nearest = pixels.round().astype(int)
     x, y = nearest.clip(0, len(surfaces) - 1).T
-    is_own = np.linalg.norm(surfaces[y, x, POSITION : POSITION + 3] - points, axis=1) < _FLESH_M
+    is_own = np.linalg.norm(surfaces[y, x, POSITION : POSITION + 3] - points, axis=1) < FLESH_M
     return is_own & (surfaces[y, x, PART].round() == 1) & (nearest == np.c_[x, y]).all(axis=1)

@@ -39,7 +39,11 @@ class Detect(Declaration, Detecting):
 
     def load_detector(self) -> Detector:
         return load_detector(
-            self.detector, device=self.device, weights=self.weights, openpose_json=self.openpose_json
+            self.detector,
+            device=self.device,
+            weights=self.weights,
+            network=self.network,
+            openpose_json=self.openpose_json,
         )
 
     def __call__(

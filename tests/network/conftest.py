@@ -1,7 +1,7 @@
 import pytest
 
 from handmill.hand.model import load_model
-from handmill.network.model.hierarchy import coarsen
+from handmill.network.model.hierarchy import levels_of
 from handmill.network.settings import Training
 from handmill.network.training.run import train
 from tests.network.building import TINY, build
@@ -9,7 +9,7 @@ from tests.network.building import TINY, build
 
 @pytest.fixture(scope="session")
 def levels():
-    return coarsen(load_model().v_template, load_model().faces)
+    return levels_of(load_model())
 
 
 @pytest.fixture(scope="session")

@@ -16,9 +16,11 @@ from handmill.cli import app
 from handmill.errors import UsageError
 from handmill.hand.model import load_model
 from handmill.network.checkpoint import CHECKPOINT, Checkpoint, read_description
-from handmill.network.model.network import MeshNetwork
+from handmill.network.model.timm_network import TimmNetwork
 from handmill.network.settings import Training
 from handmill.network.training.run import train
+from handmill.storage.folder import Folder
+from handmill.storage.ledger import StoredFile
 from tests.network.building import TINY
 
 SETTINGS = Training(**TINY | {"max_steps": 2}, checkpoint_s=0)
@@ -60,6 +62,15 @@ def as_version_1(run, model_path=None):
     kept = read_description(run).model_dump(include={"hand_model", "step", "history"})
     kept["hand_model"]["path"] = model_path and str(model_path)
     describe(run, VERSION_1 | kept)
+
+
+def rewrite(shard, rows):
+    """With other row groups, and the ledger's entry to match."""
+    pq.write_table(rows, shard, row_group_size=5)
+    entry = shard.parents[1] / "ledger" / f"{shard.stem}.json"
+    batch = json.loads(entry.read_text())
+    batch["files"]["samples"] = StoredFile.of(Folder.at(str(shard.parent)), shard.name).model_dump()
+    entry.write_text(json.dumps(batch))
 
 
 @pytest.fixture(scope="module")
@@ -107,10 +118,10 @@ def test_a_finished_version_1_still_refuses_other_samples(after_step, dataset, t
 def test_samples_are_known_by_their_rows_and_not_by_their_files(after_step, dataset, tmp_path):
     shutil.copy(after_step / CHECKPOINT, tmp_path)
     shard = min((moved := shutil.copytree(dataset, tmp_path / "moved")).glob("samples/*.parquet"))
-    pq.write_table(rows := pq.read_table(shard), shard, row_group_size=5)
+    rewrite(shard, rows := pq.read_table(shard))
     assert train([str(moved)], tmp_path, SETTINGS).is_finished
     column = rows.schema.get_field_index("translation")
-    pq.write_table(rows.set_column(column, "translation", rows["translation"][::-1]), shard)
+    rewrite(shard, rows.set_column(column, "translation", rows["translation"][::-1]))
     with pytest.raises(UsageError, match="other samples"):
         train([str(moved)], tmp_path, SETTINGS)
 
@@ -128,7 +139,7 @@ def test_mano_is_found_without_its_path(run, levels, data, tmp_path, monkeypatch
 
     forget()
     mano, checkpoint = load_model(data / "mano_layout/stand_in_right.pkl"), Checkpoint.load(run)
-    checkpoint.network = MeshNetwork(SETTINGS.recipe, mano, levels)
+    checkpoint.network = TimmNetwork(SETTINGS.recipe, mano, levels)
     checkpoint.description.hand_model.sha256 = mano.sha256
     checkpoint.save(tmp_path)
     forget()

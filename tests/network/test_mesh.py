@@ -11,7 +11,7 @@ from handmill.hand.model import load_model
 from handmill.hand.topology import edges_of, rim_edges
 from handmill.network.model.hierarchy import coarsen, renumbered, upsampling
 from handmill.network.model.neighbourhoods import PADDING, spectral_taps, spirals
-from handmill.network.model.network import MeshNetwork
+from handmill.network.model.timm_network import TimmNetwork
 from handmill.network.settings import PRESETS, Training
 from handmill.network.training.losses import mesh_terms
 from tests.network.building import TINY
@@ -70,7 +70,7 @@ def test_spectral_taps_are_chebyshev_polynomials(levels):
 @pytest.mark.parametrize("batch", [1, 3])
 def test_the_decoder_has_the_plain_forms_outputs_and_gradients(levels, batch):
     torch.manual_seed(0)
-    network = MeshNetwork(Training(**TINY).recipe, load_model(), levels)
+    network = TimmNetwork(Training(**TINY).recipe, load_model(), levels)
     for parameter in network.decoder.parameters():
         parameter.data += 0.01 * torch.randn_like(parameter)
     latent, weights = torch.randn(batch, 64, requires_grad=True), torch.randn(batch, 778, 3)
@@ -97,6 +97,6 @@ def test_the_paper_preset_is_the_papers(levels):
     rates = [recipe.rate(epoch / 150) for epoch in (0, 89.9, 90, 119.9, 120)]
     assert rates == pytest.approx([1e-4, 1e-4, 1e-5, 1e-5, 1e-6])
     assert recipe.steps(3200) == 150 * 100
-    network = MeshNetwork(recipe, load_model(), levels)
+    network = TimmNetwork(recipe, load_model(), levels)
     assert network.encoder.backbone.fc.weight.shape == (64, 2048)
     assert network.in_views(torch.zeros(1, 3, 192, 192)).shape == (1, 778, 3)

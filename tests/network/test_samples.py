@@ -21,6 +21,8 @@ from handmill.network.data import samples as reader
 from handmill.network.data import views
 from handmill.network.data.rendered import WithRendered, chances_to_stay
 from handmill.network.data.samples import Draw, HandDataset, training_batches
+from handmill.rendering import renderer
+from handmill.rendering.shading import PART
 from handmill.stages import crops
 from tests.network.building import build
 
@@ -85,11 +87,14 @@ def test_processes_share_the_batches_that_one_would_take_from_any_step(dataset):
 
 
 def test_a_rendered_hand_is_drawn_where_its_label_is(dataset, monkeypatch):
+    def silhouette(bgr, geometry, surfaces, *_):
+        bgr[:] = 255 * (surfaces[..., PART, None] > 0.5)
+
     monkeypatch.setattr(views, "disturb", lambda rgb, _: rgb)
-    monkeypatch.setattr(
-        "handmill.network.data.rendered._background", lambda *_: np.zeros((96, 96, 3), np.uint8)
-    )
-    mixed = WithRendered(HandDataset(dataset, "train", size_px=96, augment=True), load_model(), share=0.999)
+    monkeypatch.setattr(renderer, "shade", silhouette)
+    monkeypatch.setattr(renderer, "degrade", lambda bgr, size_px, _: cv2.resize(bgr, (size_px, size_px)))
+    monkeypatch.setattr(renderer, "_CUT_OFF_SHARE", 0)
+    mixed = WithRendered(HandDataset(dataset, "train", size_px=96, augment=True), load_model(), 1, draws=5)
     for seed in range(5):
         item = mixed[Draw(0, seed)]
         x, y = item["vertices"][:, :2].round().long().clamp(0, 95).T

@@ -22,8 +22,9 @@ from handmill.network.checkpoint import Checkpoint
 from handmill.network.data.samples import HandDataset
 from handmill.network.evaluation.scoring import evaluate
 from handmill.network.lifting import to_camera
-from handmill.network.model.network import Crops, MeshNetwork
+from handmill.network.model.network import Crops
 from handmill.network.model.onnx import export_onnx
+from handmill.network.model.timm_network import TimmNetwork
 from handmill.network.settings import Evaluating, Training
 from tests.network.building import TINY, clip
 
@@ -102,7 +103,7 @@ def test_predictions_make_a_dataset_with_overlays(run, dataset, tmp_path):
     assert not handmill("verify", out)
     [rows] = HandDataset(out).row_groups()
     assert rows["is_left"].tolist() == [False] * 3 + [True]
-    meshes = Checkpoint.load(run).network.in_frames(Crops(rows["image"], rows["crop"], rows["is_left"]))
+    meshes = Checkpoint.load(run).network.in_frames(Crops.of(rows))
     np.testing.assert_allclose(rows["vertices"][..., :2], meshes[..., :2], atol=0.01)
     np.testing.assert_allclose(project(rows["joints_3d"], rows["K"]), rows["joints_2d"], atol=0.01)
     drawn_video, drawn_photo = sorted((out / "overlays").iterdir())
@@ -128,7 +129,7 @@ def test_the_overlay_of_a_long_video_has_every_frame_in_order(run, tmp_path):
 
 
 def test_the_parameter_decoder_exports_too(levels, tmp_path):
-    network = MeshNetwork(Training(**TINY, decoder="mano").recipe, load_model(), levels)
+    network = TimmNetwork(Training(**TINY, decoder="mano").recipe, load_model(), levels)
     export_onnx(network, file := tmp_path / "network.onnx")
     images = 255 * torch.rand(1, 3, 96, 96)
     [vertices] = onnxruntime.InferenceSession(file).run(["vertices"], {"image": images.numpy()})

@@ -4,14 +4,13 @@ import hashlib
 import itertools
 import logging
 from collections.abc import Iterable, Iterator
-from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from handmill.detection.builtin.frame_hands import FrameHands
-from handmill.detection.builtin.head import HEAD, with_head
-from handmill.detection.builtin.networks import CpuNetwork, Network, read_graph
+from handmill.detection.builtin.head import HEAD, read_head
+from handmill.detection.builtin.loading import load_networks
 from handmill.detection.builtin.people import People
 from handmill.detection.builtin.scan import scan
 from handmill.detection.builtin.weights import BODY, BODY_LANDMARKS, LANDMARKS, PALM, SHA256, weights_folder
@@ -23,26 +22,25 @@ from handmill.media.frame import Frame
 logger = logging.getLogger(__name__)
 
 
-def _info(networks: Iterable[str]) -> DetectorInfo:
-    hashes = "".join(SHA256[name] for name in networks).encode() + HEAD.read_bytes()
-    return BUILTIN.model_copy(update={"sha256": hashlib.sha256(hashes).hexdigest()})
+def _info(networks: Iterable[str], head: bytes | None = None) -> DetectorInfo:
+    hashes = "".join(SHA256[name] for name in networks).encode() + (head or HEAD.read_bytes())
+    licence = f"{BUILTIN.licence}, but for a 3D stage trained on other data" if head else BUILTIN.licence
+    return BUILTIN.model_copy(update={"sha256": hashlib.sha256(hashes).hexdigest(), "licence": licence})
 
 
 class BuiltinDetector:
     info = _info(SHA256)
 
-    def __init__(self, device: str = "cpu", weights: Path | None = None) -> None:
-        folder = weights_folder(weights)
-        self._networks = {name: _load(folder / name, device) for name in (PALM, LANDMARKS)}
-        if all((folder / name).exists() for name in (BODY, BODY_LANDMARKS)):
-            self._networks |= {
-                name: _load_on_first_use(folder / name, device) for name in (BODY, BODY_LANDMARKS)
-            }
-        else:
+    def __init__(self, device: str = "cpu", weights: Path | None = None, head: bytes | None = None) -> None:
+        """`head` is the file of another 3D stage than the shipped one."""
+        folder, files = weights_folder(weights), list(SHA256)
+        if not all((folder / name).exists() for name in (BODY, BODY_LANDMARKS)):
             logger.warning(
                 "%s lacks %s or %s, so no hand is searched for from its body", folder, BODY, BODY_LANDMARKS
             )
-            self.info = _info(self._networks)
+            files = [PALM, LANDMARKS]
+        self.info = _info(files, head)
+        self._networks = load_networks(folder, files, device, None if head is None else read_head(head))
 
     def detect(self, path: Path, frames: Iterable[Frame]) -> Iterator[tuple[Frame, list[Hand]]]:
         return ((frame, hands) for frame, hands, _ in self._scan(frames, None))
@@ -63,19 +61,3 @@ class BuiltinDetector:
                     else np.reshape([each.joints for each in hands.poses], (-1, 6, 3))
                 )
                 yield hands.frame, [each.release() for each in hands.found], bodies
-
-
-def _load(path: Path, device: str) -> Network:
-    graph = read_graph(path, outputs=2 if path.name == BODY_LANDMARKS else None, signed=path.name == BODY)
-    graph = with_head(graph) if path.name == LANDMARKS else graph
-    if device == "cpu":
-        return CpuNetwork(graph)
-    from handmill.detection.builtin.torch_networks import TorchNetwork
-
-    return TorchNetwork(graph, device)
-
-
-def _load_on_first_use(path: Path, device: str) -> Network:
-    """Much footage has no call for the pose networks."""
-    loaded = cache(partial(_load, path, device))
-    return lambda crops: loaded()(crops)

@@ -4,6 +4,9 @@ tools/train_head.py makes its weights from rendered hands. It is appended to the
 so every runtime that runs the one runs the other.
 """
 
+import io
+import zipfile
+import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +15,7 @@ import numpy as np
 from jaxtyping import Float
 
 from handmill.detection.builtin.networks import ov
+from handmill.errors import UsageError
 from handmill.hand.arrays import Array
 
 HEAD = Path(__file__).parent / "head.npz"
@@ -103,11 +107,33 @@ def features_of(graph: Any) -> Features:
     return Features(pooled, points, at_joints.output(0))
 
 
+def head_file(run: Path) -> Path:
+    """Where a training run, named by its folder or by a file in it, has its head."""
+    if not (path := (run.parent if run.is_file() else run) / HEAD.name).is_file():
+        raise UsageError(
+            f"{run} has no {HEAD.name}: a 3D stage comes from a finished run of the default preset. "
+            "Repeating its train command finishes a run, and writes the file again."
+        )
+    return path
+
+
+def read_head(content: bytes) -> dict[str, np.ndarray]:
+    """The weights in a file like `HEAD`."""
+    try:
+        with np.load(io.BytesIO(content)) as stored:
+            weights = {
+                name: stored[name] for layer in LAYERS for name in (f"{layer}.weight", f"{layer}.bias")
+            }
+        if all(weights[f"{layer}.weight"].shape == sizes[::-1] for layer, sizes in LAYERS.items()):
+            return weights
+    except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile, zlib.error):
+        pass
+    raise UsageError(f"the run's {HEAD.name} is damaged; repeating its train command writes it again")
+
+
 def with_head(graph: Any, weights: Mapping[str, np.ndarray] | None = None) -> Any:
     """The landmark network's graph with the head's values as a fifth output; by default the shipped head."""
-    if weights is None:
-        with np.load(HEAD) as shipped:
-            return with_head(graph, dict(shipped))
+    weights = weights or read_head(HEAD.read_bytes())
 
     def linear(layer: str, values: Any) -> Any:
         matrix, bias = (weights[f"{layer}.{name}"].astype(np.float32) for name in ("weight", "bias"))

@@ -28,7 +28,8 @@ Columns = dict[str, np.ndarray]
 # Samples are shuffled within this many row groups, and a reader holds no more: about 100 MB.
 WINDOW_GROUPS = 32
 _AS_STORED = ("is_left", "K", "joints_3d", *PARAMETERS)
-_READ = ("sample_id", "source_id", "image", "crop", "vertices", "joints_2d", *_AS_STORED)
+_TRUST = ("uncertainty_mm", "visibility")
+_READ = ("sample_id", "source_id", "image", "crop", "vertices", "joints_2d", *_TRUST, *_AS_STORED)
 
 
 class Draw(NamedTuple):

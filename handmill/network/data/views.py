@@ -34,9 +34,14 @@ def cut_view(jpeg: bytes, view_from_crop: Affine, size_px: int) -> Picture:
     if scale_of(view_from_crop) < 0.7:  # bilinear sampling would alias, and JPEG halves for less than nothing
         flags = cv2.IMREAD_REDUCED_COLOR_2
         view_from_crop = compose(view_from_crop, np.array([[2, 0, 0.5], [0, 2, 0.5]]))
+    bgr = cv2.warpAffine(decoded(jpeg, flags), view_from_crop, (size_px, size_px))
+    return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
+
+
+def decoded(jpeg: bytes, flags: int = cv2.IMREAD_COLOR) -> Picture:
     if (bgr := cv2.imdecode(np.frombuffer(jpeg, np.uint8), flags)) is None:
         raise UsageError("a sample's picture is damaged; `handmill verify` names the shard")
-    return cv2.cvtColor(cv2.warpAffine(bgr, view_from_crop, (size_px, size_px)), cv2.COLOR_BGR2RGB)
+    return np.asarray(bgr)
 
 
 def disturb(rgb: Picture, random: np.random.Generator) -> Picture:

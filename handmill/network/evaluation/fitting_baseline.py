@@ -1,7 +1,6 @@
 """The other side of the paper's table 4: the detector and the fit, as `collect` runs them on a photo."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +8,15 @@ from jaxtyping import Float
 from scipy.optimize import linear_sum_assignment
 
 from handmill.detection.catalogue import BUILTIN
-from handmill.detection.registry import load_detector
-from handmill.detection.tracking import track_hands
 from handmill.filtering.thresholds import judge, thresholds_for
 from handmill.hand.model import HandModel
 from handmill.media.frame import Frame
 from handmill.network.evaluation.ground_truth import LabelledHand
 from handmill.network.evaluation.metrics import distances
+from handmill.network.predictor import detect_in_photo
+from handmill.network.settings import Loading
 from handmill.settings import Thresholds
-from handmill.stages.detect import detection_rows, detection_table
 from handmill.stages.fit import FitHands, with_fit
-from handmill.storage.ledger import SourceRecord
 from handmill.storage.schema import SCORES, to_numpy
 
 _FARTHEST = 0.5  # mean distance, in hand sizes, at which a fitted hand still counts as the labelled one
@@ -34,15 +31,14 @@ class FittedHand(NamedTuple):
 
 
 def fitted_hands(
-    path: Path, photo: Frame, labelled: Sequence[LabelledHand], model: HandModel, device: str
+    photo: Frame, labelled: Sequence[LabelledHand], model: HandModel, settings: Loading
 ) -> dict[int, FittedHand]:
     """For those of the labelled hands that the detector finds, by their position."""
-    [(_, found)] = track_hands(load_detector(BUILTIN.name, device=device), path, [photo])
-    if not found:
+    if not len(detections := detect_in_photo(photo, settings)):
         return {}
-    source = SourceRecord(id="photo", uri="", kind="photo")
-    detections = detection_table(list(detection_rows(source, photo, found)))
-    fit = FitHands(calibration=BUILTIN.calibration, model=model.path, device=device).solve(detections)
+    fit = FitHands(calibration=BUILTIN.calibration, model=model.path, device=settings.device).solve(
+        detections
+    )
     hands = with_fit(detections, fit)
     scores = {name: to_numpy(hands, name) for name in (*SCORES, "valid")}
     reasons = judge(scores, thresholds_for(BUILTIN, Thresholds()))

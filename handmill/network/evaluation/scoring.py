@@ -9,6 +9,7 @@ import numpy as np
 
 from handmill.devices import torch_device
 from handmill.errors import PermanentError, UsageError
+from handmill.hand.camera import default_intrinsics
 from handmill.media.photos import read_photo
 from handmill.network.checkpoint import Checkpoint, source_hashes
 from handmill.network.data.samples import HandDataset
@@ -62,7 +63,7 @@ class Evaluation:
 
 def evaluate(run: Path, labels: str, settings: Evaluating) -> Evaluation:
     """`labels` is a dataset, a COCO keypoint file, or a folder in FreiHAND's layout."""
-    checkpoint = Checkpoint.load(run, settings.model, warn=False)
+    checkpoint = Checkpoint.load(run, settings.model, settings.weights, warn=False)
     network, path = checkpoint.network.to(torch_device(settings.device)), Path(labels).expanduser()
     if path.is_file():
         result = _on_photos(network, ground_truth.read_coco(path, settings.images), path.name, settings)
@@ -92,7 +93,7 @@ def _on_dataset(checkpoint: Checkpoint, location: str, wanted: Split | None) -> 
             f"but the network learnt {own.name} ({own.sha256[:12]})"
         )
     for group in samples.row_groups():
-        hands = Crops(group["image"], group["crop"], group["is_left"])
+        hands = Crops.of(group)
         joints_px = network.model.joint_regressor @ group["vertices"].astype(float)
         px_per_m = joints_px[..., 2].mean(axis=1) / group["joints_3d"][..., 2].mean(axis=1)
         mesh_m = to_camera(group["vertices"], group["K"], px_per_m)
@@ -113,13 +114,14 @@ def _on_photos(
         except PermanentError as error:
             raise UsageError(f"{path}: {error}") from None
         detects = settings.fitting or any(hand.is_left is None for hand in labelled)
-        fitted = fitted_hands(path, photo, labelled, network.model, settings.device) if detects else {}
+        fitted = fitted_hands(photo, labelled, network.model, settings) if detects else {}
         for number, hand in enumerate(labelled):
             fit = fitted.get(number)
             is_left = bool(fit and fit.is_left) if hand.is_left is None else hand.is_left
             result.sides_assumed += hand.is_left is None and fit is None
             crop = crops.crop_around(hand.labelled_px, photo.bgr)
-            hands = Crops([crops.encode(crops.cut(photo.bgr, crop))], crop[None], np.array([is_left]))
+            K = hand.truth.space.K if hand.truth.space else default_intrinsics(*photo.bgr.shape[1::-1])[None]
+            hands = Crops([crops.encode(crops.cut(photo.bgr, crop))], crop[None], np.array([is_left]), K)
             _score(result, network, hands, hand.truth, fit if settings.fitting else None)
     return result
 

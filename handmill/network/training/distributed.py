@@ -42,7 +42,7 @@ def leading(datasets: Sequence[str], run: Path, settings: Training) -> AbstractC
 
 def follow(datasets: Sequence[str], run: Path, settings: Training, store: Store | None = None) -> None:
     with _process_group(settings := as_launched(settings), store):
-        checkpoint = Checkpoint.load(run, settings.model, warn=False)
+        checkpoint = Checkpoint.load(run, settings.model, settings.weights, warn=False)
         samples = training_samples(datasets, checkpoint.description.recipe.size_px)
         deque(take_steps(checkpoint, samples, settings), maxlen=0)
 

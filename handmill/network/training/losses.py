@@ -1,11 +1,12 @@
 """The paper's equation 10, and the landmark head's own terms."""
 
+import torch
 from jaxtyping import Float, Int
-from torch import Tensor
+from torch import Tensor, nn
 
 from handmill.network.model.decoders import Meshes
 from handmill.network.model.encoders import Votes
-from handmill.network.model.network import MeshNetwork, Output
+from handmill.network.model.timm_network import TimmNetwork
 
 VERTEX_WEIGHT = EDGE_WEIGHT = 0.01
 _LANDMARK_WEIGHT = 60.0
@@ -13,11 +14,18 @@ _VOTER_WEIGHT = 6.0
 _VOTER_SPREAD = 0.2
 
 
-def loss_terms(network: MeshNetwork, output: Output, target_px: Meshes) -> dict[str, Tensor]:
-    """The weighted terms by name, each a mean over the batch. Meshes are compared in the decoders' units."""
-    target = network.to_units(target_px)
-    terms = mesh_terms(network.to_units(output.vertices), target, network.edges)
-    return terms | (_vote_terms(output.votes, network.regressor @ target) if output.votes else {})
+class TimmLosses(nn.Module):
+    def __init__(self, network: TimmNetwork) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The weighted terms by name, each a mean over the batch, in the decoders' units."""
+        network, (vertices, votes) = self.network, self.network(batch["image"])
+        with torch.autocast(vertices.device.type, enabled=False):
+            target = network.to_units(batch["vertices"])
+            terms = mesh_terms(network.to_units(vertices), target, network.edges)
+            return terms | (_vote_terms(votes, network.regressor @ target) if votes else {})
 
 
 def mesh_terms(meshes: Meshes, target: Meshes, edges: Int[Tensor, "edges 2"]) -> dict[str, Tensor]:

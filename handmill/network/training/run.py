@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 from handmill.errors import UsageError
 from handmill.network.checkpoint import Description
 from handmill.network.settings import Training
+from handmill.network.threads import one_torch_thread
 from handmill.network.training.distributed import as_launched, leading
 from handmill.network.training.loop import own_device, take_steps, training_samples
 from handmill.network.training.monitor import Monitor
@@ -35,8 +36,11 @@ def train(
         checkpoint = begin(run, samples, settings)
         state, save_at = checkpoint.description, time.monotonic() + settings.checkpoint_s
         monitor = Monitor(run, checkpoint, samples)
+        if state.is_finished:
+            monitor.show()
         with (
-            monitor.writer,
+            one_torch_thread() if recipe.head == "trunk" else nullcontext(),
+            nullcontext() if state.is_finished else monitor.writer,
             leading(datasets, run, settings.model_copy(update={"model": checkpoint.network.model.path})),
             closing(take_steps(checkpoint, samples, settings)) as steps,
         ):
