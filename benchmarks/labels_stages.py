@@ -19,7 +19,9 @@ from handmill.storage.ledger import SourceRecord
 from handmill.storage.schema import to_numpy
 
 
-def detect(sources: list[Source], fps: float, cached: Path | None = None) -> pa.Table:
+def detect(
+    sources: list[Source], fps: float, cached: Path | None = None, network: Path | None = None
+) -> pa.Table:
     """The detections, whose `source_id` is the source's number. `cached` is read, or else written."""
     if cached and cached.exists():
         return pyarrow.parquet.read_table(cached)
@@ -28,7 +30,9 @@ def detect(sources: list[Source], fps: float, cached: Path | None = None) -> pa.
         record = SourceRecord(
             id=str(number), uri=source.path.name, kind="photo" if source.is_photo else "video"
         )
-        for frame, hands in track_hands(load_detector("builtin"), source.path, source.frames(fps)):
+        for frame, hands in track_hands(
+            load_detector("builtin", network=network), source.path, source.frames(fps)
+        ):
             rows += detection_rows(record, frame, hands)
     table = detection_table(rows)
     if cached:

@@ -1,34 +1,48 @@
-"""The mesh network: its error on unseen clips and labelled photos, its decoders, and its speed.
+"""The mesh network: against the fit that labelled its data, by what it was trained on, and its speed.
 
-python benchmarks/network.py [--only spiral loader small photos decoders] [--json]
+    python benchmarks/network.py [--only timings accuracy photos stage spiral loader] [--work DIR] [--json]
+
+The dataset is `videos/` and `truth/wild` at 15 frames a second, all in the train split, with the 20 ASL clips
+as one group. `--work` keeps it, the detections and the runs for the next call.
+
+Errors are PA-MPJPE in mm, on the same hands: all that the detector finds of the labels that count, by the
+rules of labels.py, whether the filters keep them or not. `mean` is of the four sets. A damaged copy is one of
+up to 120 of a set's labelled hands, covered or blurred as by labels_damage.py and searched as a photo.
 """
 
 import argparse
 import json
+import shutil
 import statistics
-import subprocess
 import tempfile
 import time
 from functools import cached_property
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import harness
+import platformdirs
 import torch
+from labels_sets import SETS_3D
 from network_plain import PlainDecoder
+from network_sets import COPIES, detections, errors_mm, labels_by_stage, with_means
+from pipeline_footage import build_footage
 from torch.utils.data import DataLoader
 
 from handmill.hand.model import load_model
+from handmill.network.checkpoint import Checkpoint
 from handmill.network.data.samples import HandDataset
 from handmill.network.evaluation.scoring import evaluate
 from handmill.network.model.hierarchy import coarsen
-from handmill.network.model.network import MeshNetwork
-from handmill.network.settings import PRESETS, DecoderName, Evaluating, Training
+from handmill.network.model.timm_network import TimmNetwork
+from handmill.network.model.trunk_network import TrunkNetwork
+from handmill.network.settings import PRESETS, Evaluating, Training
 from handmill.network.training.run import train
+from handmill.storage.dataset import Dataset
 
 Rows = dict[str, dict[str, Any]]
 
-DECODER_STEPS = 250
+RUNS = ("default", "a tenth", "renders alone")
 _TIMINGS = 7
 _LOADER_EPOCHS = 3
 
@@ -39,17 +53,92 @@ class Bench:
 
     @cached_property
     def dataset(self) -> str:
-        out = str(self.work / "dataset")
-        command = [*harness.HANDMILL, "collect", str(self.data / "videos"), "--fps", "30"]
-        subprocess.run([*command, "--out", out], check=True, stdout=subprocess.DEVNULL)
-        return out
+        if not (out := self.work / "dataset").exists():
+            clips = [*sorted((self.data / "videos").glob("*.mp4")), self.data / "truth/wild/media"]
+            for inputs in ([self.data / "videos/asl", "--group", "asl"], clips):
+                _handmill("collect", *inputs, "--split", "train", "--fps", 15, "--out", out)
+        return str(out)
+
+    @cached_property
+    def tenth(self) -> str:
+        """The same sources under the cap that keeps about a tenth of the samples, picked at random."""
+        if not (out := self.work / "tenth").exists():
+            sizes = [source.kept for source in Dataset.open(str(shutil.copytree(self.dataset, out))).ledger]
+            cap = min(
+                range(1, max(sizes)), key=lambda cap: abs(sum(min(cap, n) for n in sizes) - sum(sizes) / 10)
+            )
+            _handmill(
+                "collect",
+                self.data / "videos/asl",
+                "--max-per-video",
+                cap,
+                "--selection",
+                "random",
+                "--out",
+                out,
+            )
+        return str(out)
+
+    def run(self, name: str) -> Path:
+        settings = Training(rendered_share=1 if name == "renders alone" else None)
+        train([self.tenth if name == "a tenth" else self.dataset], self.work / name, settings)
+        return self.work / name
+
+    def timings(self, _: argparse.Namespace) -> Rows:
+        """Whole commands: the default training, and `predict --no-overlays` beside `collect`"""
+        dataset, cache = self.dataset, platformdirs.user_cache_path("handmill") / "benchmark-footage"
+        footage = {
+            "2 s": [self.data / "faults/plain.mp4"],
+            "12 min": build_footage(self.data / "videos", cache, 10),
+        }
+        with tempfile.TemporaryDirectory() as scratch:
+            rows = {"train": _handmill("train", dataset, "--out", run := f"{scratch}/run")}
+            for name, files in footage.items():
+                rows[f"collect {name}"] = ours = _handmill("collect", *files, "--out", f"{scratch}/{name}")
+                found = _handmill("predict", run, *files, "--no-overlays", "--out", f"{scratch}/found {name}")
+                rows[f"predict {name}"] = found | {"times_collect": found["wall_s"] / ours["wall_s"]}
+        return rows
+
+    def accuracy(self, _: argparse.Namespace) -> Rows:
+        """The detector with the fit, and `predict` after each training"""
+        networks = {name: Checkpoint.load(self.run(name)).network for name in RUNS}
+        names = [
+            f"{name}{copy}" for copy in ("", *(f"-{each}" for each in COPIES)) for name in (*SETS_3D, "ge")
+        ]
+        return with_means({name: errors_mm(name, detections(name, self.work), networks) for name in names})
+
+    def photos(self, _: argparse.Namespace) -> Rows:
+        """`evaluate` on labelled photos, whose labels give only a box and a side: 2D pose error in px"""
+        run, labels, rows = (
+            self.run("default"),
+            json.loads((self.data / "photos/labels.json").read_text()),
+            {},
+        )
+        for name, is_ge in (("ge2019", True), ("others", False)):
+            file = self.work / f"{name}.json"
+            file.write_text(
+                json.dumps(_as_coco([each for each in labels if (each["source"] == "ge2019") == is_ge]))
+            )
+            result = evaluate(run, str(file), Evaluating(images=self.data / "photos"))
+            for subset, methods in result.tallies.items():
+                errors = {method: tally.figures()["pose_error_px"] for method, tally in methods.items()}
+                rows[f"{name}, {subset}"] = {"hands": result.hands[subset]} | errors
+        return rows
+
+    def stage(self, _: argparse.Namespace) -> Rows:
+        """`collect` with the shipped 3D stage and with the default run's: means of the four sets"""
+        stages = {"shipped": None, "the run's": self.run("default")}
+        return {name: labels_by_stage(run, self.work) for name, run in stages.items()}
 
     def spiral(self, _: argparse.Namespace) -> Rows:
         """Forward and backward pass of the decoder, batch of 32"""
         model, rows = load_model(), {}
         levels = coarsen(model.v_template, model.faces)
         for preset, recipe in PRESETS.items():
-            network, latent = MeshNetwork(recipe, model, levels), torch.randn(32, 64, requires_grad=True)
+            network, latent = (
+                (TrunkNetwork if recipe.head == "trunk" else TimmNetwork)(recipe, model, levels),
+                torch.randn(32, 64, requires_grad=True),
+            )
             forms = network.decoder, PlainDecoder(network)
             timings = [[_pass_ms(form, latent) for form in forms] for _ in range(_TIMINGS)]
             ours_ms, plain_ms = map(statistics.median, zip(*timings, strict=True))
@@ -70,45 +159,9 @@ class Bench:
             rows[f"{workers} workers"] = {"crops_per_s": count / (time.perf_counter() - started)}
         return rows
 
-    def small(self, _: argparse.Namespace) -> Rows:
-        """The small preset on clips that it never saw"""
-        minutes = self._train("small", Training())
-        return {split: self._scores("small", split) | {"minutes": minutes} for split in ("val", "test")}
 
-    def photos(self, _: argparse.Namespace) -> Rows:
-        """The small preset on labelled photos: 2D pose error in px"""
-        self._train("small", Training())
-        labels, rows = json.loads((self.data / "photos/labels.json").read_text()), {}
-        for name, is_ge in (("ge2019", True), ("others", False)):
-            file = self.work / f"{name}.json"
-            file.write_text(
-                json.dumps(_as_coco([each for each in labels if (each["source"] == "ge2019") == is_ge]))
-            )
-            result = evaluate(self.work / "small", str(file), Evaluating(images=self.data / "photos"))
-            for subset, methods in result.tallies.items():
-                errors = {method: tally.figures()["pose_error_px"] for method, tally in methods.items()}
-                rows[f"{name}, {subset}"] = {"hands": result.hands[subset]} | errors
-        return rows
-
-    def decoders(self, _: argparse.Namespace) -> Rows:
-        """Each decoder after the same number of steps, on the test clips"""
-        rows = {}
-        for decoder in get_args(DecoderName):
-            minutes = self._train(decoder, Training(decoder=decoder, max_steps=DECODER_STEPS))
-            rows[decoder] = self._scores(decoder, "test") | {"minutes": minutes}
-        return rows
-
-    def _train(self, run: str, settings: Training) -> float:
-        dataset, started = self.dataset, time.perf_counter()
-        train([dataset], self.work / run, settings)
-        return (time.perf_counter() - started) / 60
-
-    def _scores(self, run: str, split: str) -> dict[str, float]:
-        scores = evaluate(self.work / run, self.dataset, Evaluating(split=split)).as_json()
-        assert not scores["seen_in_training"]
-        names = ("hands", "mesh_error_px", "mean_mesh_error_px", "mesh_error_mm", "aligned_mesh_error_mm")
-        ratio = scores["mesh_error_px"] / scores["mean_mesh_error_px"]
-        return {name: scores[name] for name in names} | {"ratio": ratio}
+def _handmill(*words: object) -> dict[str, float]:
+    return harness.measured(*harness.HANDMILL, *words)
 
 
 def _pass_ms(decoder: torch.nn.Module, latent: torch.Tensor) -> float:
@@ -132,10 +185,12 @@ def _as_coco(labels: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def main() -> None:
+    parser = harness.parser(__doc__)
+    parser.add_argument("--work", type=Path, help="a folder that keeps what is made, from call to call")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(Path(scratch))
-        parts = (bench.spiral, bench.loader, bench.small, bench.photos, bench.decoders)
-        harness.run_parts(harness.parser(__doc__), *parts)
+        bench = Bench(parser.parse_known_args()[0].work or Path(scratch))
+        parts = (bench.timings, bench.accuracy, bench.photos, bench.stage, bench.spiral, bench.loader)
+        harness.run_parts(parser, *parts)
 
 
 if __name__ == "__main__":
