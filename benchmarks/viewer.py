@@ -48,9 +48,10 @@ FILTERS = {
     "score range": "[data-score=size_px] svg",
 }
 # The milliseconds from the next click until the new page is there, and until every tile is painted.
-WATCH = """() => { window.timing = new Promise((resolve) => {
+WATCH = """() => { window.timing = new Promise((resolve, reject) => {
+    setTimeout(() => reject(new Error("no new page was painted within 30 s")), 30000);
     let clicked, answered;
-    const shown = document.querySelector(".tile");
+    const shown = document.querySelector("#gallery > *");
     addEventListener("pointerdown", () => (clicked = performance.now()), {once: true, capture: true});
     new MutationObserver((_, observer) => {
         if (shown.isConnected) return;
