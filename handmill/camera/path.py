@@ -6,8 +6,8 @@ from itertools import accumulate
 from typing import Literal
 
 import numpy as np
+import scipy  # which loads its slow `interpolate` only on first use
 from jaxtyping import Bool, Float, Float32
-from scipy.interpolate import PchipInterpolator
 from scipy.spatial.transform import Rotation, RotationSpline
 
 from handmill.camera.scale import metres_per_unit
@@ -110,5 +110,5 @@ def _poses(times: np.ndarray, rows: np.ndarray, steps: np.ndarray) -> Float32[np
         moves = np.einsum("nij,nj->ni", turns[run], steps[run, :3, 3])
         views = views[run.start : run.stop + 1]
         frames, centres = slice(views[0], views[-1] + 1), np.vstack([np.zeros(3), moves.cumsum(0)])
-        poses[frames, :3, 3] = PchipInterpolator(times[views], centres)(times[frames])
+        poses[frames, :3, 3] = scipy.interpolate.PchipInterpolator(times[views], centres)(times[frames])
     return poses

@@ -1,9 +1,9 @@
 """Cutting a sequence into episodes: where both hands are absent, and where the wrists pause."""
 
 import numpy as np
+import scipy  # which loads its slow `signal` only on first use
 from jaxtyping import Bool, Float, Int
 from scipy.ndimage import gaussian_filter1d
-from scipy.signal import find_peaks
 
 from handmill.motion.gaps import interpolated
 
@@ -27,7 +27,9 @@ def episodes(
         speed, shortest = (speeds * is_present.T).max(axis=0), int(np.ceil(_SHORTEST_S / frame_s))
         stops = np.flatnonzero(has_hand & ~np.r_[has_hand[1:], False]) + 1
         for start, stop in zip(np.flatnonzero(starts), stops, strict=True):
-            pauses, _ = find_peaks(-speed[start:stop], -_PAUSE_M_S, distance=shortest, prominence=_PAUSE_M_S)
+            pauses, _ = scipy.signal.find_peaks(
+                -speed[start:stop], -_PAUSE_M_S, distance=shortest, prominence=_PAUSE_M_S
+            )
             starts[start + pauses[(pauses >= shortest) & (pauses <= stop - start - shortest)]] = True
     return np.where(has_hand, np.cumsum(starts) - 1, -1)
 
