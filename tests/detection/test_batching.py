@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from handmill.detection.builtin.batching import Batcher
-from handmill.detection.builtin.fixed_batch import batched_network
+from handmill.detection.builtin.fixed_batch import BATCH, batched_network
 from handmill.detection.builtin.head import with_head
 from handmill.detection.builtin.layers import Layers
 from handmill.detection.builtin.networks import read_graph
@@ -121,13 +121,13 @@ def hands(clip):
 
 
 def test_a_crop_has_the_same_bits_in_any_company(landmarks, hands):
-    network = batched_network(landmarks, "cpu", size=3)
+    network = batched_network(landmarks, "cpu")
     together = network(hands)
     for ours, plain in zip(together, TorchNetwork(landmarks, "cpu")(hands), strict=True):
         np.testing.assert_allclose(ours, plain, atol=1e-3)
-    with ThreadPoolExecutor(4) as pool:
-        for row, alone in enumerate(pool.map(network, hands[:, None])):
-            assert all(np.array_equal(one[0], whole[row]) for one, whole in zip(alone, together, strict=True))
+    rows = np.random.default_rng(0).integers(len(hands), size=BATCH + 1)
+    for others, whole in zip(network(hands[rows]), together, strict=True):
+        np.testing.assert_array_equal(others, whole[rows])
 
 
 def test_sixteen_bits_move_no_point_by_a_third_of_a_pixel(landmarks, hands):

@@ -19,7 +19,7 @@ from handmill.detection.builtin.batching import Batcher
 from handmill.detection.builtin.networks import Network
 from handmill.detection.builtin.torch_networks import TorchNetwork
 
-BATCH = 16
+BATCH = 16  # whole tiles of a matrix product, whose leftover rows would round differently
 _capturing = threading.Lock()  # torch captures one graph at a time in a process
 
 
