@@ -11,10 +11,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from handmill.detection.builtin import fixed_batch
 from handmill.detection.builtin.batching import Batcher
+from handmill.detection.builtin.detector import BuiltinDetector
 from handmill.detection.builtin.fixed_batch import BATCH, batched_network
 from handmill.detection.builtin.head import with_head
 from handmill.detection.builtin.layers import Layers
+from handmill.detection.builtin.loading import NETWORKS
 from handmill.detection.builtin.networks import read_graph
 from handmill.detection.builtin.torch_networks import TorchNetwork
 from handmill.detection.builtin.weights import LANDMARKS, weights_folder
@@ -144,6 +147,13 @@ def test_a_batch_needs_no_value_on_the_host(landmarks):
     )
     outputs = network.forward(torch.zeros(16, 224, 224, 3, dtype=torch.uint8, device="meta"))
     assert [output.shape[1:] for output in outputs] == landmarks.output_shapes
+
+
+def test_a_detector_on_a_gpu_has_all_its_networks_batched_before_its_first_frame(monkeypatch):
+    devices = []
+    monkeypatch.setattr(fixed_batch, "batched_network", lambda graph, device: devices.append(device))
+    BuiltinDetector("cuda:1")
+    assert devices == ["cuda:1"] * len(NETWORKS)
 
 
 def test_only_biases_that_differ_by_joint_are_operations_of_their_own(landmarks):
