@@ -6,6 +6,9 @@ import cv2
 import numpy as np
 import pytest
 
+from handmill.detection.builtin.colours import unchanged
+from handmill.detection.builtin.palms import SMALL_PALM, Window, find_palms
+from handmill.detection.builtin.regions import Region
 from handmill.detection.catalogue import BUILTIN
 from handmill.detection.tracking import track_hands
 from handmill.media.frame import Frame
@@ -134,3 +137,11 @@ def test_frames_stream_through_in_order_whatever_their_size(detector):
         assert (frame.index, hands) == (count, [])
         assert len(read) - count <= 20
     assert count == 32
+
+
+def test_the_small_palm_network_sees_the_same_palm(detector, left_hands):
+    bgr = wide_shot((left_hands[0][0], 200, 500, 250))
+    windows = Window(Region(620, 330, 600), unchanged), Window(Region(620, 330, 400), unchanged, SMALL_PALM)
+    usual, small = (find_palms(detector._networks, bgr, [window])[0] for window in windows)
+    assert small.centre == pytest.approx(usual.centre, abs=0.15 * usual.side_px)
+    assert small.side_px == pytest.approx(usual.side_px, rel=0.15)

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import cv2
 import numpy as np
+from jaxtyping import Float
 
 from handmill.detection.builtin.colours import (
     Recolour,
@@ -17,9 +19,10 @@ from handmill.detection.builtin.colours import (
     skin_tinted_smooth,
     unchanged,
 )
-from handmill.detection.builtin.palms import Window
+from handmill.detection.builtin.palms import SIZES_PX, SMALL_PALM, Window
 from handmill.detection.builtin.regions import Region
-from handmill.detection.scenes import changed, is_cut
+from handmill.detection.builtin.weights import PALM
+from handmill.detection.scenes import Thumbnail, changed, is_cut
 from handmill.media.frame import THUMBNAIL_PX, Frame
 
 # The palm network needs a hand of about a tenth of its window.
@@ -45,7 +48,12 @@ _VIEW_TURNS = (PLAIN, TURNED, PLAIN, GLOVED, TURNED, PLAIN, TINTED)
 _MIN_CHANGE_SHARE = 0.004
 _PAUSES_S = (0.35, 0.45, 0.65, 0.85)
 """The wait before the next search, by the number of searches since a hand came or went."""
-_LOST_WINDOW_PER_REGION = 4.0
+_LOST_WINDOW_PER_REGION = {PALM: 4.0, SMALL_PALM: 3.0}
+_SMALL_SHARE = SIZES_PX[SMALL_PALM] / SIZES_PX[PALM]
+# A small window serves if the middle of it, by the first share, holds the second share of a tile's change.
+_MIDDLE_SHARE, _HELD_CHANGE_SHARE = 0.8, 0.9
+_SWEEP_S = 0.5
+"""Cuts that follow each other more closely are the camera's own motion."""
 _STEP_BACK = 1.7
 
 
@@ -84,7 +92,7 @@ class SearchSchedule:
         self._turns = itertools.cycle(min(turn, self.scales - 1) for turn in _SCALE_TURNS)
         self._views = itertools.cycle(_VIEW_TURNS)
         self._searched_s = self._bodies_s = first.timestamp
-        self._idle_searches = 0
+        self._cut_s, self._idle_searches = -math.inf, 0
 
     def windows(self, scale: int, view: View = PLAIN) -> list[Window]:
         return self._viewed(self._tiles[scale], view)
@@ -97,26 +105,27 @@ class SearchSchedule:
         """Whether a hand is too far from the frame's edges to have just left or come."""
         return bool((np.abs(hand.centre - self.whole.centre) < self.whole.centre - hand.side_px / 3).all())
 
-    def around(self, lost: Iterable[Region]) -> list[Window]:
+    def around(self, lost: Iterable[Region], network: str = PALM) -> list[Window]:
         """A window about each lost hand, unless the middle of another already holds it."""
         regions: list[Region] = []
         for hand in lost:
             if all(np.abs(hand.centre - region.centre).max() > region.side_px / 4 for region in regions):
-                side_px = min(hand.side_px * _LOST_WINDOW_PER_REGION, self.whole.side_px)
+                side_px = min(hand.side_px * _LOST_WINDOW_PER_REGION[network], self.whole.side_px)
                 regions.append(Region(hand.x, hand.y, side_px))
-        return self._viewed(regions, PLAIN)
+        return self._viewed(regions, PLAIN, network)
 
     def next_windows(self, frame: Frame, known: Sequence[Region], lost: Sequence[Region]) -> list[Window]:
         """Take in a key frame with the regions of its hands and of lost ones, and say where to search."""
         before, self._last = self._last, frame.thumbnail
         self._notice_change(known)
-        if is_cut(before, self._last):
+        if self._starts_shot(before, frame):
             self.hurry()
             self._unseen[0] = 0
-            return self.windows(0) + self.around(h for h in lost if h.side_px < self.whole.side_px / 6)
+            small = (hand for hand in lost if hand.side_px < self.whole.side_px / 6)
+            return self.windows(0) + self.around(small, SMALL_PALM)
         if lost:
             self.hurry()
-            return self.around(lost)
+            return self.around(lost, SMALL_PALM)
         if frame.timestamp - self._searched_s < _PAUSES_S[min(self._idle_searches, len(_PAUSES_S) - 1)]:
             return []
         self._searched_s = frame.timestamp
@@ -135,6 +144,12 @@ class SearchSchedule:
         """Something is going on, so search often again."""
         self._idle_searches = 0
 
+    def _starts_shot(self, before: Thumbnail, frame: Frame) -> bool:
+        if not is_cut(before, frame.thumbnail):
+            return False
+        since_s, self._cut_s = frame.timestamp - self._cut_s, frame.timestamp
+        return since_s > _SWEEP_S
+
     def _notice_change(self, known: Iterable[Region]) -> None:
         moved = changed(self._settled, self._last)
         # Each cell is compared with its last change, so that slow drift adds up.
@@ -148,17 +163,27 @@ class SearchSchedule:
         for scale in itertools.islice(self._turns, len(_SCALE_TURNS)):
             unseen = self._unseen[scale]
             best = max(self._tiles[scale], key=lambda tile: unseen[self._cells(tile)].sum())
-            cells = unseen[self._cells(best)]
-            if cells.mean() > _MIN_CHANGE_SHARE:
-                cells[:] = 0
-                return self._viewed([best], next(self._views))
+            if unseen[self._cells(best)].mean() > _MIN_CHANGE_SHARE:
+                small = self._small_window(best, unseen)
+                unseen[self._cells(small or best)] = 0
+                return self._viewed([small or best], next(self._views), SMALL_PALM if small else PALM)
         return []
 
-    def _viewed(self, regions: Sequence[Region], view: View) -> list[Window]:
+    def _small_window(self, tile: Region, unseen: Float[np.ndarray, "rows columns"]) -> Region | None:
+        """One that shows nearly all that has changed in the tile, and as large."""
+        rows, columns = self._cells(tile)
+        moments = cv2.moments(unseen[rows, columns])
+        x = (columns.start + 0.5 + moments["m10"] / moments["m00"]) / self._cells_per_px
+        y = (rows.start + 0.5 + moments["m01"] / moments["m00"]) / self._cells_per_px
+        side_px = _SMALL_SHARE * tile.side_px
+        held = unseen[self._cells(Region(x, y, _MIDDLE_SHARE * side_px))].sum()
+        return Region(x, y, side_px) if held >= _HELD_CHANGE_SHARE * moments["m00"] else None
+
+    def _viewed(self, regions: Sequence[Region], view: View, network: str = PALM) -> list[Window]:
         angle, mirrored, recolour = view
         recolours = (skin_tinted, skin_tinted_smooth) if regions and is_grey(self._last) else (recolour,)
         turned = [replace(region, angle=angle, mirrored=mirrored) for region in regions]
-        return [Window(*each) for each in itertools.product(turned, recolours)]
+        return [Window(region, each, network) for region, each in itertools.product(turned, recolours)]
 
     def _cells(self, region: Region) -> tuple[slice, ...]:
         half, scale = region.side_px / 2, self._cells_per_px
