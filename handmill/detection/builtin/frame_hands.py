@@ -40,6 +40,7 @@ _MAX_REUSE_S = 0.9
 # A hand whose quality falls under the first, and by the second, gets a fresh crop from the palm network.
 DOUBTFUL, _HOPELESS, _MUCH_BETTER = 0.5, 0.1, 0.2
 _ARM_EVIDENCE, _ON_THE_WRIST, _NEAR_THE_WRIST = 2.0, 0.4, 0.75
+_SAME_MIDDLE = 0.1  # in hand sizes
 _SLOW_MOVE = 0.2  # of the fastest joint, in hand sizes
 _AUGMENTED_TURNS = (0.0, -0.3, 0.3)
 
@@ -273,6 +274,9 @@ def _wrist_gap(hand: Detection, arm: Arm) -> float:
 def _is_same_hand(one: Detection, other: Detection) -> bool:
     """Whether the joints coincide, or one lies on the other. Hands that touch or cross do neither."""
     small, large = sorted((one, other), key=lambda detection: detection.size_px)
+    apart = math.dist(small.keypoints.mean(axis=0), large.keypoints.mean(axis=0)) / large.size_px
+    if apart < _SAME_MIDDLE and max(one.quality, other.quality) < DOUBTFUL:  # two guesses at one blur
+        return True
     gaps = np.linalg.norm(small.keypoints[:, None] - large.keypoints, axis=2) / large.size_px
     could_be_part = side_evidence(small) * side_evidence(large) > 0 or small.size_px < 0.5 * large.size_px
     covering_gap = 0.15 if could_be_part else 0.12 if gaps[0, 0] < 0.7 else 0
