@@ -25,15 +25,15 @@ import gpu_kit
 import harness
 import torch
 
-# Each part's module, and the seconds after which it is stopped on a GPU. They add up to seven and a half minutes.
+# Each part's module, and the seconds after which it is stopped on a GPU: seven and a half minutes in all.
 PARTS = {
-    "fit": ("gpu_fitting", 80),
-    "cache": ("gpu_fitting", 20),
+    "fit": ("gpu_fitting", 60),
+    "cache": ("gpu_fitting", 10),
     "paper": ("gpu_fitting", 60),
     "networks": ("gpu_detecting", 70),
-    "detection": ("gpu_detecting", 60),
+    "detection": ("gpu_detecting", 50),
     "decoding": ("gpu_decoding", 30),
-    "training": ("gpu_training", 90),
+    "training": ("gpu_training", 130),
     "prediction": ("gpu_training", 40),
 }
 

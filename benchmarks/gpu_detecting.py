@@ -10,11 +10,11 @@ import cv2
 import harness
 import numpy as np
 from gpu_kit import Kit
-from handmill.detection.builtin.loading import NETWORKS
 
 from handmill.detection.builtin.detector import BuiltinDetector
 from handmill.detection.builtin.fixed_batch import BATCH, batched_network
 from handmill.detection.builtin.layers import Layers
+from handmill.detection.builtin.loading import NETWORKS
 from handmill.detection.builtin.networks import Network
 from handmill.detection.builtin.weights import LANDMARKS
 from handmill.devices import parts_at_once

@@ -74,9 +74,8 @@ class Kit:
 
 
 def pack(folder: Path, weights: Path | None, python: str | None) -> None:
-    from handmill.detection.builtin.loading import NETWORKS
-
     from handmill.detection.builtin.layers import Layers
+    from handmill.detection.builtin.loading import NETWORKS
 
     _write_dataset(folder / "dataset")
     for name in (*NETWORKS, TRUNK):
@@ -91,9 +90,8 @@ def pack(folder: Path, weights: Path | None, python: str | None) -> None:
 
 def _graph(name: str, weights: Path | None) -> Any:
     from handmill.detection.builtin.loading import graph_of
-    from handmill.network.model.trunk import trunk_graph
-
     from handmill.detection.builtin.weights import weights_folder
+    from handmill.network.model.trunk import trunk_graph
 
     return trunk_graph(weights) if name == TRUNK else graph_of(weights_folder(weights), name)
 
