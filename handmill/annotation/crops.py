@@ -16,7 +16,7 @@ from handmill.annotation.terms.marks import Marks
 from handmill.errors import UsageError
 from handmill.hand.affine import moved
 
-_SAME_HAND_MM = 90  # from one frame to the next, and between two ways to find a hand's centre
+_SAME_PLACE_MM, _FURTHEST_STEP_MM = 55, 90  # a crop on the forearm lies further off than the first
 _MARGIN_PX = 8
 
 
@@ -39,17 +39,20 @@ def relocate(project: Project, frame: int, pixel: tuple[float, float] | None) ->
 def follow_marks(project: Project, progress: Progress = silent) -> int:
     """Put each confirmed frame's crop on its marks, and follow that hand through the frames around it.
 
-    Returns how many crops moved. Frames are read only where a crop is missing or jumps, and only if
-    their files are still there. A crop that a person has placed stays.
+    Returns how many crops moved. Other frames are read only where a crop is missing or jumps, and none if
+    its file is gone. A crop that a person has placed stays.
     """
     marked = {frame: marks.pixels for frame, marks in project.marks().items() if marks.confirmed}
     marked = {frame: pixels for frame, pixels in marked.items() if len(pixels)}
     follower = _Follower(project)
-    for frame, pixels in marked.items():
-        follower.place(frame, pixels)
+    for frame in reported(list(marked), "Placing crops", progress):
+        follower.place(frame, marked[frame])
     frames = [frame for frame in marked if frame in follower.centres]
     middles = [0, *((a + b + 1) // 2 for a, b in pairwise(frames)), project.info.frames]
-    for index, frame in enumerate(reported(frames, "Placing crops", progress)):
+    for start, end in pairwise([-1, *frames, project.info.frames]):
+        follower.accept(start, range(start + 1, end))
+        follower.accept(end, range(end - 1, start, -1))
+    for index, frame in enumerate(reported(frames, "Following the hand", progress)):
         follower.follow(frame, range(frame + 1, middles[index + 1]))
         follower.follow(frame, range(frame - 1, middles[index] - 1, -1))
     return follower.moved
@@ -60,28 +63,35 @@ class _Follower:
         self._project, self._K, self.moved = project, project.K, 0
         self._background = Background.load(project.folder, project.K)
         rows = project.database.select("SELECT frame, by_person, centre FROM hands")
+        self._settled: set[int] = set()
         self._by_person = {frame for frame, by_person, _ in rows if by_person}
         self.centres = {frame: np.frombuffer(centre, "<f8") for frame, _, centre in rows if centre}
 
     def place(self, frame: int, pixels: np.ndarray) -> None:
-        if frame in self._by_person or (
-            frame in self.centres and holds(self.centres[frame], self._K, pixels)
-        ):
-            return
-        if (depth := self._read(frame)) is None:
+        if frame in self._by_person or (depth := self._read(frame)) is None:
             return
         self._background = self._background.sparing(depth, pixels)
         foreground = self._background.removed_from(depth)
-        if (centre := centre_behind(foreground, self._K, pixels)) is not None:
+        if (centre := centre_behind(foreground, self._K, pixels)) is None:
+            return
+        if not (self._is_at(frame, centre) and holds(self.centres[frame], self._K, pixels)):
             self._move(frame, foreground, centre)
 
-    def follow(self, start: int, frames: range) -> None:
-        centre = self.centres[start]
-        for frame in frames:
-            is_followed = frame in self.centres and _is_near(self.centres[frame], centre)
-            if not is_followed and (frame in self._by_person or not self._find(frame, centre)):
+    def accept(self, start: int, frames: range) -> None:
+        """Settle the crops that lead on from a marked frame without a jump."""
+        for before, frame in pairwise([start, *frames]):
+            if before not in self.centres or not self._is_at(frame, self.centres[before]):
                 return
-            centre = self.centres[frame]
+            self._settled.add(frame)
+
+    def follow(self, start: int, frames: range) -> None:
+        """A crop that a person has put elsewhere is not followed on."""
+        for before, frame in pairwise([start, *frames]):
+            if frame in self._by_person and not self._is_at(frame, self.centres[before]):
+                return
+            is_known = frame in self._settled or self._is_at(frame, self.centres[before])
+            if not (is_known or self._find(frame, self.centres[before])):
+                return
 
     def _find(self, frame: int, before: Point) -> bool:
         if (depth := self._read(frame)) is None:
@@ -89,9 +99,11 @@ class _Follower:
         foreground = self._background.removed_from(depth)
         if (centre := follow_hand(foreground, self._K, before)) is None:
             return False
-        if frame in self.centres and _is_near(self.centres[frame], centre):
-            return True
-        return _is_near(centre, before) and self._move(frame, foreground, centre)
+        is_reached = np.linalg.norm(centre - before) < _FURTHEST_STEP_MM
+        return self._is_at(frame, centre) or (bool(is_reached) and self._move(frame, foreground, centre))
+
+    def _is_at(self, frame: int, centre: Point) -> bool:
+        return frame in self.centres and bool(np.linalg.norm(self.centres[frame] - centre) < _SAME_PLACE_MM)
 
     def _read(self, frame: int) -> Depth | None:
         with suppress(UsageError):
@@ -105,10 +117,6 @@ class _Follower:
         self._project.for_writing().save_hands([(frame, hand)])
         self.centres[frame], self.moved = centre, self.moved + 1
         return True
-
-
-def _is_near(centre: Point, other: Point) -> bool:
-    return bool(np.linalg.norm(centre - other) < _SAME_HAND_MM)
 
 
 def holds(centre: Point, K: Camera, pixels: np.ndarray) -> bool:
