@@ -8,10 +8,10 @@ from handmill.detection.builtin.schedule import SearchSchedule
 from handmill.media.frame import Frame
 
 
-def searches(pictures):
+def searches(pictures, **options):
     """The windows of each picture after the first."""
     first, *others = (Frame(index, index / 5, bgr) for index, bgr in enumerate(pictures))
-    schedule = SearchSchedule(first)
+    schedule = SearchSchedule(first, **options)
     return [schedule.next_windows(frame, [], []) for frame in others]
 
 
@@ -39,3 +39,4 @@ def test_a_small_change_gets_a_small_window_about_it():
     assert len(windows) >= 3 and {window.network for window in windows} == {SMALL_PALM}
     assert all(np.abs(window.region.centre - (950, 350)).max() < 30 for window in windows)
     assert max(window.region.side_px / SIZES_PX[SMALL_PALM] for window in windows) <= 1280 / 192 + 1e-6
+    assert all(window.network != SMALL_PALM for each in searches(pictures, thorough=True) for window in each)

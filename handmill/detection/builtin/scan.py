@@ -30,7 +30,7 @@ def scan(frames: Iterator[FrameHands], people: People | None = None) -> Iterator
     """Yield each frame, in order, once no more hands can be added to it. All must have one size."""
     before = next(frames)
     capacity = int(np.clip(_HELD_BYTES / before.frame.bgr.nbytes, *_HELD_FRAMES))
-    schedule = SearchSchedule(before.frame)
+    schedule = SearchSchedule(before.frame, thorough=people is not None)
     for *between, key in _scan_key_frames(before, _runs(frames, capacity // 2), schedule, capacity, people):
         if between:
             (_fill_sparsely if people else _fill)([before, *between, key], schedule)

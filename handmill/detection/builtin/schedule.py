@@ -79,7 +79,9 @@ def _centres(length_px: int, side_px: float) -> list[float]:
 class SearchSchedule:
     """Remembers which parts of the picture have changed since each kind of search last saw them."""
 
-    def __init__(self, first: Frame) -> None:
+    def __init__(self, first: Frame, *, thorough: bool = False) -> None:
+        """A `thorough` one has no small windows: in a sequence, each hand that is missed leaves a gap."""
+        self._thorough, self._lost_network = thorough, PALM if thorough else SMALL_PALM
         height, width = first.bgr.shape[:2]
         self._tiles = window_scales(width, height)
         self.scales, self.whole = len(self._tiles), self._tiles[0][0]
@@ -122,10 +124,10 @@ class SearchSchedule:
             self.hurry()
             self._unseen[0] = 0
             small = (hand for hand in lost if hand.side_px < self.whole.side_px / 6)
-            return self.windows(0) + self.around(small, SMALL_PALM)
+            return self.windows(0) + self.around(small, self._lost_network)
         if lost:
             self.hurry()
-            return self.around(lost, SMALL_PALM)
+            return self.around(lost, self._lost_network)
         if frame.timestamp - self._searched_s < _PAUSES_S[min(self._idle_searches, len(_PAUSES_S) - 1)]:
             return []
         self._searched_s = frame.timestamp
@@ -164,7 +166,7 @@ class SearchSchedule:
             unseen = self._unseen[scale]
             best = max(self._tiles[scale], key=lambda tile: unseen[self._cells(tile)].sum())
             if unseen[self._cells(best)].mean() > _MIN_CHANGE_SHARE:
-                small = self._small_window(best, unseen)
+                small = None if self._thorough else self._small_window(best, unseen)
                 unseen[self._cells(small or best)] = 0
                 return self._viewed([small or best], next(self._views), SMALL_PALM if small else PALM)
         return []
