@@ -36,7 +36,7 @@ from handmill.network.evaluation.scoring import evaluate
 from handmill.network.model.hierarchy import coarsen
 from handmill.network.model.timm_network import TimmNetwork
 from handmill.network.model.trunk_network import TrunkNetwork
-from handmill.network.settings import PRESETS, Evaluating, Training
+from handmill.network.settings import LOOKS, PRESETS, Evaluating, Training
 from handmill.network.training.run import train
 from handmill.storage.dataset import Dataset
 
@@ -101,7 +101,8 @@ class Bench:
 
     def accuracy(self, _: argparse.Namespace) -> Rows:
         """The detector with the fit, and `predict` after each training"""
-        networks = {name: Checkpoint.load(self.run(name)).network for name in RUNS}
+        networks: dict[str, Any] = {name: (Checkpoint.load(self.run(name)).network, None) for name in RUNS}
+        networks |= {f"{LOOKS} looks": (networks["default"][0], LOOKS)}
         names = [
             f"{name}{copy}" for copy in ("", *(f"-{each}" for each in COPIES)) for name in (*SETS_3D, "ge")
         ]

@@ -49,13 +49,15 @@ def detections(name: str, work: Path) -> pa.Table:
     return detect(sources_of(name), FPS, work / "detections" / f"{name}.parquet")
 
 
-def errors_mm(name: str, found: pa.Table, networks: dict[str, MeshNetwork]) -> dict[str, float]:
-    """The fit's mean error and each network's, and of the fit and the first network on the kept hands."""
+def errors_mm(
+    name: str, found: pa.Table, networks: dict[str, tuple[MeshNetwork, int | None]]
+) -> dict[str, float]:
+    """The fit's mean error and each network's at its looks, and the first two again on the kept hands."""
     hands = compare(name.partition("-")[0], sources_of(name), fit_and_filter(found))
     rows = np.flatnonzero(hands["counts"] & np.isfinite(hands["error_mm"]))
     errors, truth = {"fit": hands["error_mm"][rows]}, [label.joints_mm for label in hands["label"][rows]]
-    for run, network in networks.items():
-        joints = (network.model.joint_regressor @ camera_meshes(network, found)[0])[rows]
+    for run, (network, looks) in networks.items():
+        joints = (network.model.joint_regressor @ camera_meshes(network, found, looks)[0])[rows]
         known = np.isfinite(truth)[..., 0]
         errors[run] = np.array([pa_mpjpe(a[k], b[k]) for a, b, k in zip(joints, truth, known, strict=True)])
     kept = {f"kept: {method}": errors[method][hands["kept"][rows]] for method in list(errors)[:2]}

@@ -9,6 +9,7 @@ from prefect import flow
 from prefect.states import Completed, State
 from pydantic import Field
 
+from handmill.collection.choices import Choices
 from handmill.collection.summary import Summary
 from handmill.errors import UsageError
 from handmill.flows.form import TrainForm
@@ -45,7 +46,8 @@ def train_if_asked(summary: Summary, settings: Settings) -> Summary:
     name = f"{settings.train}-{hashlib.sha256(dataset.ledger.shard_hashes.encode()).hexdigest()[:8]}"
     beside = Path(f"{dataset.folder.root}-runs")
     run = (beside if dataset.folder.is_local else Path(beside.name).absolute()) / name
-    train(
-        summary.out, str(run), TrainForm(preset=settings.train, device=settings.device), return_state=True
-    ).result()
+    found_with = Choices(settings).settings(dataset.info.settings)
+    weights = found_with.weights if found_with.detector == "builtin" else None
+    form = TrainForm(preset=settings.train, device=settings.device, weights=weights)
+    train(summary.out, str(run), form, return_state=True).result()
     return replace(summary, run=run)

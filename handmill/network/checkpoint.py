@@ -55,6 +55,7 @@ class Description(BaseModel):
     """It holds no path: `datasets` are the names of their folders. `scaler` is float16's scaling state.
 
     A network on the trunk holds none of the trunk's weights, and names their file by `trunk_sha256`.
+    `recent_loss` is for the log of a run under way.
     """
 
     format_version: int = FORMAT_VERSION
@@ -68,6 +69,7 @@ class Description(BaseModel):
     step: int = 0
     history: list[Point] = []
     scaler: dict[str, Any] = {}
+    recent_loss: float | None = Field(None, exclude=True)
 
     @property
     def is_finished(self) -> bool:
@@ -81,8 +83,8 @@ class Description(BaseModel):
     @property
     def headline(self) -> str:
         line = f"Step {self.step:,} of {self.steps:,}, on {self.samples:,} samples."
-        if self.history and not self.is_finished:
-            line += f" Loss: {sum(self.history[-1].losses.values()):.3g}."
+        if self.recent_loss is not None:
+            line += f" Loss: {self.recent_loss:.3g}."
         if checks := [point for point in self.history if point.val_error_px is not None]:
             error_px, baseline_px = checks[-1].val_error_px, checks[-1].val_mean_mesh_error_px
             line += (

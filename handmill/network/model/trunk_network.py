@@ -31,7 +31,7 @@ from handmill.network.settings import LOOKS, Recipe
 from handmill.stages.crops import CROP_PX
 
 # Each look's turn, zoom and mirroring. The trunk holds a doubtful hand better in a slightly wider crop.
-_LOOKS = ((-0.15, 1.1, True), (0.15, 1.1, False), (0.3, 1.0, True), (-0.3, 1.0, False))
+_LOOKS = ((-0.15, 1.15, True), (0.15, 1.15, False), (0.3, 1.0, True), (-0.3, 1.0, False))
 _FIRST_TURNS, _FIRST_SIDE = np.arange(6) * np.pi / 3, 0.9
 _SIDE_WEIGHT = 0.5  # of the network's logit, beside the detector's
 _LATENT_GAIN = 4  # brings poses to about unit variance

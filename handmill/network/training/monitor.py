@@ -24,6 +24,7 @@ from handmill.stages import crops
 CURVES, PREDICTIONS, TENSORBOARD = "curves.png", "predictions.jpg", "tensorboard"
 _POINTS, _CHECKS = 100, 10  # in a run
 _LEAST_STEPS_BETWEEN_CHECKS = 100
+_STEPS_A_LOSS = 10
 _HANDS_CHECKED, _HANDS_SHOWN = 64, 18
 
 
@@ -52,8 +53,12 @@ class Monitor:
         return SummaryWriter(str(self.run / TENSORBOARD), purge_step=self.state.step + 1)
 
     def note(self, losses: dict[str, Tensor]) -> None:
-        """Call after each step. Only a point waits for the device."""
+        """Call after each step. Few calls wait for the device."""
         self.recent.append(losses)
+        if self.state.is_finished:
+            self.state.recent_loss = None
+        elif len(self.recent) % _STEPS_A_LOSS == 1:
+            self.state.recent_loss = torch.stack([*losses.values()]).sum().item()
         if is_check_step(self.state) or len(self.recent) >= self.state.steps / _POINTS:
             means = {name: torch.stack([each[name] for each in self.recent]).mean().item() for name in losses}
             self.state.history.append(point := Point(step=self.state.step, losses=means))
