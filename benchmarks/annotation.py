@@ -11,7 +11,6 @@ What they do for a camera that blurs was tuned on the real sequence, so its figu
 """
 
 import logging
-import shutil
 import time
 from collections.abc import Iterable
 from dataclasses import replace
@@ -142,7 +141,6 @@ def measure(folder: Path, person: int, count: int, share: float, held: bool) -> 
         folder / "project", [folder / "depth"], Recording(intrinsics=INTRINSICS, unit_mm=1, share=share)
     )
     prepare_s = time.perf_counter() - started
-    shutil.rmtree(folder / "depth")
     with Project(folder / "project") as project:
         model = project.model = with_prior(load_model(), without=f"nyu{person}")
         for frame in project.info.references:
