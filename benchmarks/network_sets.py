@@ -57,7 +57,7 @@ def errors_mm(
     rows = np.flatnonzero(hands["counts"] & np.isfinite(hands["error_mm"]))
     errors, truth = {"fit": hands["error_mm"][rows]}, [label.joints_mm for label in hands["label"][rows]]
     for run, (network, looks) in networks.items():
-        joints = (network.model.joint_regressor @ camera_meshes(network, found, looks)[0])[rows]
+        joints = (network.model.joint_regressor @ camera_meshes(network, found, looks))[rows]
         known = np.isfinite(truth)[..., 0]
         errors[run] = np.array([pa_mpjpe(a[k], b[k]) for a, b, k in zip(joints, truth, known, strict=True)])
     kept = {f"kept: {method}": errors[method][hands["kept"][rows]] for method in list(errors)[:2]}

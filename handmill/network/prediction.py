@@ -39,7 +39,7 @@ class Predict(Stage):
 
     def __call__(self, hands: pa.Table) -> pa.Table:
         model, K = self.network.model, to_numpy(hands, "K")
-        meshes, is_left = camera_meshes(self.network, hands, self.looks)
+        meshes, is_left = camera_meshes(self.network, hands, self.looks), to_numpy(hands, "is_left")
         joints = model.joint_regressor @ meshes
         fitted = fit(joints_3d=joints, is_left=is_left, K=K, model=model)
         hands = with_fit(hands, replace(fitted, joints_3d=joints, joints_2d=project(joints, K)))

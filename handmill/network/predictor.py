@@ -72,10 +72,17 @@ class Predictor:
         K = to_numpy(hands, "K").copy()
         if focal_px:
             K[:, [0, 1], [0, 1]] = focal_px
-        meshes, is_left = camera_meshes(self.network, to_table(DETECTIONS, {"K": K}, hands), LOOKS)
+        meshes = camera_meshes(self.network, to_table(DETECTIONS, {"K": K}, hands), LOOKS)
         joints, confidence = model.joint_regressor @ meshes, to_numpy(hands, "confidence")
         return Meshes(
-            is_left, image_vertices(meshes, K), meshes, project(joints, K), joints, confidence, K, model.faces
+            to_numpy(hands, "is_left"),
+            image_vertices(meshes, K),
+            meshes,
+            project(joints, K),
+            joints,
+            confidence,
+            K,
+            model.faces,
         )
 
 
@@ -104,8 +111,8 @@ def detect_in_photo(photo: Frame, settings: Loading) -> pa.Table:
 
 def camera_meshes(
     network: MeshNetwork, hands: pa.Table, looks: int | None = None
-) -> tuple[Float[np.ndarray, "hands 778 3"], Bool[np.ndarray, " hands"]]:
-    """The meshes of detections in camera space, and their sides. By default a photo gets more looks."""
+) -> Float[np.ndarray, "hands 778 3"]:
+    """The meshes of detections in camera space. By default a photo gets more looks."""
     columns, model = {name: to_numpy(hands, name) for name in DETECTED}, network.model
     sources = to_numpy(hands, "source_id")
     is_in_video = np.isin(sources, np.unique(sources[to_numpy(hands, "frame_index") > 0]))
@@ -116,14 +123,14 @@ def camera_meshes(
         for rows in np.split(alike, range(_CROPS_AT_ONCE, len(alike), _CROPS_AT_ONCE))
     ]
 
-    def predicted(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def predicted(rows: np.ndarray) -> np.ndarray:
         return network.of_detections({name: each[rows] for name, each in columns.items()}, counts[rows[0]])
 
-    meshes_px, is_left = np.empty((len(hands), *model.v_template.shape)), np.empty(len(hands), bool)
+    meshes_px = np.empty((len(hands), *model.v_template.shape))
     with one_torch_thread():
         for rows, result in zip(groups, in_parallel(predicted, groups), strict=True):
-            meshes_px[rows], is_left[rows] = result
-    return at_usual_size(meshes_px, columns["K"], model.joint_regressor, model.v_template), is_left
+            meshes_px[rows] = result
+    return at_usual_size(meshes_px, columns["K"], model.joint_regressor, model.v_template)
 
 
 def _as_bgr(picture: Location | Image.Image | ArrayLike) -> Picture:

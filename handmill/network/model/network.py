@@ -18,7 +18,7 @@ from handmill.network.settings import Recipe
 
 DETECTED = (
     *("image", "crop", "is_left", "K"),
-    *("keypoints", "confidence", "depth", "spread", "visibility", "left_probability"),
+    *("keypoints", "confidence", "depth", "spread", "visibility"),
 )
 """The columns that `MeshNetwork.of_detections` reads."""
 
@@ -59,11 +59,9 @@ class MeshNetwork(nn.Module, ABC):
     def in_frames(self, hands: Crops) -> Float[np.ndarray, "hands 778 3"]:
         """In evaluation mode: the meshes in their frames' pixels, left as left, with a mean z of zero."""
 
-    def of_detections(
-        self, hands: Mapping[str, np.ndarray], looks: int
-    ) -> tuple[Float[np.ndarray, "hands 778 3"], Bool[np.ndarray, " hands"]]:
-        """The same for a detector's hands, and their sides. A network may take several `looks` at each."""
-        return self.in_frames(Crops(*(hands[name] for name in Crops._fields))), hands["is_left"]
+    def of_detections(self, hands: Mapping[str, np.ndarray], looks: int) -> Float[np.ndarray, "hands 778 3"]:
+        """The same for a detector's hands. A network may take several `looks` at each."""
+        return self.in_frames(Crops(*(hands[name] for name in Crops._fields)))
 
     def placed(
         self, meshes: Float[np.ndarray, "*hands 778 3"], hands: Crops

@@ -8,7 +8,6 @@ import cv2
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Shaped
-from scipy.special import logit
 from torch import Tensor, nn
 
 from handmill.detection.builtin.head import Features
@@ -33,7 +32,6 @@ from handmill.stages.crops import CROP_PX
 # Each look's turn, zoom and mirroring. The trunk holds a doubtful hand better in a slightly wider crop.
 _LOOKS = ((-0.15, 1.15, True), (0.15, 1.15, False), (0.3, 1.0, True), (-0.3, 1.0, False))
 _FIRST_TURNS, _FIRST_SIDE = np.arange(6) * np.pi / 3, 0.9
-_SIDE_WEIGHT = 0.5  # of the network's logit, beside the detector's
 _LATENT_GAIN = 4  # brings poses to about unit variance
 
 
@@ -71,25 +69,21 @@ class TrunkNetwork(MeshNetwork):
     def in_frames(self, hands: Crops) -> Float[np.ndarray, "hands 778 3"]:
         pictures = [decoded(jpeg) for jpeg in hands.image]
         rough_px = self._found(pictures) if hands.keypoints is None else moved(hands.keypoints, hands.crop)
-        reading, _ = self._looked_at(pictures, hands.crop, rough_px, LOOKS)
+        reading = self._looked_at(pictures, hands.crop, rough_px, LOOKS)
         return self._meshes(reading.merged(), hands.is_left, hands.K)
 
     @torch.no_grad()
-    def of_detections(
-        self, hands: Mapping[str, np.ndarray], looks: int
-    ) -> tuple[Float[np.ndarray, "hands 778 3"], Bool[np.ndarray, " hands"]]:
-        """The detector's reading serves as one more look, and the network has a say in a doubtful side."""
+    def of_detections(self, hands: Mapping[str, np.ndarray], looks: int) -> Float[np.ndarray, "hands 778 3"]:
+        """The detector's reading serves as one more look."""
         pictures = [decoded(jpeg) for jpeg in hands["image"]]
         rough_px = moved(hands["keypoints"], hands["crop"])
         if len(partial := np.flatnonzero((hands["confidence"] == 0).any(axis=1))):
             rough_px[partial] = self._found([pictures[row] for row in partial])
-        own, left_logit = self._looked_at(pictures, hands["crop"], rough_px, looks)
+        own = self._looked_at(pictures, hands["crop"], rough_px, looks)
         theirs, is_whole = self._detectors_reading(hands)
         together = Reading(*(torch.cat([a, b[:, None]], 1) for a, b in zip(own, theirs, strict=True)))
         shares = self._tensor(np.column_stack([np.ones((len(pictures), looks)), is_whole]))
-        stated = logit(hands["left_probability"].astype(float))
-        is_left = np.where(np.isnan(stated), hands["is_left"], stated + _SIDE_WEIGHT * left_logit > 0)
-        return self._meshes(together.merged(shares), is_left, hands["K"]), is_left
+        return self._meshes(together.merged(shares), hands["is_left"], hands["K"])
 
     def _detectors_reading(
         self, hands: Mapping[str, np.ndarray]
@@ -108,8 +102,8 @@ class TrunkNetwork(MeshNetwork):
 
     def _looked_at(
         self, pictures: Sequence[Picture], crops: np.ndarray, rough_px: np.ndarray, looks: int
-    ) -> tuple[Reading, Float[np.ndarray, " hands"]]:
-        """Readings by hand and look, in the frames' pixels, and each hand's logit of being a left one."""
+    ) -> Reading:
+        """Readings by hand and look, in the frames' pixels."""
         regions = [
             [
                 replace(ideal, angle=ideal.angle + turn, side_px=ideal.side_px * zoom, mirrored=mirror)
@@ -117,15 +111,14 @@ class TrunkNetwork(MeshNetwork):
             ]
             for ideal in map(region_around, rough_px)
         ]
-        reading, left_logit = self.read(self._taps(pictures, regions))
+        reading, _ = self.read(self._taps(pictures, regions))
         joints, spread, visibility = (each.unflatten(0, (-1, looks)) for each in reading)
         frame_from_look = compose(
             inverse(crops)[:, None], np.array([[*map(_affine, own)] for own in regions])
         )
         joints = self._tensor(moved(joints.cpu().numpy(), frame_from_look))
         spread = spread * self._tensor(scale_of(frame_from_look))[..., None, None]
-        signs = [-1 if mirror else 1 for *_, mirror in _LOOKS[:looks]]
-        return Reading(joints, spread, visibility), (left_logit.view(-1, looks).cpu().numpy() * signs).mean(1)
+        return Reading(joints, spread, visibility)
 
     def _found(self, pictures: Sequence[Picture]) -> Float[np.ndarray, "hands 21 2"]:
         """Rough joints of the hand in the middle of each stored crop, whichever way it points."""
