@@ -28,7 +28,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = {
     page.name: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
-# These never end, or need a person, a cluster, a GPU or OpenPose. They are parsed here, and run by other tests.
+# These never end, or need a person, a cluster, a GPU or OpenPose. Other tests run them.
 ONLY_PARSED = re.compile(r"handmill (view|serve|annotate)|--scheduler|--detector openpose|--device cuda")
 OTHER_PROGRAMS = re.compile(r"(\w+=\S+ )*(python3?|pip|prefect|dask|docker|echo|npm|openpose\.bin) ")
 # Their Python is run by tests/sharing, which has the other libraries' settings.
@@ -43,7 +43,7 @@ def examples(page):
 def prepared(clip, stand_in, tmp_path_factory):
     """A folder with the files and a dataset, and the link that stands for YouTube's."""
     folder = tmp_path_factory.mktemp("manual")
-    for name in ("site", "clips/session2", "takes/one", "photos/kitchen"):
+    for name in ("site", "clips/session2", "ego", "takes/one", "photos/kitchen"):
         (folder / name).mkdir(parents=True)
     videos = [
         "site/video.mp4",
@@ -56,6 +56,7 @@ def prepared(clip, stand_in, tmp_path_factory):
     ]
     for number, name in enumerate(videos):
         write_video(folder / name, clip.frames[9 * number : 9 * number + 8], clip.fps)
+    shutil.copy(folder / "a.mp4", folder / "ego")
     write_video(folder / "talk.mp4", clip.frames[:15], 0.1)
     for number, name in enumerate(
         ["photo.jpg", "photos/kitchen/1.jpg", "takes/one/1.jpg", "takes/one/2.jpg"]

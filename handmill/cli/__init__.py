@@ -22,7 +22,7 @@ _COMMANDS = {
     "demo": ("collect", "Collect from a synthetic clip."),
     "status": ("status", "Show each source's state, and the hands lost at each filter."),
     "view": ("view", "Browse, review and correct a dataset."),
-    "export": ("sharing", "Write the samples in another format, or as labels without pictures."),
+    "export": ("sharing", "Write samples or sequences for other tools, or labels without pictures."),
     "restore": ("sharing", "Make a dataset from published labels and their videos."),
     "convert": ("convert", "Write a dataset again in another hand model, such as MANO."),
     "verify": ("sharing", "Find missing, damaged or foreign files."),
