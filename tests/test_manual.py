@@ -90,7 +90,7 @@ def run_line(line):
     if ONLY_PARSED.search(line):
         app.parse_args(words, exit_on_error=False)
         return
-    words += ["--max-steps", "2"] if words[0] == "train" else []
+    words += ["--max-steps", "2", "--batch-size", "8"] if words[0] == "train" else []
     assert not app(words, exit_on_error=False, result_action="return_value"), line
 
 

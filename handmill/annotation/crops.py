@@ -5,13 +5,14 @@ from itertools import pairwise
 
 import numpy as np
 
+from handmill.annotation.database import StoredHand
 from handmill.annotation.depth.background import Background
 from handmill.annotation.depth.crop import CROP_PX, crop_from_frame
 from handmill.annotation.depth.locate import centre_behind, follow_hand, point_at
 from handmill.annotation.depth.points import Camera, Point
 from handmill.annotation.depth.sequence import Depth
 from handmill.annotation.progress import Progress, reported, silent
-from handmill.annotation.project import Project, StoredHand
+from handmill.annotation.project import Project
 from handmill.annotation.terms.marks import Marks
 from handmill.errors import UsageError
 from handmill.hand.affine import moved

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from handmill.annotation.database import Database, StoredHand
 from handmill.annotation.depth.background import SAMPLED_FRAMES, Background
 from handmill.annotation.depth.locate import Candidates, choose_hands, find_candidates
 from handmill.annotation.depth.points import Camera, Point
@@ -19,15 +20,7 @@ from handmill.annotation.depth.sequence import Depth, DepthFile, list_frames
 from handmill.annotation.depth.similarity import choose_references, neighbour_graph
 from handmill.annotation.depth.units import check_unit
 from handmill.annotation.progress import Progress, reported, silent
-from handmill.annotation.project import (
-    DATABASE,
-    INFO,
-    Database,
-    Info,
-    StoredHand,
-    camera_of,
-    write_info,
-)
+from handmill.annotation.project import DATABASE, INFO, Info, camera_of, write_info
 from handmill.annotation.proposals import detect, open_colour
 from handmill.annotation.settings import Recording
 from handmill.errors import UsageError

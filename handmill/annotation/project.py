@@ -5,11 +5,8 @@ person's marks and the latest solution; every change to it is one transaction. V
 in naming MANO by its path, and becomes version 2 with its first change.
 """
 
-import sqlite3
-import threading
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,11 +17,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from pydantic import BaseModel, Field
 
-from handmill.annotation.depth.crop import Crop, cut, mirror
-from handmill.annotation.depth.points import Camera, Point
+from handmill.annotation.database import LATER_TABLES, Database, from_blob, to_blob
+from handmill.annotation.depth.crop import Crop, mirror
+from handmill.annotation.depth.points import Camera
 from handmill.annotation.depth.sensor import Sensor
 from handmill.annotation.depth.sequence import Depth, DepthFile
-from handmill.annotation.depth.similarity import Descriptors, describe
 from handmill.annotation.outcome import Outcome
 from handmill.annotation.terms.marks import Marks
 from handmill.errors import UsageError
@@ -37,32 +34,7 @@ FORMAT_VERSION = 2
 INFO, DATABASE = "project.json", "frames.sqlite"
 _A_PROJECT = "an annotation project from `handmill annotate new`"
 
-# Arrays are little-endian float64, the descriptor float16, and the crop a 16-bit PNG of `crop.cut`.
-_TABLES = """
-CREATE TABLE frames (frame INTEGER PRIMARY KEY, path TEXT NOT NULL, layer INTEGER);
-CREATE TABLE hands (
-    frame INTEGER PRIMARY KEY, by_person INTEGER NOT NULL, centre BLOB, descriptor BLOB, crop BLOB
-);
-CREATE TABLE marks (frame INTEGER PRIMARY KEY, marks TEXT NOT NULL);
-CREATE TABLE poses (
-    frame INTEGER PRIMARY KEY, pose BLOB NOT NULL, uncertainty_mm REAL NOT NULL, fits INTEGER NOT NULL
-);
-CREATE TABLE shape (
-    solved_for TEXT NOT NULL, betas BLOB NOT NULL, joints_mm BLOB NOT NULL, skin_mm BLOB NOT NULL
-);
-"""
-# The first change adds these. `poses.fits` is an `Outcome`, and `earlier_hands` lets a click be undone.
-_LATER_TABLES = (
-    "CREATE TABLE basis (frame INTEGER PRIMARY KEY, digest INTEGER NOT NULL)",
-    "CREATE TABLE written (dataset TEXT NOT NULL)",
-    "CREATE TABLE earlier_hands (frame INTEGER, by_person INTEGER, centre BLOB, descriptor BLOB, crop BLOB)",
-)
-
 Basis = dict[int, int]  # for each frame with a hand, a digest of its crop's place and its confirmed marks
-
-
-class DatabaseError(UsageError, OSError):
-    """The database is damaged, locked or on a full disk. The same call may work later."""
 
 
 class Info(BaseModel):
@@ -106,81 +78,9 @@ class Solution:
         return int(self.frames[is_open][self.uncertainty_mm[is_open].argmax()]) if is_open.any() else None
 
 
-@dataclass(frozen=True)
-class StoredHand:
-    """A frame's crop, ready to be stored. Without a centre, the frame shows no hand."""
-
-    centre: bytes | None = None
-    descriptor: bytes | None = None
-    png: bytes | None = None
-
-    @classmethod
-    def of(cls, depth: Depth, centre: Point | None, K: Camera) -> "StoredHand":
-        if centre is None or not (crop := Crop(cut(depth, centre, K), centre, K, False)).cloud.size:
-            return cls()
-        return cls(_blob(centre), _blob(describe(crop), "<f2"), cv2.imencode(".png", crop.codes)[1].tobytes())
-
-
 def camera_of(intrinsics: tuple[float, float, float, float]) -> Camera:
     fx, fy, cx, cy = intrinsics
     return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], float)
-
-
-class Database:
-    """The frames, marks and solution. Threads may share it, and other processes may open it too."""
-
-    def __init__(self, path: Path, *, create: bool = False) -> None:
-        self._path, self._lock = path, threading.RLock()
-        if not (create or path.is_file()):
-            raise UsageError(f"{path} is missing")
-        self._connection = sqlite3.connect(path, timeout=60, check_same_thread=False)
-        if create:
-            self._connection.executescript(_TABLES)
-
-    def close(self) -> None:
-        self._connection.close()
-
-    def select(self, query: str, *values: Any) -> list[Any]:
-        with self.transaction() as connection:
-            return connection.execute(query, values).fetchall()
-
-    @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
-        """One that begins within another is part of it."""
-        try:
-            with self._lock, nullcontext() if self._connection.in_transaction else self._connection:
-                yield self._connection
-        except sqlite3.DatabaseError as error:
-            raise DatabaseError(f"cannot use {self._path}: {error}") from None
-
-    @contextmanager
-    def alone(self) -> Iterator[sqlite3.Connection]:
-        """A transaction during which no other process writes, so that what it reads still holds."""
-        with self.transaction() as connection:
-            if not connection.in_transaction:
-                connection.execute("BEGIN IMMEDIATE")
-            yield connection
-
-    @property
-    def others_changes(self) -> int:
-        """A number that changes when another process writes."""
-        return int(self.select("PRAGMA data_version")[0][0])
-
-    @property
-    def has_later_tables(self) -> bool:
-        return bool(self.select("SELECT 1 FROM sqlite_master WHERE name = 'basis'"))
-
-    def save_hands(self, hands: Iterable[tuple[int, StoredHand]], by_person: int | None = None) -> None:
-        """`by_person` is the frame on which a person has said where the hand is."""
-        rows = ((frame, frame == by_person, hand.centre, hand.descriptor, hand.png) for frame, hand in hands)
-        with self.transaction() as connection:
-            connection.executemany("REPLACE INTO hands VALUES (?, ?, ?, ?, ?)", rows)
-
-    def hands(self) -> tuple[Int[np.ndarray, " frames"], Descriptors]:
-        """The frames that show a hand, and what it looks like."""
-        rows = self.select("SELECT frame, descriptor FROM hands WHERE centre IS NOT NULL ORDER BY frame")
-        descriptors = np.frombuffer(b"".join(row[1] for row in rows), "<f2").reshape(-1, 512)
-        return np.array([row[0] for row in rows], int), descriptors.astype(np.float32)
 
 
 class Project:
@@ -225,7 +125,7 @@ class Project:
             self.update()
         with self.database.alone() as connection:
             if not self.database.has_later_tables:
-                for statement in _LATER_TABLES:
+                for statement in LATER_TABLES:
                     connection.execute(statement)
                 if connection.execute("INSERT INTO written SELECT '' FROM shape").rowcount:
                     connection.executemany("INSERT INTO basis VALUES (?, ?)", self.basis().items())
@@ -245,7 +145,7 @@ class Project:
         if centre is None:
             return None
         codes = cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_UNCHANGED)
-        return Crop(np.asarray(codes), _array(centre), self.K, self.info.is_left, self.info.sensor)
+        return Crop(np.asarray(codes), from_blob(centre), self.K, self.info.is_left, self.info.sensor)
 
     def is_located_by_person(self, frame: int) -> bool:
         return bool(self.database.select("SELECT 1 FROM hands WHERE frame = ? AND by_person", frame))
@@ -300,9 +200,9 @@ class Project:
         frames, poses, uncertainty, outcomes = zip(
             *self.database.select("SELECT * FROM poses ORDER BY frame"), strict=True
         )
-        betas, joints_mm, skin_mm = map(_array, shapes[0])
+        betas, joints_mm, skin_mm = map(from_blob, shapes[0])
         shape = Shape(betas, joints_mm.reshape(-1, 3), skin_mm)
-        stacked = _array(b"".join(poses)).reshape(len(frames), -1)
+        stacked = from_blob(b"".join(poses)).reshape(len(frames), -1)
         basis = dict(self.database.select("SELECT * FROM basis")) if self.database.has_later_tables else None
         return Solution(
             shape,
@@ -316,9 +216,9 @@ class Project:
 
     def save_solution(self, solution: Solution) -> None:
         self.update(sensor=solution.sensor)
-        shape = self._solved_for, *map(_blob, astuple(solution.shape))
+        shape = self._solved_for, *map(to_blob, astuple(solution.shape))
         scores = solution.uncertainty_mm.tolist(), solution.outcomes.tolist()
-        rows = zip(solution.frames.tolist(), map(_blob, solution.poses), *scores, strict=True)
+        rows = zip(solution.frames.tolist(), map(to_blob, solution.poses), *scores, strict=True)
         with self.for_writing().transaction() as connection:
             for table in ("shape", "poses", "basis", "written"):
                 connection.execute(f"DELETE FROM {table}")
@@ -344,11 +244,3 @@ def _read_info(folder: Path) -> Info:
 
 def write_info(folder: Path, info: Info) -> None:
     write_record(Folder.at(folder), INFO, info)
-
-
-def _blob(array: np.ndarray, kind: str = "<f8") -> bytes:
-    return np.asarray(array, kind).tobytes()
-
-
-def _array(blob: bytes) -> np.ndarray:
-    return np.frombuffer(blob, "<f8").astype(float)
