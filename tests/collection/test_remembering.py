@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from handmill.cli import app
-from handmill.detection.builtin.detector import BuiltinDetector
+from handmill.detection.registry import load_detector
 from handmill.errors import UsageError
 from handmill.flows.form import CollectForm
 from handmill.stages import versions
@@ -94,9 +94,11 @@ def test_newer_stages_change_nothing_until_an_upgrade_is_asked_for(clips, out, m
     for stage, name in ((Detect, "DETECT"), (FitHands, "FIT")):
         monkeypatch.setattr(versions, name, stage.version + 1)
         monkeypatch.setattr(stage, "version", stage.version + 1)
-    strict = BuiltinDetector.info.thresholds | {"min_size_px": 5000}
-    newer = BuiltinDetector.info.model_copy(update={"thresholds": strict, "sha256": "other"})
-    monkeypatch.setattr(BuiltinDetector, "info", newer)
+    detector = load_detector("builtin")
+    strict = detector.info.thresholds | {"min_size_px": 5000}
+    monkeypatch.setattr(
+        detector, "info", detector.info.model_copy(update={"thresholds": strict, "sha256": "new"})
+    )
     before = snapshot(out)
     [source] = collect([clips / "a.mp4"], out, fps=10, detector="builtin").sources
     assert snapshot(out) == before and source.kept

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from handmill.detection.builtin.head import HeadOutput, features_of, with_head, with_outputs
+from handmill.detection.builtin.head import Features, HeadOutput, features_of, with_head, with_outputs
 from handmill.detection.builtin.landmarks import SIZE_PX, estimate_landmarks, region_around
 from handmill.detection.builtin.merging import Detection
 from handmill.detection.builtin.networks import CpuNetwork, read_graph
@@ -15,7 +15,7 @@ from handmill.detection.protocol import Hand
 from handmill.hand.metrics import pa_mpjpe
 from handmill.media.probing import probe
 from handmill.media.video import read_frames
-from tools.train_head import Head
+from handmill.network.model.head import Head
 
 
 @pytest.fixture(scope="module")
@@ -34,9 +34,10 @@ def test_the_graph_computes_what_was_trained():
     taps = features_of(graph)
     graph = with_outputs(graph, taps.pooled, taps.at_joints)
     points, *_, pooled, at_joints = map(torch.from_numpy, CpuNetwork(graph, exact=True)(crops))
-    batch = {"features": pooled, "points": points.reshape(-1, 21, 3) / SIZE_PX, "at_joints": at_joints}
+    batch = Features(pooled, points, at_joints)
     torch.manual_seed(0)
-    head = Head(batch).eval().requires_grad_(False)
+    head = Head().eval().requires_grad_(False)
+    head.start(batch)
     graph = with_head(read_graph(weights_folder() / LANDMARKS), head.weights())
     for ours, trained in zip(
         HeadOutput.of(CpuNetwork(graph, exact=True)(crops)[-1]), head(batch), strict=True

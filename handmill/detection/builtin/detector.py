@@ -29,8 +29,6 @@ def _info(networks: Iterable[str], head: bytes | None = None) -> DetectorInfo:
 
 
 class BuiltinDetector:
-    info = _info(SHA256)
-
     def __init__(self, device: str = "cpu", weights: Path | None = None, head: bytes | None = None) -> None:
         """`head` is the file of another 3D stage than the shipped one."""
         folder, files = weights_folder(weights), list(SHA256)
