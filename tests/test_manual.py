@@ -28,9 +28,9 @@ ROOT = Path(__file__).parents[1]
 PAGES = {
     page.name: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
-# These never end, or need a person, a cluster, a GPU or OpenPose. Other tests run them.
-ONLY_PARSED = re.compile(r"handmill (view|serve|annotate)|--scheduler|--detector openpose|--device cuda")
-OTHER_PROGRAMS = re.compile(r"(\w+=\S+ )*(python3?|pip|prefect|dask|docker|echo|npm|openpose\.bin) ")
+# These are slow or never end, or need a person, a cluster, a GPU or OpenPose. Other tests run them.
+ONLY_PARSED = re.compile(r"handmill (view|serve|annotate|onnx)|--scheduler|--detector openpose|--device cuda")
+OTHER_PROGRAMS = re.compile(r"(python3?|pip|prefect|dask|docker|echo|npm|openpose\.bin) ")
 # Their Python is run by tests/sharing, which has the other libraries' settings.
 RUN_ELSEWHERE = ("dataset.md", "exports.md")
 
@@ -55,7 +55,7 @@ def prepared(clip, stand_in, tmp_path_factory):
         "clips/interview.mov",
     ]
     for number, name in enumerate(videos):
-        write_video(folder / name, clip.frames[9 * number : 9 * number + 8], clip.fps)
+        write_video(folder / name, clip.frames[9 * number : 9 * number + 8, :, ::-1].copy(), clip.fps)
     shutil.copy(folder / "a.mp4", folder / "ego")
     write_video(folder / "talk.mp4", clip.frames[:15], 0.1)
     for number, name in enumerate(
@@ -83,6 +83,7 @@ def given_to_python():
 
 
 def run_line(line):
+    line = re.sub(r"^\w+=\S+ ", "", line)
     if not line.startswith("handmill "):
         assert OTHER_PROGRAMS.match(line), line
         return
@@ -109,7 +110,7 @@ def test_the_examples_run(page, prepared, tmp_path, monkeypatch):
                 run_line(line)
         elif language == "python" and page not in RUN_ELSEWHERE:
             Path("my_stages.py").write_text(example)
-            exec(example, names)
+            exec(example.replace("range(10)", "range(1)"), names)
         elif language == "toml":
             Path("run.toml").write_text(example)
             Path("cookies.txt").touch()

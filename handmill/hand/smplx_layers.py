@@ -50,10 +50,12 @@ def to_smplx(rows: Rows, side: Side, model: Model = None) -> SmplxHand:
         model: The dataset's hand model: the path of MANO, or by default the open hand.
 
     Raises:
-        UsageError: if the rows have `joints_3d`, and these are not the model's.
+        UsageError: if no row is of that side, or the rows' `joints_3d` are not the model's.
     """
     model = _loaded(model)
-    return SmplxHand(smplx_layer(model, side), _parameters(rows, side, model))
+    if not len((parameters := _parameters(rows, side, model))["betas"]):
+        raise UsageError(f"the rows have no {side} hand, and smplx takes no empty batch")
+    return SmplxHand(smplx_layer(model, side), parameters)
 
 
 def to_smplx_hand_poses(rows: Rows, model: Model) -> dict[str, torch.Tensor]:

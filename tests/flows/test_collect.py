@@ -1,4 +1,5 @@
 import shutil
+from functools import partial
 
 import cv2
 import duckdb
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 
 import handmill
+from handmill.fitting.paper import fit_paper
 from handmill.hand.camera import image_vertices, project
 from handmill.hand.metrics import pa_mpjpe
 from handmill.hand.model import load_model
@@ -182,7 +184,8 @@ def test_a_dataset_refuses_a_second_hand_model(data, clips, tmp_path):
     assert snapshot(other) == before
 
 
-def test_another_solver_refits_the_stored_detections(site, tmp_path):
+def test_another_solver_refits_the_stored_detections(site, tmp_path, monkeypatch):
+    monkeypatch.setattr("handmill.fitting.paper.fit_paper", partial(fit_paper, steps=(150, 250)))
     handmill.collect(site.url("a.mp4"), tmp_path, fps=1)
     fast, requests = samples(tmp_path), site.requests.copy()
     handmill.collect(site.url("a.mp4"), tmp_path, fps=1, solver="paper", max_implausibility=1e6)

@@ -7,7 +7,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import polars as pl
-import pytest
+from datasets import load_dataset
 
 from handmill.hand.skinning import pose_hand
 from handmill.reviewing.labels import label_vertices
@@ -26,23 +26,7 @@ PAGE = (ROOT / "docs/dataset.md").read_text(encoding="utf-8")
 V1 = ROOT / "tests/fixtures/v1"
 
 
-@pytest.fixture(scope="module")
-def load_dataset(tmp_path_factory):
-    """The library reads these variables as it is imported."""
-    offline = {
-        "HF_HOME": str(tmp_path_factory.mktemp("hf")),
-        "HF_HUB_OFFLINE": "1",
-        "HF_DATASETS_OFFLINE": "1",
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in offline.items():
-            patch.setenv(name, value)
-        import datasets
-    assert datasets.config.HF_HUB_OFFLINE
-    return datasets.load_dataset
-
-
-def test_the_examples_in_the_manual_run(made, load_dataset, tmp_path, monkeypatch):
+def test_the_examples_in_the_manual_run(made, tmp_path, monkeypatch):
     shutil.copytree(made.folder, tmp_path / "hands")
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -63,11 +47,11 @@ def test_the_manual_describes_every_column_and_file(made):
         assert re.search(rf"^\|[^|]*`{name}[`/]", PAGE, re.MULTILINE), name
 
 
-def test_hugging_face_opens_the_labels(made, load_dataset):
+def test_hugging_face_opens_the_labels(made):
     assert len(load_dataset(str(made.labels))["samples"]) == len(samples_of(made.folder))
 
 
-def test_every_reader_opens_version_1_whole(load_dataset):
+def test_every_reader_opens_version_1_whole():
     folder = V1 / "dataset"
     dataset, expected = Dataset.open(folder), samples_of(folder).to_pylist()
     assert dataset.info.format_version == 1 and not list(verify(dataset))
