@@ -98,7 +98,7 @@ def ends_in_a_line(flow: Callable[P, State[R]]) -> Callable[P, State[R]]:
 
 def worded(text: str) -> str:
     """Advice names the command's options, and in a deployed run the form's fields."""
-    if not deployment.id:
+    if "--" not in text or not deployment.id:  # which may ask the server
         return text
     return re.sub(
         r"(?<![\w/=-])--([a-z]+(?:-[a-z]+)*)\b", lambda name: f"`{name[1].replace('-', '_')}`", text

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from handmill.detection.builtin import weights
 from handmill.detection.builtin.head import with_head
-from handmill.detection.builtin.networks import CpuNetwork, read_graph
+from handmill.detection.builtin.networks import CpuNetwork, ov, read_graph
 from handmill.detection.builtin.regions import Region
 from handmill.detection.builtin.schedule import window_scales
 from handmill.detection.builtin.torch_networks import TorchNetwork
@@ -143,3 +143,28 @@ def test_a_named_folder_is_checked(tmp_path):
     shutil.copy(weights_folder() / PALM, tmp_path)
     with pytest.raises(UsageError, match=f"lacks an intact {LANDMARKS}"):
         weights_folder(tmp_path)
+
+
+FIRST_USES = """
+import sys, threading
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np
+from handmill.detection.builtin.networks import CpuNetwork
+
+network, together = CpuNetwork(sys.stdin.buffer.read()), threading.Barrier(8)
+
+def use(_):
+    together.wait()
+    return network(np.ones((1, 4, 4, 3), np.uint8))[0].sum()
+
+sys.setswitchinterval(1e-6)
+print(sum(ThreadPoolExecutor(8).map(use, range(8))))
+"""
+
+
+def test_threads_that_are_the_first_to_run_a_network_do_not_block_each_other():
+    picture = ov.opset13.parameter([1, 4, 4, 3], np.uint8)
+    compiled = CpuNetwork(ov.Model([ov.opset13.convert(picture, "f32")], [picture])).compiled
+    for _ in range(3):
+        printed = subprocess.check_output([sys.executable, "-c", FIRST_USES], input=compiled, timeout=60)
+        assert float(printed) == 8 * 48

@@ -3,7 +3,9 @@
 import importlib
 import queue
 import sys
+import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,10 @@ def _import_without_telemetry() -> Any:
 
 
 ov = _import_without_telemetry()
+# OpenVINO's bindings fill their static tables on first use, and let go of the GIL meanwhile. A second thread
+# that comes then waits for the table while it holds the GIL, for ever. So first uses happen alone.
+ov.Type.u8.to_dtype()
+_first_use = threading.Lock()
 
 
 def read_graph(path: Path, *, outputs: int | None = None, signed: bool = False) -> Any:
@@ -79,8 +85,11 @@ class CpuNetwork:
     def __call__(self, crops: UInt8[np.ndarray, "batch side side 3"]) -> list[np.ndarray]:
         try:
             request = self._idle.get_nowait()
+            turn: AbstractContextManager = nullcontext()
         except queue.Empty:
             request = ov.Core().import_model(self.compiled, "CPU", self._options).create_infer_request()
-        results = [request.infer(crop[None], share_inputs=True).to_tuple() for crop in crops]
+            turn = _first_use
+        with turn:
+            results = [request.infer(crop[None], share_inputs=True).to_tuple() for crop in crops]
         self._idle.put(request)
         return [np.concatenate(output) for output in zip(*results, strict=True)]
