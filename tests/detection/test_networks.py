@@ -146,7 +146,7 @@ def test_a_named_folder_is_checked(tmp_path):
 
 
 FIRST_USES = """
-import sys, threading
+import builtins, sys, threading, time
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from handmill.detection.builtin.networks import CpuNetwork
@@ -157,7 +157,11 @@ def use(_):
     together.wait()
     return network(np.ones((1, 4, 4, 3), np.uint8))[0].sum()
 
-sys.setswitchinterval(1e-6)
+def slowly(*arguments, real=builtins.__import__, **named):  # the bindings import NumPy as they fill a table
+    time.sleep(0.02 * arguments[0].startswith("numpy"))
+    return real(*arguments, **named)
+
+builtins.__import__ = slowly
 print(sum(ThreadPoolExecutor(8).map(use, range(8))))
 """
 
@@ -165,6 +169,5 @@ print(sum(ThreadPoolExecutor(8).map(use, range(8))))
 def test_threads_that_are_the_first_to_run_a_network_do_not_block_each_other():
     picture = ov.opset13.parameter([1, 4, 4, 3], np.uint8)
     compiled = CpuNetwork(ov.Model([ov.opset13.convert(picture, "f32")], [picture])).compiled
-    for _ in range(3):
-        printed = subprocess.check_output([sys.executable, "-c", FIRST_USES], input=compiled, timeout=60)
-        assert float(printed) == 8 * 48
+    printed = subprocess.check_output([sys.executable, "-c", FIRST_USES], input=compiled, timeout=60)
+    assert float(printed) == 8 * 48
