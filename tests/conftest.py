@@ -1,4 +1,5 @@
 import atexit
+import multiprocessing
 import os
 import shutil
 import tempfile
@@ -16,6 +17,8 @@ from tests.web.browser import chromium
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
+# Earlier tests leave the threads of many libraries running, and forking such a process is not safe.
+multiprocessing.set_start_method("spawn", force=True)
 
 # Tests touch neither the user's Prefect nor a cloud. Their workers and subprocesses inherit this.
 if "PYTEST_XDIST_WORKER" not in os.environ:
