@@ -14,8 +14,8 @@ import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import Any
+from unittest.mock import Mock
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class Kit:
         if self.packed:
             sys.path.append(str(self.packed / "packages"))
             if not importlib.util.find_spec("openvino"):  # the detector imports it, but need not call it
-                sys.modules["openvino"] = ModuleType("openvino")
+                sys.modules["openvino"] = Mock()
 
     def median_s(self, work: Callable[[], object]) -> float:
         """Of work that is warm, and that waits for the device."""
