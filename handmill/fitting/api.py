@@ -9,7 +9,7 @@ from handmill.detection.description import UNCALIBRATED, Calibration
 from handmill.errors import UsageError
 from handmill.fitting.hands import read_hands
 from handmill.fitting.result import Fit
-from handmill.hand.model import HandModel, load_model
+from handmill.hand.model import HandModel, as_model
 
 
 def fit(
@@ -69,7 +69,7 @@ def fit(
     optional |= {"depth": depth, "world": world, "spread": spread}
     optional |= {"visibility": visibility, "left_probability": left_probability}
     hands = read_hands(keypoints, joints_3d, is_left, K, image_size, **optional)
-    model = model if isinstance(model, HandModel) else load_model(None if model is None else Path(model))
+    model = as_model(model)
     from handmill.fitting.batches import fit_hands  # loads Numba
 
     if hands.in_3d or (solver == "paper" and not calibration.error_model):

@@ -76,6 +76,11 @@ def load_model(path: Path | None = None) -> HandModel:
     return model
 
 
+def as_model(model: HandModel | Path | str | None) -> HandModel:
+    """From any form in which a caller may name a model."""
+    return model if isinstance(model, HandModel) else load_model(None if model is None else Path(model))
+
+
 def find_model(sha256: str, hint: Path | None = None) -> HandModel:
     """The model with that hash: the open hand, or MANO where this user last loaded it from, or at `hint`."""
     if load_model().sha256 == sha256:

@@ -28,6 +28,11 @@ def axis_angle_from_euler(euler: Float[Array, "3 *batch"]) -> Float[Array, "*bat
     return xp.stack([x, y, z], axis=-1) * (2 * xp.atan2(sine, cc * cx + ss * sx) / sine)[..., None]
 
 
+def mirrored_rotations(axis_angles: Float[np.ndarray, "*batch values"]) -> Float[np.ndarray, "*batch values"]:
+    """Axis-angles, one after another, as they turn a hand that is mirrored in x."""
+    return axis_angles * np.tile(np.array([1, -1, -1], axis_angles.dtype), axis_angles.shape[-1] // 3)
+
+
 def best_rotation(covariance: Float[np.ndarray, "*batch 3 3"]) -> Float[np.ndarray, "*batch 3 3"]:
     """For `target.mT @ points`, both centred, the rotation that takes the points closest (Kabsch)."""
     u, _, vt = np.linalg.svd(np.where(np.isfinite(covariance), covariance, 0))  # one NaN would stop them all

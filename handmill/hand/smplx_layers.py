@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 import torch
-from jaxtyping import Float
 
 from handmill.errors import UsageError
-from handmill.hand.model import HandModel, load_model
+from handmill.hand.model import HandModel, as_model
+from handmill.hand.rotations import mirrored_rotations
 from handmill.hand.skinning import pose_joints
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def to_smplx(rows: Rows, side: Side, model: Model = None) -> SmplxHand:
     Raises:
         UsageError: if no row is of that side, or the rows' `joints_3d` are not the model's.
     """
-    model = _loaded(model)
+    model = as_model(model)
     if not len((parameters := _parameters(rows, side, model))["betas"]):
         raise UsageError(f"the rows have no {side} hand, and smplx takes no empty batch")
     return SmplxHand(smplx_layer(model, side), parameters)
@@ -63,7 +63,7 @@ def to_smplx_hand_poses(rows: Rows, model: Model) -> dict[str, torch.Tensor]:
 
     SMPL-X has MANO's hands. With `model=None` the angles are the open hand's, which only resemble those.
     """
-    model = _loaded(model)
+    model = as_model(model)
     return {f"{side}_hand_pose": _parameters(rows, side, model)["hand_pose"] for side in _SIDES}
 
 
@@ -93,10 +93,6 @@ def smplx_layer(model: HandModel, side: Side = "right") -> "smplx.MANO":
         )
 
 
-def _loaded(model: Model) -> HandModel:
-    return model if isinstance(model, HandModel) else load_model(None if model is None else Path(model))
-
-
 def _parameters(rows: Rows, side: Side, model: HandModel) -> dict[str, torch.Tensor]:
     own = _of_side(rows, side)
     if "joints_3d" in own:
@@ -108,12 +104,8 @@ def _parameters(rows: Rows, side: Side, model: HandModel) -> dict[str, torch.Ten
                 "or change that with `handmill convert`"
             )
     if side == "left":
-        own |= {name: _mirrored(own[name]) for name in ("global_orient", "hand_pose")}
+        own |= {name: mirrored_rotations(own[name]) for name in ("global_orient", "hand_pose")}
     return {name.replace("translation", "transl"): torch.tensor(own[name]) for name in _SIZES}
-
-
-def _mirrored(axis_angles: Float[np.ndarray, "hands values"]) -> Float[np.ndarray, "hands values"]:
-    return axis_angles * np.tile(-_MIRROR, axis_angles.shape[1] // 3)
 
 
 def _of_side(rows: Rows, side: Side) -> dict[str, np.ndarray]:

@@ -15,7 +15,7 @@ from handmill.collection.contact_sheet import write_contact_sheet
 from handmill.collection.curate import filter_batch, settle, write_batch
 from handmill.errors import UsageError
 from handmill.fitting.transfer import GIVEN, transfer, transfer_shapes
-from handmill.hand.model import HandModel, load_model
+from handmill.hand.model import HandModel, as_model
 from handmill.sharing.card import write_card
 from handmill.storage.dataset import Dataset, ModelInfo
 from handmill.storage.draft import Draft, require_sound
@@ -36,7 +36,7 @@ def convert(
     on_batch: Callable[[Batch], None] = lambda _: None,
 ) -> int:
     """Add to `out` the sources that it lacks, in MANO or else in the open hand. Returns their number."""
-    given, new = Dataset.open(dataset).require_whole(), load_model(None if model is None else Path(model))
+    given, new = Dataset.open(dataset).require_whole(), as_model(model)
     _check(given, new)
     labels = _Labels(given.model, new)
     facts = {"format_version": FORMAT_VERSION, "model": ModelInfo.of(new), "changes": []}
@@ -67,8 +67,7 @@ def _check(dataset: Dataset, model: HandModel) -> None:
 
 def _is_wanted(out: Dataset, source: SourceRecord) -> bool:
     known = out.ledger.get(source.id)
-    is_removed = out.has_removed(source.id) or out.has_removed(source.digest or "")
-    return not is_removed and (known is None or (source.is_detected and not known.is_detected))
+    return not out.keeps_out(source) and (known is None or (source.is_detected and not known.is_detected))
 
 
 def _draft(

@@ -112,8 +112,8 @@ class _Restorer:
 
     def _is_wanted(self, source: SourceRecord) -> bool:
         known = self._dataset.ledger.get(source.id)
-        is_removed = self._dataset.has_removed(source.id) or self._dataset.has_removed(source.digest or "")
-        return not is_removed and (known is None or known.state in ("failed", "postponed"))
+        is_missing = known is None or known.state in ("failed", "postponed")
+        return is_missing and not self._dataset.keeps_out(source)
 
     def _hands(self, published: Batch, batch: Batch, schema: pa.Schema) -> Iterator[pa.Table]:
         """The hands of each source in turn, whose record then joins `batch`."""

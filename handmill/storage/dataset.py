@@ -25,6 +25,7 @@ from handmill.storage.ledger import (
     KINDS,
     Ledger,
     Origin,
+    SourceRecord,
     StoredFile,
     entry_names,
     restore_entries,
@@ -190,6 +191,10 @@ class Dataset:
 
     def has_removed(self, identity: str) -> bool:
         return tombstone(identity) in self.info.removed
+
+    def keeps_out(self, source: SourceRecord) -> bool:
+        """Whether the source was removed, under its id or as a file with its bytes."""
+        return self.has_removed(source.id) or self.has_removed(source.digest or "")
 
     def require_model(self, model: HandModel) -> None:
         if model.sha256 != (own := self.info.model).sha256:

@@ -9,6 +9,7 @@ from typing import Any, get_args
 import numpy as np
 
 from handmill.hand.affine import moved
+from handmill.hand.rotations import mirrored_rotations
 from handmill.sharing.formats.tars import Shards, split_shards
 from handmill.sharing.geometry import pictured_joints
 from handmill.sharing.job import Job
@@ -52,8 +53,8 @@ def _labels(row: dict[str, Any]) -> dict[str, np.ndarray]:
 
 def _parameters(row: dict[str, Any], is_mano: bool) -> dict[str, np.ndarray]:
     """The loader mirrors a left hand's rotations, which ours are already. Another model's would be wrong."""
-    rotations = np.r_[row["global_orient"], row["hand_pose"]].reshape(16, 3)
-    pose = (rotations * (1, -1, -1) if row["is_left"] else rotations).ravel()
+    rotations = np.r_[row["global_orient"], row["hand_pose"]]
+    pose = mirrored_rotations(rotations) if row["is_left"] else rotations
     return {
         "hand_pose": pose if is_mano else np.zeros_like(pose),
         "betas": row["betas"] if is_mano else np.zeros_like(row["betas"]),
