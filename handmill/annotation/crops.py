@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from handmill.annotation.database import StoredHand
+from handmill.annotation.database import StoredHand, from_blob
 from handmill.annotation.depth.background import Background
 from handmill.annotation.depth.crop import CROP_PX, crop_from_frame
 from handmill.annotation.depth.locate import centre_behind, follow_hand, point_at
@@ -21,7 +21,7 @@ _SAME_PLACE_MM, _FURTHEST_STEP_MM = 55, 90  # a crop on the forearm lies further
 _MARGIN_PX = 8
 
 
-def relocate(project: Project, frame: int, pixel: tuple[float, float] | None) -> int:
+def relocate(project: Project, frame: int, pixel: tuple[float, float] | None) -> None:
     """Centre this frame's crop on a click. Without one, the frame shows no hand. No other frame changes."""
     depth = project.depth(frame)
     centre = None if pixel is None else point_at(depth, project.K, np.array(pixel))
@@ -34,7 +34,6 @@ def relocate(project: Project, frame: int, pixel: tuple[float, float] | None) ->
     background = background.sparing(depth, np.array([pixel])) if pixel else background
     hand = StoredHand.of(background.removed_from(depth), centre, project.K)
     project.for_writing().save_hands([(frame, hand)], by_person=frame)
-    return 1
 
 
 def follow_marks(project: Project, progress: Progress = silent) -> int:
@@ -66,7 +65,7 @@ class _Follower:
         rows = project.database.select("SELECT frame, by_person, centre FROM hands")
         self._settled: set[int] = set()
         self._by_person = {frame for frame, by_person, _ in rows if by_person}
-        self.centres = {frame: np.frombuffer(centre, "<f8") for frame, _, centre in rows if centre}
+        self.centres = {frame: from_blob(centre) for frame, _, centre in rows if centre}
 
     def place(self, frame: int, pixels: np.ndarray) -> None:
         if frame in self._by_person or (depth := self._read(frame)) is None:

@@ -8,14 +8,13 @@ import numpy as np
 from jaxtyping import Float, Int64
 from scipy.spatial.transform import Rotation
 
+from handmill.hand.rotations import mirrored_rotations
 from handmill.sharing.footage import nearest
 from handmill.storage.schema import to_numpy
 from handmill.storage.sequences import Sequence
 from handmill.storage.tables import Span
 
 SIDES = ("left", "right")
-# A left hand's stored rotations are those of its mirror image. These factors make them its own.
-MIRROR_ROTATION = np.array([[1, -1, -1], [1, 1, 1]])
 _PIECE_FRAMES = 1024
 
 Rows = Int64[np.ndarray, " frames"]
@@ -48,9 +47,15 @@ def pieces_at(span: Span, rows: Rows, columns: Names[str]) -> Iterator[dict[str,
         yield arrays_at(span, rows[start : start + _PIECE_FRAMES], columns)
 
 
+def own_rotations(stored: Float[np.ndarray, "*frames values"], side: int) -> np.ndarray:
+    """A left hand's stored rotations are those of its mirror image. These are its own."""
+    rotations = stored.astype(float)
+    return mirrored_rotations(rotations) if SIDES[side] == "left" else rotations
+
+
 def camera_from_hand(global_orient: Float[np.ndarray, "frames 3"], side: int) -> Rotation:
     """A proper rotation on either side. A left hand at rest is the model mirrored in x."""
-    return Rotation.from_rotvec(global_orient * MIRROR_ROTATION[side])
+    return Rotation.from_rotvec(own_rotations(global_orient, side))
 
 
 def description(sequence: Sequence) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from handmill.hand.render import LEFT_BGR, RIGHT_BGR
 from handmill.hand.skeleton import JOINT_NAMES, PARENTS, TIPS
 from handmill.sharing.formats.glb import INDICES, VERTICES, Glb
 from handmill.sharing.job import Job
-from handmill.sharing.timeline import MIRROR_ROTATION, SIDES, camera_from_hand, description, pieces_at
+from handmill.sharing.timeline import SIDES, camera_from_hand, description, own_rotations, pieces_at
 from handmill.storage.sequences import Sequence
 
 NAMES = ("animations",)
@@ -149,10 +149,7 @@ class _Scene:
 
 def _hand_keys(hand: Mapping[str, np.ndarray], side: int, camera: Rotation, position: np.ndarray) -> _Keys:
     """Fingertips have keys of their own, since MANO's pose correctives move them within their bones."""
-    joints, pose = (
-        hand["joints_3d"].astype(float),
-        hand["hand_pose"].reshape(-1, 15, 3) * MIRROR_ROTATION[side],
-    )
+    joints, pose = hand["joints_3d"].astype(float), own_rotations(hand["hand_pose"], side).reshape(-1, 15, 3)
     in_camera = {0: camera_from_hand(hand["global_orient"], side)}
     keys = {
         (0, "rotation"): (camera * in_camera[0]).as_quat(),
